@@ -1,0 +1,202 @@
+"""Compiles a random program through the public interface, as a user would have written it."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import compiler_ops as co
+from compiler_ops import dtypes
+from compiler_ops._tvm import dtype_of, ir, te, tirx
+from compiler_ops.runtime.executable import Executable
+from compiler_ops.testing.differential.functions import INEXACT, ROUNDINGS
+from compiler_ops.testing.differential.inputs import values_of
+from compiler_ops.testing.differential.program import (
+    RUN_TIME_EXTENT,
+    RUN_TIME_SCALAR,
+    RandomProgram,
+    called,
+    names_in,
+    run_step,
+)
+
+
+def compile_program(program: RandomProgram, target: str) -> tuple[Executable, list[np.ndarray]]:
+    """The executable, and its inputs."""
+    steps = program.steps
+    numbers = {n: step.value for n, step in steps.items() if isinstance(step, ast.Constant)}
+    build = _as_graph if program.as_graph else _as_declaration
+    return build(steps, numbers, {"target": target, **program.options})
+
+
+def _as_declaration(
+    steps: Mapping[str, ast.expr], numbers: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[Executable, list[np.ndarray]]:
+    given: dict[str, Any] = {n: step for n, step in steps.items() if called(step) == "given"}
+    arrays = [run_step(step, {**numbers, "given": values_of}) for step in given.values()]
+    extents = {
+        name: [RUN_TIME_EXTENT if ast.unparse(e) == RUN_TIME_EXTENT else None for e in shape.elts]
+        for name, (_, shape, *_) in ((name, step.args) for name, step in given.items())
+    }
+
+    def declare(scalar: Any, *tensors: te.Tensor) -> list[te.Tensor]:
+        names = {**_ON_EXPRESSIONS, **numbers, **dict(zip(given, tensors, strict=True))}
+        names[RUN_TIME_SCALAR] = scalar
+        for name, axes in extents.items():
+            if RUN_TIME_EXTENT in axes:
+                names[RUN_TIME_EXTENT] = names[name].shape[axes.index(RUN_TIME_EXTENT)]
+        for name, step in steps.items():
+            if name not in given and name not in numbers:
+                names[name] = run_step(step, names)
+        return names["results"]
+
+    parameters = "".join(f"{name}, " for name in given)
+    operator = _operator(
+        eval(f"lambda {parameters}*, s=0.0: declare(s, {parameters})", {"declare": declare}),
+        "random",
+        runtime_extents=extents,
+        runtime_scalars=[RUN_TIME_SCALAR],
+    )
+    return operator.compile(*arrays, s=numbers.get(RUN_TIME_SCALAR, 0.0), **options), arrays
+
+
+def _as_graph(
+    steps: Mapping[str, ast.expr], numbers: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[Executable, list[np.ndarray]]:
+    builder, arrays = co.NetBuilder("random"), []
+
+    def given(dtype: str, shape: Sequence[int], flavour: str, seed: int) -> Any:
+        arrays.append(values_of(dtype, shape, flavour, seed))
+        return builder.create_input(dtype, shape)
+
+    def stage(name: str, step: ast.expr) -> Any:
+        reads = [read for read in names_in(step) if isinstance(names.get(read), co.Variable)]
+
+        def declare(*tensors: te.Tensor) -> te.Tensor:
+            own = dict(zip(reads, tensors, strict=True))
+            return run_step(step, {**_ON_EXPRESSIONS, **numbers, **own})
+
+        parameters = ", ".join(reads)
+        declaration = eval(f"lambda {parameters}: declare({parameters})", {"declare": declare})
+        return builder.apply(_operator(declaration, f"random_{name}"), *map(names.get, reads))
+
+    names = {**numbers, "op": builder, "given": given}
+    names["size"] = lambda variable, axis: variable.shape()[axis]
+    names["constant"] = lambda *description: builder.add_constant(values_of(*description))
+    for name, step in steps.items():
+        is_stage = called(step) in ("compute", "reduce")
+        names[name] = stage(name, step) if is_stage else run_step(step, names)
+    return builder.build().compile(outputs=names["results"], **options), arrays
+
+
+def _operator(declaration: Callable[..., Any], name: str, **options: Any) -> Any:
+    return co.operator(reference=NotImplementedError, name=name, widens=True, **options)(
+        declaration
+    )
+
+
+def _const(value: float, dtype: str) -> ir.Expr:
+    held = np.array(value).astype(dtypes.NUMPY[dtype])
+    return tirx.FloatImm(dtype, float(held)) if dtype in dtypes.FLOATS else tirx.const(value, dtype)
+
+
+def _compute(shape: Sequence[Any], body: Callable[..., ir.Expr]) -> te.Tensor:
+    return te.compute(shape, lambda *indices: body(*indices))
+
+
+def _reduce(
+    kind: str,
+    shape: Sequence[Any],
+    extents: Sequence[Any],
+    body: Callable[..., ir.Expr],
+    where: Callable[..., ir.Expr] | None = None,
+) -> te.Tensor:
+    axes = [te.reduce_axis((0, extent), f"k{number}") for number, extent in enumerate(extents)]
+
+    def fold(*outer: ir.Expr) -> Any:
+        indices = [*outer, *(axis.var for axis in axes)]
+        term, counted = _expression(body(*indices)), where and where(*indices)
+        if kind != "argmax":
+            return _REDUCERS[kind](term, axis=axes, where=counted)
+        position = tirx.const(0, "int32")
+        for axis, extent in zip(axes, extents, strict=True):
+            position = position * extent + axis.var
+        return _first_largest((position.astype("int32"), term), axis=axes, where=counted)
+
+    result = te.compute(shape, fold)
+    return result[0] if kind == "argmax" else result
+
+
+def _from(start: int, combine: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> Any:
+    return te.comm_reducer(combine, lambda dtype: _const(start, str(dtype)))
+
+
+def _logic(on_bools: Any, on_integers: Any) -> Callable[..., ir.Expr]:
+    return lambda a, *rest: (on_bools if dtype_of(a) == "bool" else on_integers)(a, *rest)
+
+
+def _on_expressions(function: Callable[..., ir.Expr], *operands: Any) -> ir.Expr:
+    expressions = list(map(_expression, operands))
+    if set(map(dtype_of, expressions)) == {"int32", "int64"}:  # Indices come in both.
+        expressions = [expression.astype("int64") for expression in expressions]
+    return function(*expressions)
+
+
+def _expression(value: Any) -> ir.Expr:
+    """Node constructors take neither a subscripted tensor nor a Python number."""
+    if isinstance(value, te.TensorSlice):
+        return value.asobject()
+    return tirx.const(value, "int64") if isinstance(value, int) else value
+
+
+def _clamp(index: ir.Expr, extent: Any) -> ir.Expr:
+    return te.max(te.min(index, extent - 1), 0)
+
+
+_xor = _logic(tirx.NE, tirx.BitwiseXor)
+_first_largest = te.comm_reducer(
+    lambda best, new: tuple(tirx.Select(new[1] > best[1], new[n], best[n]) for n in (0, 1)),
+    lambda _, dtype: (_const(-1, "int32"), _const(dtypes.extremes(str(dtype))[0], str(dtype))),
+)
+_REDUCERS = {
+    "sum": te.sum,
+    "max": te.max,
+    "min": te.min,
+    "prod": _from(1, lambda total, term: total * term),
+    "xor": _from(0, lambda total, term: _xor(total, term)),
+    "horner": _from(0, lambda total, term: total * _const(3, dtype_of(term)) + term),
+}
+_FUNCTIONS: dict[str, Any] = {
+    **{name: getattr(tirx, name) for name in (*INEXACT, *ROUNDINGS, "power", "isnan")},
+    **{name.lower(): getattr(tirx, name) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")},
+    **{name.lower(): getattr(tirx, name) for name in ("Add", "Sub", "Mul", "Div", "FloorDiv")},
+    "floormod": tirx.FloorMod,
+    "rem": lambda a, b: (tirx.fmod if dtype_of(a) in dtypes.FLOATS else tirx.Mod)(a, b),
+    "minimum": tirx.Min,
+    "maximum": tirx.Max,
+    "absolute": te.abs,
+    "both": _logic(tirx.And, tirx.BitwiseAnd),
+    "either": _logic(tirx.Or, tirx.BitwiseOr),
+    "invert": _logic(tirx.Not, tirx.BitwiseNot),
+    "xor": _xor,
+    "shl": tirx.LShift,
+    "shr": tirx.RShift,
+    "select": tirx.Select,
+}
+_ON_EXPRESSIONS: dict[str, Any] = {
+    **{name: partial(_on_expressions, function) for name, function in _FUNCTIONS.items()},
+    "branch": lambda condition, then, otherwise: te.if_then_else(condition, then(), otherwise()),
+    "compute": _compute,
+    "reduce": _reduce,
+    "const": _const,
+    "cast": lambda value, dtype: value.astype(dtype),
+    "size": lambda tensor, axis: int(tensor.shape[axis]),
+    "let": lambda value, body: body(_expression(value)),
+    "clamp": _clamp,
+    "all_of": te.all,
+    "inf": math.inf,
+    "nan": math.nan,
+}

@@ -1,0 +1,128 @@
+"""Compiles and runs one random program, and judges its results."""
+
+import ctypes
+import mmap
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from compiler_ops.errors import ArgumentError, Error, SimulationError, cause_of
+from compiler_ops.graph.kernel import Kernel
+from compiler_ops.strategy import AllDeclined
+from compiler_ops.testing.differential.compiled import compile_program
+from compiler_ops.testing.differential.evaluator import evaluate
+from compiler_ops.testing.differential.generator import Promise
+from compiler_ops.testing.differential.program import RandomProgram
+from compiler_ops.testing.differential.ranges import Range
+from compiler_ops.testing.layouts import GuardedOutput
+
+RIGHT, REFUSED, DECLINED = "right", "refused", "declined"
+WRONG, REPORTED, CRASHED = "wrong", "reported by the simulator", "crashed"
+FAULTS = (WRONG, REPORTED, CRASHED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    detail: str = ""
+    elements: int = 0
+    narrow: int = 0
+    """How many of the `elements` had bounds within 2% of their value."""
+    variants: tuple[RandomProgram, ...] = ()
+    """The same program, to be compiled in other ways."""
+
+
+def assert_right(program: RandomProgram, target: str = "cpu") -> None:
+    verdict = judge(program, target)
+    if verdict.kind != RIGHT:
+        raise AssertionError(f"{verdict.kind} on {target}: {verdict.detail}\n{program!r}")
+
+
+def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
+    expected = evaluate(program, Promise.of(target).accuracy)
+    executable = None
+    try:
+        executable, inputs = compile_program(program, target)
+        shapes = [np.empty(bounds.shape, bounds.dtype) for bounds in expected]
+        outputs = list(map(GuardedOutput, shapes))
+        fenced = [_beside_a_fence(array, is_last=seed % 2 == 0) for array in inputs]
+        executable.run(fenced, out=[output.array for output in outputs])
+    except SimulationError as error:
+        return Verdict(REPORTED, str(error))
+    except Error as error:
+        if isinstance(error, AllDeclined) and program.options.keys() & {"schedule", "knobs"}:
+            return Verdict(DECLINED, str(error))
+        if isinstance(error, ArgumentError) and executable is not None:
+            return Verdict(WRONG, str(error))
+        # It wraps another's exception where a schedule or a lowering broke.
+        return Verdict(CRASHED if _has_foreign_cause(error) else REFUSED, str(error))
+    except Exception as error:
+        return Verdict(CRASHED, cause_of(error))
+    for problem in _problems(outputs, expected):
+        return Verdict(WRONG, problem)
+    with np.errstate(all="ignore"):
+        narrow = [np.broadcast_to(bounds.is_narrow, bounds.shape) for bounds in expected]
+    return Verdict(
+        RIGHT,
+        elements=sum(mask.size for mask in narrow),
+        narrow=int(sum(mask.sum() for mask in narrow)),
+        variants=tuple(_variants(program, executable.kernels, random.Random(seed))),
+    )
+
+
+def _problems(outputs: Sequence[GuardedOutput], expected: Sequence[Range]) -> Iterator[str]:
+    for number, (output, bounds) in enumerate(zip(outputs, expected, strict=True)):
+        if output.is_overrun:
+            yield f"memory beside result {number} was written"
+        with np.errstate(all="ignore"):
+            wrong = np.argwhere(~bounds.holds(output.array))
+        for place in map(tuple, wrong[:1].tolist()):
+            low, high, _ = (part[place] for part in bounds.moved(np.asarray).parts)
+            yield (
+                f"result {number} is wrong at {len(wrong)} of {output.array.size} elements; at "
+                f"{list(place)} it is {output.array[place]!s}, and not from {low} to {high}"
+            )
+
+
+def _has_foreign_cause(error: BaseException | None) -> bool:
+    while isinstance(error, Error):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _variants(
+    program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
+) -> Iterator[RandomProgram]:
+    """Unfused, and with another of a kernel's schedules or other knobs."""
+    if program.options:
+        return
+    if program.as_graph:
+        yield replace(program, options={"fuse": False, "optimize": False})
+    if not kernels:
+        return
+    candidate = chooser.choice(chooser.choice(kernels).decision.accepting)
+    options: dict[str, Any] = {"schedule": candidate.name}
+    # A knob goes to every kernel whose schedule has one of that name.
+    others = [other for kernel in kernels for other in kernel.decision.candidates]
+    for name, knob in candidate.knobs.items():
+        namesakes = [other.knobs[name] for other in others if name in other.knobs]
+        if values := [v for v in knob.choices if all(other.accepts(v) for other in namesakes)]:
+            options.setdefault("knobs", {})[name] = chooser.choice(values)
+    yield replace(program, options=options)
+
+
+def _beside_a_fence(array: np.ndarray, is_last: bool) -> np.ndarray:
+    """A read-only copy. A read just after it, or else just before it, ends the process."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    start = page + (size - array.nbytes) * is_last
+    copy = np.ndarray(array.shape, array.dtype, memory, start)
+    copy[...] = array
+    protect = ctypes.CDLL(None).mprotect
+    protect(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.size), 0)
+    protect(ctypes.c_void_p(memory.ctypes.data + page), ctypes.c_size_t(size), mmap.PROT_READ)
+    return copy
