@@ -4,18 +4,26 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 
-.PHONY: demo test test-slow test-gpu nvcc oracle lint bench docs
+.PHONY: demo test test-slow test-avx2 test-gpu accuracy nvcc oracle arm lint bench docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
 	$(BIN)/compiler-ops demo $(if $(IMAGE),"$$IMAGE")
 
-test: nvcc oracle
+test: nvcc oracle arm
 	$(BIN)/python -m pytest -n auto
 
 # Every sample in every dtype, arrays past 2**31 elements, and installing from a wheel.
-test-slow: nvcc oracle
+test-slow: nvcc oracle arm
 	$(BIN)/python -m pytest -n auto -m slow
+
+# The tests again, with no kernel using more than AVX2. For an x86 machine that has AVX-512.
+test-avx2: nvcc oracle arm
+	COMPILER_OPS_MAX_ISA=avx2 $(BIN)/python -m pytest -n auto
+
+# Prints the table in docs/accuracy.md, from every float32 input.
+accuracy: $(VENV)/installed-test
+	$(BIN)/python -m pytest -q -m slow tests/processors/test_every_float32.py
 
 # For a machine with an NVIDIA GPU. It fails if there is none, where `make test` skips.
 test-gpu: nvcc
@@ -33,6 +41,20 @@ oracle:
 	@command -v fasttext >/dev/null && test -d /usr/share/wordnet -a -e /usr/share/dictd/gcide.dict.dz \
 		|| { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends \
 			fasttext wordnet-base dict-gcide; }
+
+# What links kernels for Arm and, on any other machine, emulates it. From Debian or Ubuntu.
+ifeq ($(shell uname -m),aarch64)
+HAS_ARM := command -v aarch64-linux-gnu-gcc
+ARM_PACKAGES := gcc libc6-dev
+else
+HAS_ARM := command -v aarch64-linux-gnu-gcc && command -v qemu-aarch64 \
+	&& test -e /usr/aarch64-linux-gnu/include/stdio.h
+ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+endif
+arm:
+	@{ $(HAS_ARM); } >/dev/null \
+		|| { $(AS_ROOT) apt-get update && $(AS_ROOT) apt-get install --yes --no-install-recommends \
+			$(ARM_PACKAGES); }
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

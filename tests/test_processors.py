@@ -10,7 +10,7 @@ from compiler_ops.declaration.samples import Maker
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import ScheduledKernel
 from compiler_ops.targets.cpu import CpuTarget
-from compiler_ops.targets.cpu.hardware import Processor
+from compiler_ops.targets.cpu.hardware import Processor, host_processor, host_signature
 from compiler_ops.targets.cpu.lower import generate_code, lower
 from compiler_ops.testing.suite import as_tuple, assert_agrees
 
@@ -46,20 +46,38 @@ def test_schedules_for_each_width_give_the_same_results(operator, sample, width)
     assert_agrees(operator, sample, results, expected)
 
 
-@pytest.mark.parametrize(
-    ("processor", "instruction"),
-    [
-        (Processor("x86_64-linux-gnu", "haswell", ("+avx", "+avx2", "+fma")), r"vfmadd\w+ps.*ymm"),
-        (
-            Processor("x86_64-linux-gnu", "skylake-avx512", ("+avx512f", "+fma")),
-            r"vfmadd\w+ps.*zmm",
-        ),
-        (Processor("aarch64-linux-gnu", "cortex-a72", ("+neon",)), r"fmla\s+v\d+\.4s"),
-    ],
-    ids=["AVX2", "AVX-512", "NEON"],
-)
-def test_the_math_compiles_to_whole_vectors(processor, instruction):
-    (kernel,) = co.sigmoid.compile(co.Spec((4096,), "float32")).kernels
-    scheduled = ScheduledKernel(kernel.name, kernel.decision.function, (), 1, "high_precision")
-    assembly = generate_code(lower(scheduled, processor).function, processor).inspect_source("asm")
-    assert re.search(instruction, assembly)
+def test_a_limit_on_the_instruction_set_reaches_every_kernel(python):
+    script = """
+        import re
+        import numpy as np
+        import compiler_ops as co
+
+        x = np.linspace(-9, 9, 4096, dtype=np.float32).reshape(64, 64)
+        try:
+            for operator, *inputs in [(co.sigmoid, x), (co.matmul, x, x)]:
+                executable = operator.compile(*inputs)
+                expected = operator.record.reference(*inputs)
+                np.testing.assert_allclose(executable(*inputs)[0], expected, 1e-5, 1e-3)
+                print(*sorted(set(re.findall(r"%([yz]mm|k)\\d", executable.source("asm")))))
+        except co.UnsupportedError as error:
+            print(error)
+    """
+    printed = python(script, COMPILER_OPS_MAX_ISA="avx2")
+    if "+avx2" in host_processor().features:
+        assert printed.split() == ["ymm", "ymm"]
+    else:
+        assert "COMPILER_OPS_MAX_ISA is avx2, and this processor lacks" in printed
+
+
+def test_a_limit_never_adds_an_instruction():
+    old = Processor("x86_64-linux-gnu", "core2", ("+sse2", "-avx2"))
+    with pytest.raises(co.UnsupportedError, match=r"is avx2, and this processor lacks .*avx2"):
+        old.limited_to("avx2")
+    with pytest.raises(co.ArgumentError, match="MAX_ISA is 'avx3'; expected sse4 or avx2"):
+        old.limited_to("avx3")
+
+
+def test_a_limit_changes_the_signature_of_cached_code(monkeypatch):
+    before = host_signature()
+    monkeypatch.setenv("COMPILER_OPS_MAX_ISA", "sse4")
+    assert host_signature() != before

@@ -23,6 +23,7 @@ from compiler_ops.declaration.samples import (
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError, cause_of
 from compiler_ops.schedules.candidate import Candidate
 from compiler_ops.strategy import AllDeclined
+from compiler_ops.targets.base import Target
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
 
@@ -60,7 +61,7 @@ class Case:
 
     operator: Operator
     dtype: str
-    target: str
+    target: str | Target
     seed: int = 0
 
     def __str__(self) -> str:
@@ -158,7 +159,8 @@ class Case:
         before = _map_arrays(sample, np.copy)
         results = check(f"with {kernel.schedule}", sample)
         layouts = list(LAYOUTS.items())
-        if self.target.endswith("+sim"):  # The host sees to layouts, and a simulated call is slow.
+        # The host sees to layouts, and a simulated call is slow.
+        if str(self.target).endswith("+sim"):
             layouts = [layouts[zlib.crc32(f"{self}{sample}".encode()) % len(layouts)]]
         for layout, rearrange in layouts:
             check(f"with {layout} inputs", _map_arrays(sample, rearrange))

@@ -36,9 +36,9 @@ def divide(a: Value, b: Value) -> Value:
     # Both a zero divisor and the lowest value over -1 raise SIGFPE on x86.
     by_zero = b.equals(0)
     if a.dtype in dtypes.UNSIGNED:
-        return by_zero.where(0, a / by_zero.where(1, b))
+        return by_zero.where(0, _quotient(a, by_zero.where(1, b)))
     by_minus_one = b.equals(-1)
-    quotient = a / (by_zero | by_minus_one).where(1, b)
+    quotient = _quotient(a, (by_zero | by_minus_one).where(1, b))
     return by_zero.where(0, by_minus_one.where(-a, quotient))
 
 
@@ -83,6 +83,15 @@ def call_libm(name: str, *operands: Value) -> Value:
 
     code.note(f"{name} on {dtype} calls the C library once for each element")
     return code.lane_by_lane(call, *operands)
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """Vectors divide only floats. One that holds every integer of the dtype gives the same quotient."""
+    size = dtypes.itemsize(a.dtype)
+    if size == 8 or max(a.lanes, b.lanes) == 1:
+        return a / b
+    real, whole = ("float64", a.dtype) if size == 4 else ("float32", "int32")
+    return (a.convert(real) / b.convert(real)).convert(whole).convert(a.dtype)
 
 
 def _is_number(value: Value) -> bool:

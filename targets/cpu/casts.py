@@ -37,12 +37,21 @@ def cast(value: Value, dtype: str) -> Value:
     if dtype in dtypes.HALVES:
         return from_memory(to_memory(_to_float32_for_narrowing(value), dtype), dtype)
     if dtype in dtypes.INTEGERS and value.dtype in dtypes.FLOATS:
-        name = "llvm.fptosi.sat" if dtype in dtypes.SIGNED else "llvm.fptoui.sat"
-        return value.code.intrinsic(name, value, dtype=dtype)
+        return _saturated(value, dtype)
     if value.dtype == "bool":
         return value.where(value.code.constant(1, dtype), 0)
     converted = value.convert(dtype)
     return converted.within(*value.bounds) if dtype == "float64" else converted
+
+
+def _saturated(value: Value, dtype: str) -> Value:
+    """LLVM's own saturating conversion goes lane by lane on x86."""
+    lowest, highest = dtypes.extremes(dtype)
+    inside = value.is_nan().where(0, value.at_least(lowest))
+    if dtypes.itemsize(dtype) < 4:
+        return inside.at_most(highest).convert("int32").convert(dtype)
+    too_large = value >= highest + 1  # Unlike `highest`, it is exact as a float.
+    return too_large.where(highest, too_large.where(0, inside).convert(dtype))
 
 
 def _to_float32_for_narrowing(value: Value) -> Value:

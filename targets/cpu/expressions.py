@@ -9,7 +9,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
-from compiler_ops.targets.cpu import arithmetic, casts, memory, vector_math
+from compiler_ops.targets.cpu import arithmetic, casts, memory, trigonometry, vector_math
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.values import Value
@@ -144,7 +144,7 @@ def _call(frame: Frame, call: ir.Call) -> Value:
         raise ArgumentError(f"{name} is applied to {operands[0].dtype}; cast it to a float first")
     if name in _POLYNOMIALS:
         return _POLYNOMIALS[name](*operands, frame.prefer)
-    return _FUNCTIONS[name](*operands)
+    return (trigonometry.vector_form(name, operands[0]) or _FUNCTIONS[name])(*operands)
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:

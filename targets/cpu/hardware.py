@@ -6,9 +6,20 @@ import math
 import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+
+VARIABLE = "COMPILER_OPS_MAX_ISA"
+
+# The instruction sets that it can name: an early model with each, and that model's features.
+_SSE4 = "64bit cmov crc32 cx16 cx8 mmx popcnt sahf sse sse2 sse3 sse4.1 sse4.2 ssse3"
+_INSTRUCTION_SETS = {
+    "sse4": ("nehalem", _SSE4),
+    "avx2": ("haswell", f"{_SSE4} avx avx2 bmi bmi2 f16c fma lzcnt movbe"),
+}
 
 # x86 features for the system, security and cryptography, which no kernel's code can contain.
 _NEVER_GENERATED = re.compile(
@@ -61,6 +72,20 @@ class Processor:
         implied = self._is_arm and other.model not in (self.model, "generic")
         return missing + [f"the features of {other.model}"] * implied
 
+    def limited_to(self, instruction_set: str) -> "Processor":
+        """An earlier x86 processor, whose code runs on this one too."""
+        if instruction_set not in _INSTRUCTION_SETS:
+            raise ArgumentError(
+                f"{VARIABLE} is {brief(instruction_set)}; expected {' or '.join(_INSTRUCTION_SETS)}"
+            )
+        model, names = _INSTRUCTION_SETS[instruction_set]
+        earlier = replace(self, model=model, features=tuple(f"+{name}" for name in names.split()))
+        if missing := self.lacks(earlier):
+            raise UnsupportedError(
+                f"{VARIABLE} is {instruction_set}, and this processor lacks {', '.join(missing)}"
+            )
+        return earlier
+
     @property
     def _platform(self) -> list[str]:
         architecture, _vendor, *system = self.triple.split("-")
@@ -83,13 +108,18 @@ def host_processor() -> Processor:
     from compiler_ops._tvm import tvm
 
     reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
-    return Processor(
+    host = Processor(
         triple=str(tvm.target.codegen.llvm_get_system_triple()),
         model=str(tvm.target.codegen.llvm_get_system_cpu()),
         features=tuple(
             sorted(f"{'+' if on.value else '-'}{name}" for name, on in reported.items())
         ),
     )
+    return host.limited_to(_limit()) if _limit() else host
+
+
+def _limit() -> str:
+    return os.environ.get(VARIABLE, "").strip().lower()
 
 
 def host_signature() -> str:
@@ -100,7 +130,7 @@ def host_signature() -> str:
             facts = [line for line in first if line.startswith(_IDENTIFYING)]
     except OSError:
         facts = []
-    return "".join([platform.machine(), *(facts or [platform.node()])])
+    return "".join([platform.machine(), _limit(), *(facts or [platform.node()])])
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

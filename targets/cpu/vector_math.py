@@ -4,15 +4,15 @@ They handle NaN, infinities, signed zeros and subnormals as the C library does. 
 the bounds below. Only float32 has cheaper forms for an operator that states a `prefer`.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from compiler_ops.targets.base import PREFERENCES
 from compiler_ops.targets.cpu.arithmetic import call_libm
+from compiler_ops.targets.cpu.polynomials import fit, fit_fraction, polynomial
 from compiler_ops.targets.cpu.values import Value
 
 ERROR_BOUNDS = {
@@ -25,8 +25,20 @@ ERROR_BOUNDS = {
     "tanh": 3,
     "sigmoid": 4,
     "erf": 4,
+    "rsqrt": 2,
+    "sin": 2,
+    "cos": 2,
+    "tan": 4,
+    "asin": 3,
+    "acos": 2,
+    "atan": 2,
+    "sinh": 3,
+    "cosh": 3,
+    "asinh": 3,
+    "acosh": 3,
+    "atanh": 3,
 }
-"""The largest error of each function, in units in the last place."""
+"""The largest error of each function here and in `trigonometry`, in units in the last place."""
 
 RELATIVE_ERROR_BOUNDS = {"high_precision": 2e-6, "fast": 2e-4}
 """The largest relative error of any function with that `prefer`."""
@@ -61,10 +73,11 @@ _LOG10_2_HIGH, _LOG10_2_LOW = 0.30078125, 2.4874566398119521e-4
 _HEADROOM = 64  # Powers of two kept aside, so that a subnormal result is rounded only once.
 
 
-def exp(x: Value, prefer: str) -> Value:
+def exp(x: Value, prefer: str, halved: bool = False) -> Value:
+    """`halved` gives half of it, which stays finite a little longer."""
     form = _FORMATS[x.dtype]
     lowest = -(form.bias + form.mantissa + 1) * _LN2
-    highest = (form.bias + 1.25) * _LN2
+    highest = (form.bias + 1.25 + halved) * _LN2
     never_positive = x.bounds[1] <= 0
     x = x.at_least(lowest).at_most(highest)
 
@@ -76,15 +89,15 @@ def exp(x: Value, prefer: str) -> Value:
         rest = n.times_plus(-_LN2, x)
     else:
         rest = n.times_plus(-form.ln2_low, n.times_plus(-form.ln2_high, x))
-    coefficients = _exp_coefficients(x.dtype, prefer)
+    coefficients = [c / 2 if halved else c for c in _exp_coefficients(x.dtype, prefer)]
     exponent = shifted.bits_as(form.bits) << form.mantissa
     if never_positive:
         scaled = [coefficient * 2.0**-_HEADROOM for coefficient in coefficients]
-        return (_polynomial(rest, scaled) * exponent.bits_as(x.dtype)).within(0, 1)
+        return (polynomial(rest, scaled) * exponent.bits_as(x.dtype)).within(0, 1)
     positive = x > 0
     exponent = positive.where(exponent - (2 * _HEADROOM << form.mantissa), exponent)
     aside = positive.where(x.code.constant(2.0**_HEADROOM, x.dtype), 2.0**-_HEADROOM)
-    return (_polynomial(rest, coefficients) * aside * exponent.bits_as(x.dtype)).within(0, math.inf)
+    return (polynomial(rest, coefficients) * aside * exponent.bits_as(x.dtype)).within(0, math.inf)
 
 
 def log(x: Value, prefer: str) -> Value:
@@ -105,8 +118,8 @@ def log10(x: Value, prefer: str) -> Value:
 
 def log1p(x: Value, prefer: str) -> Value:
     if x.dtype == "float32" and x.bounds[0] >= 0 and x.bounds[1] <= 1:
-        ratio = _fit(_log1p_ratio, 0, 1, _degree("log1p", prefer))
-        return (x * _polynomial(x, ratio)).within(0, 1)
+        ratio = fit(_log1p_ratio, 0, 1, _degree("log1p", prefer))
+        return (x * polynomial(x, ratio)).within(0, 1)
     rounded = x + 1
     lost_in_rounding = (x - (rounded - 1)) / rounded
     result = _with_log_limits(rounded, _log_of_positive(rounded, prefer) + lost_in_rounding)
@@ -124,13 +137,13 @@ def tanh(x: Value, prefer: str) -> Value:
     far = (1 - small) / (small + 1)
     square = size * size
     if x.dtype == "float32":
-        near = size * _polynomial(square, _fit(_tanh_ratio, 0, 0.625**2, _degree("tanh", prefer)))
+        near = size * polynomial(square, fit(_tanh_ratio, 0, 0.625**2, _degree("tanh", prefer)))
     else:
         # tanh = (e^2x - 1) / (e^2x + 1), with e^2x - 1 from its series.
-        series = _polynomial(size * 2, [1 / math.factorial(k) for k in range(2, 22)])
+        series = polynomial(size * 2, [1 / math.factorial(k) for k in range(2, 22)])
         growth = (square * 4).times_plus(series, size * 2)
         near = growth / (growth + 2)
-    return _with_sign_of(x, (size < 0.625).where(near, far)).within(-1, 1)
+    return with_sign_of(x, (size < 0.625).where(near, far)).within(-1, 1)
 
 
 def erf(x: Value, prefer: str) -> Value:
@@ -140,16 +153,14 @@ def erf(x: Value, prefer: str) -> Value:
         # Past the limit the fraction stays as it is there, and x takes the product beyond 1.
         limit, *degrees = _ERF_FRACTIONS[prefer]
         square = (x * x).at_most(limit**2)
-        above, below = (
-            _polynomial(square, c) for c in _fit_fraction(_erf_ratio, limit**2, *degrees)
-        )
+        above, below = (polynomial(square, c) for c in fit_fraction(_erf_ratio, limit**2, *degrees))
         return (x * (above / below)).at_least(-1).at_most(1)
     size = x.magnitude()
-    near = size * _polynomial(size * size, _fit(_erf_ratio, 0, 1, 6, anchored=False))
+    near = size * polynomial(size * size, fit(_erf_ratio, 0, 1, 6, anchored=False))
     # Past 4, erf is 1 in float32.
-    tail = _fit(_log_erfc_past_one, 0, 3, 7, anchored=False)
-    far = 1 - exp(_polynomial(size.at_most(4) - 1, tail).within(-math.inf, 0), prefer)
-    return _with_sign_of(x, (size < 1).where(near, far)).within(-1, 1)
+    tail = fit(_log_erfc_past_one, 0, 3, 7, anchored=False)
+    far = 1 - exp(polynomial(size.at_most(4) - 1, tail).within(-math.inf, 0), prefer)
+    return with_sign_of(x, (size < 1).where(near, far)).within(-1, 1)
 
 
 def power(x: Value, y: Value, prefer: str) -> Value:
@@ -166,16 +177,16 @@ def power(x: Value, y: Value, prefer: str) -> Value:
         return result
     result = (size.equals(1) & y.magnitude().equals(math.inf)).where(1, result)
     whole = _is_whole(y)
-    result = (whole & ~_is_whole(y * 0.5) & ~y.equals(0)).where(_with_sign_of(x, result), result)
+    result = (whole & ~_is_whole(y * 0.5) & ~y.equals(0)).where(with_sign_of(x, result), result)
     return ((x < 0) & (size < math.inf) & ~whole).where(math.nan, result)
+
+
+def with_sign_of(x: Value, size: Value) -> Value:
+    return x.code.intrinsic("llvm.copysign", size, x)
 
 
 def _is_whole(x: Value) -> Value:
     return x.code.intrinsic("llvm.trunc", x).equals(x)
-
-
-def _with_sign_of(x: Value, size: Value) -> Value:
-    return x.code.intrinsic("llvm.copysign", size, x)
 
 
 def _log_of_positive(x: Value, prefer: str) -> Value:
@@ -195,29 +206,18 @@ def _log_parts(x: Value, prefer: str) -> tuple[Value, Value, Value]:
     n = (moved.bits_as(form.signed) >> form.mantissa).convert("int32").convert(x.dtype)
     n = subnormal.where(n - _HEADROOM, n)
     if x.dtype == "float32":
-        ratio = _fit(_log1p_ratio, math.sqrt(0.5) - 1, math.sqrt(2) - 1, _degree("log", prefer))
-        correction = f * f * _polynomial(f, ratio[1:])
+        ratio = fit(_log1p_ratio, math.sqrt(0.5) - 1, math.sqrt(2) - 1, _degree("log", prefer))
+        correction = f * f * polynomial(f, ratio[1:])
     else:
         # log(1 + f) = 2 atanh(s), and 2s = f - s f.
         s = f / (f + 2)
-        correction = s * (s * s).times_plus(
-            _polynomial(s * s, [2 / k for k in range(3, 23, 2)]), -f
-        )
+        correction = s * (s * s).times_plus(polynomial(s * s, [2 / k for k in range(3, 23, 2)]), -f)
     return n, f, correction
 
 
 def _with_log_limits(x: Value, result: Value) -> Value:
     result = (x < math.inf).where(result, x)
     return x.equals(0).where(-math.inf, (x < 0).where(math.nan, result))
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule, with the constant term first.
-
-    It takes the fewest instructions. A vector of several registers hides its long chain.
-    """
-    terms = [x.code.constant(coefficient, x.dtype) for coefficient in reversed(coefficients)]
-    return functools.reduce(x.times_plus, terms)
 
 
 def _degree(function: str, prefer: str) -> int:
@@ -227,47 +227,7 @@ def _degree(function: str, prefer: str) -> int:
 def _exp_coefficients(dtype: str, prefer: str) -> Sequence[float]:
     if dtype == "float64":
         return [1 / math.factorial(k) for k in range(14)]
-    return _fit(math.exp, -_LN2 / 2, _LN2 / 2, _degree("exp", prefer))
-
-
-@functools.cache
-def _fit(
-    function: Callable[[float], float], low: float, high: float, degree: int, anchored: bool = True
-) -> tuple[float, ...]:
-    """The polynomial of least relative error, by Lawson's reweighted least squares.
-
-    An `anchored` one is exactly 1 at 0, as its function is.
-    """
-    nodes = (low + high) / 2 + (high - low) / 2 * np.polynomial.chebyshev.chebpts1(128)
-    values = np.array([function(node) for node in nodes])
-    first = int(anchored)
-    basis = np.vander(nodes, degree + 1, increasing=True)[:, first:] / values[:, None]
-    wanted = 1 - first / values
-    weights = np.ones_like(nodes)
-    for _ in range(24):
-        root = np.sqrt(weights / weights.sum())
-        solution = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
-        weights = root**2 * np.abs(basis @ solution - wanted)
-    return (1.0,) * first + tuple(solution.tolist())
-
-
-@functools.cache
-def _fit_fraction(
-    function: Callable[[float], float], high: float, above: int, below: int
-) -> tuple[list[float], list[float]]:
-    """Two polynomials whose quotient has the least relative error from 0 to `high`, as in `_fit`."""
-    nodes = (1 + np.polynomial.chebyshev.chebpts1(128)) / 2
-    values = np.array([function(high * node) for node in nodes])
-    powers = np.vander(nodes, max(above, below) + 1, increasing=True)
-    basis = np.hstack([powers[:, : above + 1] / values[:, None], -powers[:, 1 : below + 1]])
-    weights, denominators = np.ones_like(nodes), np.ones_like(nodes)
-    for _ in range(24):
-        root = np.sqrt(weights / weights.sum())
-        solution = np.linalg.lstsq(basis * (root / denominators)[:, None], root / denominators)[0]
-        denominators = 1 + powers[:, 1 : below + 1] @ solution[above + 1 :]
-        weights = root**2 * np.abs((basis @ solution - 1) / denominators)
-    top, bottom = solution[: above + 1], [1, *solution[above + 1 :]]
-    return [c / high**k for k, c in enumerate(top)], [c / high**k for k, c in enumerate(bottom)]
+    return fit(math.exp, -_LN2 / 2, _LN2 / 2, _degree("exp", prefer))
 
 
 def _log1p_ratio(x: float) -> float:
