@@ -39,7 +39,7 @@ _HOMES = {
     "declaration.sequential": ("prefetch", "sequential"),
     "declaration.spec": ("Spec",),
     "dtypes": ("BFloat16", "Bool", "Float", "Float16", "Int", "UInt", "type_of"),
-    "errors": ("TuningWarning",),
+    "errors": ("OutOfMemoryError", "TuningWarning"),
     "graph.builder": ("CinnBuilder", "NetBuilder"),
     "graph.program": ("Program", "Variable"),
     "importers.paddle": ("load_paddle_model",),

@@ -25,8 +25,16 @@ class SimulationError(Error):
     """A simulator found a fault in a kernel."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """A program or a file needs more memory than the process can have."""
+
+
 class TuningWarning(UserWarning):
     """A tuning record is stale or damaged, or a server was lost. The work goes on without it."""
+
+
+def out_of_memory(who: str, error: MemoryError) -> OutOfMemoryError:
+    return OutOfMemoryError(f"{who}: {str(error) or 'there is not enough memory'}")
 
 
 def brief(value: object, limit: int = 80) -> str:

@@ -1,30 +1,69 @@
 """Writing files."""
 
+import fcntl
+import glob
 import os
 import secrets
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
+
+_LONGEST_STEM_BYTES = 200  # A name may have 255.
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
     """Replace `path` with `data`, or leave it as it was."""
-    with replacing(path) as partial:
+    with replacing(path, durable) as partial:
         partial.write_bytes(data)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which takes the place of `path` only if all goes well."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` only if all goes well.
+
+    With `durable` it first reaches the disk, which is when some file systems find that they are full.
+    """
     if path.exists() and not (path.is_file() or path.is_dir()):
         yield path  # A device or a pipe is written to, never replaced.
         return
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(8)}.partial")
+    stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM_BYTES])
+    partial = path.parent / f".{stem}.{secrets.token_hex(8)}.partial"
     try:
-        yield partial
-        os.replace(partial, path)
+        for earlier in path.parent.glob(f".{glob.escape(stem)}.{'[0-9a-f]' * 16}.partial"):
+            if is_abandoned(earlier):
+                with suppress(OSError):
+                    earlier.unlink()
+        with claimed(partial) as file:
+            yield partial
+            if durable:
+                os.fsync(file.fileno())
+            os.replace(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def claimed(path: Path) -> BinaryIO:
+    """A new, empty file. It is not abandoned until it is closed, or its process has gone."""
+    file = path.open("xb", buffering=0)
+    with suppress(OSError):  # Where there are no locks, nothing is ever taken for abandoned.
+        fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether this user's `claimed` file has lost its process. An empty one may be about to be locked."""
+    try:
+        info = path.lstat()
+        if not (stat.S_ISREG(info.st_mode) and info.st_uid == os.getuid() and info.st_size):
+            return False
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True

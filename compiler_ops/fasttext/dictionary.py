@@ -33,6 +33,18 @@ def encoded(text: Any) -> bytes:
         raise ArgumentError(f"the text is {brief(text)}; expected a valid str, or bytes") from None
 
 
+class UndecodableError(UnicodeDecodeError, ArgumentError):
+    """The official package raises `UnicodeDecodeError`, and its users catch that."""
+
+
+def decoded(word: bytes, errors: str) -> str:
+    try:
+        return word.decode("utf-8", errors)
+    except UnicodeDecodeError as error:
+        reason = f'{error.reason} in {brief(word)}; pass on_unicode_error="surrogateescape"'
+        raise UndecodableError("utf-8", word, error.start, error.end, reason) from None
+
+
 def as_bytes(data: Any) -> np.ndarray:
     return np.frombuffer(data, np.uint8)
 
@@ -129,7 +141,7 @@ class Dictionary:
         """Some entries, decoded. Do not change the list."""
         if (start, stop, errors) not in self._decoded:
             words = self.packed(self.spans[start:stop], gap=1).tobytes().split(b"\0")[:-1]
-            self._decoded[start, stop, errors] = [word.decode("utf-8", errors) for word in words]
+            self._decoded[start, stop, errors] = [decoded(word, errors) for word in words]
         return self._decoded[start, stop, errors]
 
     def packed(self, spans: np.ndarray, gap: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError
+from compiler_ops.errors import ArgumentError, Error, UnsupportedError, out_of_memory
 from compiler_ops.fasttext import corpus, kernels
 from compiler_ops.fasttext.args import LIMITS, LOSSES, MODELS, Args, whole_number
 from compiler_ops.fasttext.dictionary import Dictionary, as_bytes, spans_of
@@ -27,7 +27,7 @@ _ARGS = (
 _SHAPING = ("dim", "wordNgrams", "bucket", "minn", "maxn")
 _TAIL = np.dtype([("end", "u1"), ("count", "<i8"), ("is_label", "u1")])
 """What follows each word."""
-_MAX_PRUNED_BUCKETS = 2**26
+MAX_PRUNED_BUCKETS = 2**26
 _WRITE_BYTES = 2**24
 
 
@@ -40,11 +40,16 @@ class Contents(NamedTuple):
 def load(name: str) -> Contents:
     with corpus.opened(name, "the model") as file:
         size = os.fstat(file.fileno()).st_size
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        try:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        except OSError as error:
+            raise ArgumentError(f"the model {name} cannot be mapped: {error.strerror}") from None
     try:
         return parse(data)
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
+    except MemoryError as error:
+        raise out_of_memory(name, error) from None
 
 
 def parse(data: Any) -> Contents:
@@ -172,7 +177,7 @@ def _read_dictionary(reader: _Reader, args: Args) -> Dictionary:
     dictionary = Dictionary(args, arena, spans, tails["count"].copy(), words, tokens)
     if pruned_size != -1:
         pairs = reader.array("<i4", 2 * pruned_size, "the pruned index").reshape(-1, 2)
-        whole_number("a pruned model's bucket", args.bucket, 0, _MAX_PRUNED_BUCKETS)
+        whole_number("a pruned model's bucket", args.bucket, 0, MAX_PRUNED_BUCKETS)
         if ((pairs < 0) | (pairs >= (args.bucket, pruned_size))).any():
             raise ArgumentError(
                 "its pruned index is damaged: it names a bucket or a row that it lacks"

@@ -15,7 +15,7 @@ import numpy as np
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.fasttext import corpus, files, matrices, vectors
 from compiler_ops.fasttext.args import LIMITS, NAMES, file_name, whole_number
-from compiler_ops.fasttext.dictionary import BOW, EOS, EOW, encoded, tokenize
+from compiler_ops.fasttext.dictionary import BOW, EOS, EOW, decoded, encoded, tokenize
 from compiler_ops.fasttext.embeddings import Embeddings
 from compiler_ops.fasttext.files import Contents
 from compiler_ops.fasttext.meter import Meter, Tally
@@ -146,9 +146,7 @@ class FastText:
     ) -> tuple[list[str], np.ndarray]:
         """The word if it is known, then its subwords; and their rows, which a pruned model may lack."""
         spelled, found = self.subwords_of(encoded(word)), self._dictionary.look_up(word)
-        return [part.decode("utf-8", on_unicode_error) for part in spelled], found.rows.astype(
-            np.int64
-        )
+        return [decoded(part, on_unicode_error) for part in spelled], found.rows.astype(np.int64)
 
     def subwords_of(self, word: bytes) -> list[bytes]:
         hashing, known = self._dictionary.hashing, [word] * (word in self)
@@ -167,7 +165,7 @@ class FastText:
         if isinstance(text, list):
             lines = [self.get_line(line, on_unicode_error) for line in text]
             return [words for words, _ in lines], [labels for _, labels in lines]
-        tokens = tokenize(_line(text).decode("utf-8", on_unicode_error) + "\n")
+        tokens = tokenize(decoded(_line(text), on_unicode_error) + "\n")
         tokens = tokens[: tokens.index(EOS) + 1]
         known = set(self._labels(on_unicode_error)) if self._dictionary.label_count else set()
         prefix = self._dictionary.args.label
@@ -274,7 +272,7 @@ class FastText:
         found = self.embeddings.neighbours(
             [*map(encoded, words)], signs, whole_number("k", k, 1, _MOST)
         )
-        return [(score, word.decode("utf-8", errors)) for score, word in found]
+        return [(score, decoded(word, errors)) for score, word in found]
 
 
 def _unpickled(data: bytes, prefix: str) -> FastText:

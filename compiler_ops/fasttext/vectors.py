@@ -7,13 +7,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.errors import ArgumentError, brief, out_of_memory
 from compiler_ops.fasttext import corpus
 from compiler_ops.fasttext.args import LIMITS, file_name
 from compiler_ops.fasttext.printing import vector_lines
 
 _WORDS_AT_ONCE = 2048
-_MAX_LINE_BYTES = 2**20
+MAX_LINE_BYTES = 2**20
 
 
 def load_vectors(path: Any) -> tuple[list[str], np.ndarray]:
@@ -24,7 +24,7 @@ def load_vectors(path: Any) -> tuple[list[str], np.ndarray]:
 
 def read(name: str, dimension: int | None = None) -> tuple[list[bytes], np.ndarray]:
     with corpus.opened(name, "the vectors") as file:
-        header = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
+        header = file.readline(MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
         sizes = header.split()
         if len(sizes) != 2 or not all(size.isdigit() and len(size) < 19 for size in sizes):
             kind = corpus.packing_of(header) or f"a file that starts with {brief(header[:30])}"
@@ -40,9 +40,17 @@ def read(name: str, dimension: int | None = None) -> tuple[list[bytes], np.ndarr
             raise ArgumentError(
                 f"{name} is cut short or damaged: it states {count} words by {found}"
             )
-        words, matrix = [], np.empty((count, found), np.float32)
+        try:
+            words, matrix = [], np.empty((count, found), np.float32)
+        except MemoryError as error:
+            raise out_of_memory(name, error) from None
         for number, row in enumerate(matrix, start=2):
-            fields = file.readline(_MAX_LINE_BYTES).split()  # At ASCII spaces only.
+            line = file.readline(MAX_LINE_BYTES + 1)
+            if len(line) > MAX_LINE_BYTES:
+                raise ArgumentError(
+                    f"{name}, line {number} is longer than the limit of {MAX_LINE_BYTES:,} bytes"
+                )
+            fields = line.split()  # At ASCII spaces only.
             try:
                 if len(fields) != found + 1 or b"\0" in fields[0]:
                     raise ValueError

@@ -14,7 +14,7 @@ from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.record import RESERVED, Record
 from compiler_ops.declaration.spec import Spec, identifier
 from compiler_ops.declaration.trace import Pack
-from compiler_ops.errors import ArgumentError
+from compiler_ops.errors import ArgumentError, out_of_memory
 from compiler_ops.graph.builder import NetBuilder
 from compiler_ops.graph.program import Node, Program
 from compiler_ops.lru import Lru
@@ -96,10 +96,13 @@ def call(record: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return arrays.to_torch(result) if wants_torch and out is None else result
         found = _calls.put(frozen_key, _plan(record, _checked(record, args, kwargs, inputs)))
     plan, pack = found
-    if out is not None:
-        plan.run_into(inputs, destinations(record.name, out, plan.layouts))
-        return pack(arrays.written(out))
-    results = plan.run(inputs)
+    try:
+        if out is not None:
+            plan.run_into(inputs, destinations(record.name, out, plan.layouts))
+            return pack(arrays.written(out))
+        results = plan.run(inputs)
+    except MemoryError as error:
+        raise out_of_memory(record.name, error) from None
     return pack(list(map(arrays.to_torch, results)) if wants_torch else results)
 
 

@@ -14,7 +14,7 @@ def _truncated(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
@@ -35,7 +35,7 @@ def extent_of(expr: ir.Expr, names: Mapping[int, str]) -> Extent:
         return names[identity(expr)]
     if isinstance(expr, tirx.Cast):
         return extent_of(expr.value, names)
-    if (name := type(expr).__name__) not in _OPERATIONS:
+    if (name := type(expr).__name__) not in OPERATIONS:
         raise UnsupportedError(
             f"the extent {expr} holds a {name}; expected +, -, *, //, %, min or max"
         )
@@ -48,4 +48,4 @@ def evaluate(extent: Extent, known: Mapping[str, int]) -> int:
     if isinstance(extent, str):
         return known[extent]
     name, left, right = list(extent)
-    return _OPERATIONS[name](evaluate(left, known), evaluate(right, known))
+    return OPERATIONS[name](evaluate(left, known), evaluate(right, known))

@@ -3,9 +3,8 @@
 A saved program holds these records as JSON, so a change to their fields is a new format version.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from compiler_ops._tvm import find_all, identity, ir
 from compiler_ops.graph.kernel import Check, Kernel
@@ -56,18 +55,6 @@ class Listing:
     @property
     def inputs(self) -> Sequence[Tensor]:
         return self.tensors[: self.input_count]
-
-    @staticmethod
-    def from_json(fields: Mapping[str, Any]) -> "Listing":
-        """The reverse of `dataclasses.asdict`."""
-        launches = [
-            Launch(**{**launch, "guards": [Guard(**guard) for guard in launch["guards"]]})
-            for launch in fields["launches"]
-        ]
-        tensors = {
-            key: [Tensor(**tensor) for tensor in fields[key]] for key in ("tensors", "stages")
-        }
-        return Listing(**{**fields, **tensors, "launches": launches})
 
 
 def variables_of(program: Program, kernels: Sequence[Kernel]) -> list[Variable]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.declaration.spec import describe
-from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.errors import ArgumentError, brief, out_of_memory
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.extents import Extent, evaluate
@@ -66,10 +66,13 @@ class Runnable:
             return self._run_on_gpu(given, out)
         inputs = list(map(self._convert, self._listing.inputs, given))
         plan = self._plan_for(inputs)
-        if out is not None:
-            plan.run_into(inputs, destinations(self._name, out, plan.layouts))
-            return arrays.written(out)
-        results = plan.run(inputs)
+        try:
+            if out is not None:
+                plan.run_into(inputs, destinations(self._name, out, plan.layouts))
+                return arrays.written(out)
+            results = plan.run(inputs)
+        except MemoryError as error:
+            raise out_of_memory(self._name, error) from None
         return tuple(map(arrays.to_torch, results) if any(map(arrays.is_torch, given)) else results)
 
     def plan(

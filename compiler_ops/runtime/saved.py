@@ -6,30 +6,57 @@ format's name and version, the processor, the `Listing`, the kernel of each laun
 """
 
 import dataclasses
+import errno
 import json
+import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
+from compiler_ops.declaration.spec import MAX_BYTES
+from compiler_ops.documents import parse_json
+from compiler_ops.errors import (
+    ArgumentError,
+    Error,
+    UnsupportedError,
+    brief,
+    cause_of,
+    out_of_memory,
+)
 from compiler_ops.files import replacing
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.extents import evaluate
 from compiler_ops.runtime.listing import Listing, Tensor
+from compiler_ops.runtime.manifest import Manifest, checked
+from compiler_ops.runtime.plan import Layout, Plan
 from compiler_ops.runtime.runnable import Runnable, compiling
 from compiler_ops.targets import get_target
-from compiler_ops.targets.cpu.hardware import Processor, host_processor
+from compiler_ops.targets.cpu.hardware import host_processor
 from compiler_ops.targets.cpu.machine_code import MachineCode
+
+if TYPE_CHECKING:
+    from compiler_ops.runtime.gpu.plan import GpuPlan
 
 FORMAT = "compiler-ops program"
 VERSION = 1
+MAX_MANIFEST_BYTES = 256 * 2**20
 _MANIFEST = "manifest.json"
 _CHUNK_BYTES = 2**20
+# What zipfile raises. A missing member is a KeyError, and an encrypted one a RuntimeError.
+_ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    EOFError,
+    KeyError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class SavedProgram(Runnable):
@@ -45,9 +72,42 @@ class SavedProgram(Runnable):
         super().__init__(get_target("cpu"), listing, constants, [code.run for code in codes], codes)
         self._explanation = explanation
 
+    def run(
+        self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *, out: Any = None
+    ) -> tuple[Any, ...]:
+        try:
+            return super().run(args, kwargs, out=out)
+        except Error:
+            raise
+        except (TypeError, ValueError) as error:
+            # Only a kernel knows which tensors it takes, and it checks them before it starts.
+            raise self._mismatch(cause_of(error)) from error
+
     def explain(self) -> str:
         """What the executable's `explain()` gave when it was saved."""
         return self._explanation
+
+    def _new_plan(
+        self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
+    ) -> "Plan | GpuPlan":
+        for shape, dtype in layouts:
+            if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize > MAX_BYTES:
+                raise ArgumentError(
+                    f"{self._name}: a tensor has shape {brief(list(shape))}, past the limit of 2**56 bytes"
+                )
+        return super()._new_plan(layouts, extents, scalars)
+
+    def _report_bad_value(
+        self, launch: int, extents: Mapping[str, int], status: int, inputs: Sequence[np.ndarray]
+    ) -> NoReturn:
+        guards = self._listing.launches[launch].guards
+        values = self._subject(launch, status % len(guards), inputs) if guards else None
+        if not guards or (values is not None and status // len(guards) >= values.size):
+            raise self._mismatch("a kernel found a bad value, under a condition that is not listed")
+        super()._report_bad_value(launch, extents, status, inputs)
+
+    def _mismatch(self, cause: str) -> ArgumentError:
+        return ArgumentError(f"{self._name}: its manifest does not match its kernels: {cause}")
 
     def __repr__(self) -> str:
         return f"<SavedProgram {self._name}({', '.join(t.name for t in self._listing.inputs)})>"
@@ -61,16 +121,10 @@ def save(
     explanation: str,
 ) -> None:
     numbers = {code: number for number, code in enumerate(dict.fromkeys(codes))}
-    manifest = {
-        "format": FORMAT,
-        "version": VERSION,
-        "processor": dataclasses.asdict(codes[0].processor if codes else host_processor()),
-        "listing": dataclasses.asdict(listing),
-        "constant_count": len(constants),
-        "kernels": [numbers[code] for code in codes],
-        "explanation": explanation,
-    }
-    members: dict[str, Any] = {_MANIFEST: json.dumps(manifest)}
+    processor = codes[0].processor if codes else host_processor()
+    launched = [numbers[code] for code in codes]
+    manifest = Manifest(FORMAT, VERSION, processor, listing, len(constants), launched, explanation)
+    members: dict[str, Any] = {_MANIFEST: json.dumps(dataclasses.asdict(manifest))}
     members |= {f"kernels/{number}.s": code.assembly for code, number in numbers.items()}
     members |= {f"constants/{n}.bin": _bytes_of(array).data for n, array in enumerate(constants)}
     try:
@@ -88,51 +142,64 @@ def load(path: str | os.PathLike[str]) -> SavedProgram:
         if file.exists() and not file.is_file():
             raise ArgumentError("it is not a file")
         with zipfile.ZipFile(file) as archive:
-            members = archive.infolist()
-            # No archive can then ask for more memory than its own size.
-            if sum(member.file_size for member in members) > file.stat().st_size:
-                raise ArgumentError("it is compressed or damaged; expected it as it was saved")
-            return _read(archive, json.loads(archive.read(_MANIFEST)))
+            _check_members(archive.infolist(), file.stat().st_size)
+            return _read(archive, _read_manifest(archive))
     except Error as error:
         raise type(error)(f"load: {file}: {error}") from None
-    except MemoryError:
-        raise
-    except Exception as error:
-        if isinstance(error, FileNotFoundError | PermissionError):
+    except MemoryError as error:
+        raise out_of_memory(f"load: {file}", error) from None
+    except _ARCHIVE_ERRORS as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # That is a bad offset.
             raise ArgumentError(f"load: cannot read {file}: {error.strerror}") from None
         raise ArgumentError(
             f"load: {file} is damaged, or is not a saved program: {cause_of(error)}"
         ) from None
 
 
-def _read(archive: zipfile.ZipFile, manifest: Mapping[str, Any]) -> SavedProgram:
-    if manifest["format"] != FORMAT:
-        raise ArgumentError(f"its format is {brief(manifest['format'])}; expected {FORMAT!r}")
-    if manifest["version"] != VERSION:
-        raise UnsupportedError(
-            f"its format version is {brief(manifest['version'])}, and this release reads {VERSION}; "
-            "upgrade compiler-ops"
-        )
-    built_for, host = Processor(**manifest["processor"]), host_processor()
+def _check_members(members: Sequence[zipfile.ZipInfo], file_bytes: int) -> None:
+    """No archive can then ask for more memory than its own size."""
+    is_plain = all(
+        member.compress_type == zipfile.ZIP_STORED and member.compress_size == member.file_size
+        for member in members
+    )
+    if not is_plain or sum(member.file_size for member in members) > file_bytes:
+        raise ArgumentError("it is compressed or damaged; expected it as it was saved")
+
+
+def _read_manifest(archive: zipfile.ZipFile) -> Manifest:
+    if archive.getinfo(_MANIFEST).file_size > MAX_MANIFEST_BYTES:
+        raise UnsupportedError(f"its manifest is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
+    match fields := parse_json(archive.read(_MANIFEST)):
+        case {"format": name} if name != FORMAT:
+            raise ArgumentError(f"its format is {brief(name)}; expected {FORMAT!r}")
+        case {"version": version} if version != VERSION:
+            raise UnsupportedError(
+                f"its format version is {brief(version)}, and this release reads {VERSION}; "
+                "upgrade compiler-ops"
+            )
+    return checked(fields)
+
+
+def _read(archive: zipfile.ZipFile, manifest: Manifest) -> SavedProgram:
+    built_for, host, listing = manifest.processor, host_processor(), manifest.listing
     if missing := host.lacks(built_for):
         raise UnsupportedError(
             f"it was compiled for {built_for.model}, and this processor, {host.model}, lacks "
             f"{', '.join(missing)}; compile the program again on this machine"
         )
-    listing = Listing.from_json(manifest["listing"])
     constants = [
         _read_constant(
             archive, f"constants/{number}.bin", listing.tensors[listing.input_count + number]
         )
-        for number in range(manifest["constant_count"])
+        for number in range(manifest.constant_count)
     ]
     with compiling:
         codes = {
             number: MachineCode(archive.read(f"kernels/{number}.s").decode(), host)
-            for number in set(manifest["kernels"])
+            for number in set(manifest.kernels)
         }
-    launched = [codes[number] for number in manifest["kernels"]]
-    return SavedProgram(listing, constants, launched, manifest["explanation"])
+    launched = [codes[number] for number in manifest.kernels]
+    return SavedProgram(listing, constants, launched, manifest.explanation)
 
 
 def _read_constant(archive: zipfile.ZipFile, name: str, tensor: Tensor) -> np.ndarray:

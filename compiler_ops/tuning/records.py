@@ -1,5 +1,6 @@
 """Tuning records: JSON Lines that are appended as they are measured, and are only ever data."""
 
+import contextlib
 import fcntl
 import functools
 import json
@@ -11,6 +12,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from compiler_ops.documents import parse_json
 from compiler_ops.errors import ArgumentError, TuningWarning, brief
 from compiler_ops.schedules.candidate import on_change
 
@@ -18,6 +20,7 @@ FORMAT = "compiler-ops tuning"
 VERSION = 1
 VARIABLE = "COMPILER_OPS_RECORDS"
 MAX_LINE_BYTES = 2**20
+MAX_DAMAGED_LINES = 10_000
 BEST, MEASURED = "best", "measured"
 
 _MOST_WARNINGS = 20
@@ -105,7 +108,8 @@ def as_path(path: Any) -> Path:
 
 def read(path: Path) -> list[Entry]:
     """Every line that can be read. A warning names the others."""
-    entries, problems = [], []
+    entries: list[Entry] = []
+    problems: list[str] = []
     try:
         if path.exists() and not path.is_file():
             raise ArgumentError(f"the records {path} are not a file")
@@ -115,8 +119,13 @@ def read(path: Path) -> list[Entry]:
                 try:
                     if line.strip() or len(line) > MAX_LINE_BYTES:
                         entries.append(_parse(line, f"{path}, line {number}"))
-                except (ValueError, RecursionError) as error:
+                except ValueError as error:
                     problems.append(f"{path}, line {number} is skipped: {error}")
+                if len(problems) > MAX_DAMAGED_LINES:
+                    problems.insert(
+                        0, f"{path} is not read past line {number}: too much is damaged"
+                    )
+                    break
     except OSError as error:
         raise ArgumentError(f"cannot read the records {path}: {error.strerror}") from None
     if len(problems) > _MOST_WARNINGS:
@@ -128,14 +137,15 @@ def read(path: Path) -> list[Entry]:
 
 def open_for_tuning(path: Path) -> list[Entry]:
     """Create the file or read it, and refuse to add lines to one that is something else."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
+    start = b""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), path.open("rb") as file:  # `_append` reports it.
             start = file.read(MAX_LINE_BYTES)
-        if FORMAT.encode() not in start and not _START.startswith(start.strip()):
-            raise ArgumentError(
-                f"{path} holds no tuning records; expected a file of them, or a new one"
-            )
-    if path.is_file() or not path.exists():
+    if FORMAT.encode() not in start and not _START.startswith(start.strip()):
+        raise ArgumentError(
+            f"{path} holds no tuning records; expected a file of them, or a new one"
+        )
+    if os.path.isfile(path) or not os.path.exists(path):
         _append(path, b"")
     return read(path)
 
@@ -148,11 +158,17 @@ def append(path: Path, entry: Entry) -> None:
 
 def _append(path: Path, data: bytes) -> None:
     try:
-        with path.open("ab+") as file:
+        with path.open("ab+", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             size = file.seek(0, os.SEEK_END)
             is_torn = data and size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" + data if is_torn else data)
+            rest = b"\n" + data if is_torn else data
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError:
+                file.truncate(size)  # Half a line would be warned of for ever after.
+                raise
     except OSError as error:
         raise ArgumentError(f"cannot write the records {path}: {error.strerror}") from None
 
@@ -168,7 +184,7 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
 def _parse(line: bytes, place: str) -> Entry:
     if len(line) > MAX_LINE_BYTES:
         raise ValueError(f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-    found = json.loads(line.decode("utf-8-sig"))
+    found = parse_json(line.decode("utf-8-sig"))
     if not isinstance(found, dict) or found.get("format") != FORMAT:
         raise ValueError(f'it has no "format": "{FORMAT}"')
     if found.get("version") != VERSION:

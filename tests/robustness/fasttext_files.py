@@ -27,7 +27,10 @@ def model_fields(loss=HS, model=SUPERVISED, quantised=False):
         fields[f"type {n}"] = "b", int(entry in labels)
     for n, (bucket, row) in enumerate(kept):
         fields |= {f"pruned bucket {n}": ("i", bucket), f"pruned row {n}": ("i", row)}
-    for part, rows in ("input", len(WORDS) + (len(kept) or BUCKET)), ("output", len(labels or WORDS)):
+    for part, rows in (
+        ("input", len(WORDS) + (len(kept) or BUCKET)),
+        ("output", len(labels or WORDS)),
+    ):
         matrix = _quantised(rows) if quantised else _dense(rows)
         fields[f"{part} is quantised"] = "b", int(quantised)
         fields |= {f"{part} {name}": field for name, field in matrix.items()}
@@ -35,7 +38,9 @@ def model_fields(loss=HS, model=SUPERVISED, quantised=False):
 
 
 def packed(fields):
-    return b"".join(struct.pack(f"<{code}", value) if code else value for code, value in fields.values())
+    return b"".join(
+        struct.pack(f"<{code}", value) if code else value for code, value in fields.values()
+    )
 
 
 def _floats(count):

@@ -95,7 +95,9 @@ def decode_protobuf(data, schema):
         if kind:
             value, at = data[at : at + value], at + value
         is_message = kind == 2 and number in schema
-        fields.append([number, kind, decode_protobuf(value, schema[number]) if is_message else value])
+        fields.append(
+            [number, kind, decode_protobuf(value, schema[number]) if is_message else value]
+        )
     return fields
 
 

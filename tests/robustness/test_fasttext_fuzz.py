@@ -88,7 +88,9 @@ def test_vectors(tmp_path, count):
         at = draw.randrange(len(line))
         line[at : at + draw.choice((0, 1, 1))] = new * draw.choice((0, 1, 1, 1, 300))
         data = "".join(" ".join(line) + " \n" for line in lines).encode()
-        (tmp_path / "words.vec").write_bytes(mutated_bytes(draw, data) if draw.random() < 0.3 else data)
+        (tmp_path / "words.vec").write_bytes(
+            mutated_bytes(draw, data) if draw.random() < 0.3 else data
+        )
         words, matrix = fasttext.load_vectors(tmp_path / "words.vec")
         assert matrix.shape[:1] == (len(words),) and matrix.dtype == np.float32
         return "used"

@@ -7,7 +7,7 @@ attributes. `conversion` then builds a program from it, with one converter for e
 import os
 from collections.abc import Mapping, Sequence
 
-from compiler_ops.errors import Error
+from compiler_ops.errors import Error, out_of_memory
 from compiler_ops.graph.program import Program
 from compiler_ops.importers.paddle import conversion, files, parameters
 from compiler_ops.importers.paddle.conversion import Imported
@@ -35,3 +35,5 @@ def import_model(path: str | os.PathLike[str], input_shapes: Shapes | None = Non
         return conversion.convert(model, graph.stem, shapes, weights)
     except Error as error:
         raise type(error)(f"load_paddle_model: {graph}: {error}") from None
+    except MemoryError as error:
+        raise out_of_memory(f"load_paddle_model: {graph}", error) from None

@@ -1,8 +1,8 @@
 """Reads the JSON that Paddle 3 writes."""
 
-import json
 from typing import Any
 
+from compiler_ops.documents import parse_json
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.importers.paddle.model import (
     Model,
@@ -54,12 +54,7 @@ def read(data: bytes) -> Model:
 
 
 def _parse(data: bytes) -> dict[str, Any]:
-    try:
-        document = json.loads(data)
-    except RecursionError:
-        raise ArgumentError("it is nested hundreds deep; a model is nested about 20 deep") from None
-    except ValueError as error:
-        raise ArgumentError(f"it is truncated or not JSON: {error}") from None
+    document = parse_json(data)
     header = document.get("base_code") if isinstance(document, dict) else None
     if not isinstance(header, dict) or header.get("magic") != "pir":
         raise ArgumentError(
