@@ -3,10 +3,12 @@
 import importlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import tirx, tvm_ffi
+from compiler_ops._tvm import find_all, s_tir, tirx, tvm_ffi
+from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.errors import (
     ArgumentError,
     DeviceUnavailableError,
@@ -14,7 +16,6 @@ from compiler_ops.errors import (
     TuningWarning,
     UnsupportedError,
     brief,
-    cause_of,
 )
 from compiler_ops.schedules.candidate import Candidate, Decline, Workload, registered
 from compiler_ops.targets import get_target
@@ -130,6 +131,7 @@ def choose(
     is_free = request.schedule is None and not request.knobs
     if is_free and (tuned := _by_record(workload, as_chosen)):
         return tuned
+    untuned = _why_no_record(workload) if is_free else ""
     forced = [candidate for candidate in candidates if candidate.name == request.schedule]
     for candidate in forced or candidates:
         try:
@@ -137,7 +139,7 @@ def choose(
                 return decide(
                     candidate, request.knobs, "forced by name", f"{candidate.name} was forced"
                 )
-            why = f"the highest priority that accepts, {candidate.priority}"
+            why = f"the highest priority that accepts, {candidate.priority}{untuned}"
             return decide(candidate, request.knobs, why)
         except Decline as reason:
             fates[candidate] = f"declined: {reason}"
@@ -206,6 +208,21 @@ def _by_record(workload: Workload, apply: Callable[[Choice, str], Decision]) -> 
     return decision
 
 
+def _why_no_record(workload: Workload) -> str:
+    """For someone who has loaded records, and finds that none chose this kernel's schedule."""
+    if not (workload.description and records.any_in_use()):
+        return ""
+    entries = records.best_for(workload.description, workload.target.kind)
+    if not entries:
+        return "; no tuning record has this target, and these shapes, dtypes and attributes"
+    with suppress(DeviceUnavailableError):
+        hardware = workload.target.hardware()
+        if own := [entry for entry in entries if entry.subject.hardware == hardware]:
+            return f"; the tuning record from {own[0].place} is stale"
+    other = entries[0]
+    return f"; the tuning record from {other.place} is for other hardware: {other.subject.hardware}"
+
+
 def _knobs_for(candidate: Candidate, given: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     values = {name: knob.default for name, knob in candidate.knobs.items()}
     for name, value in given:
@@ -244,7 +261,10 @@ def _guarded(candidate: Candidate, workload: Workload, step: Callable[[], Any]) 
     except (Decline, Error, MemoryError):
         raise
     except Exception as error:
-        message = f"{workload.name}: the schedule {candidate.name} failed with {cause_of(error)}"
+        message = f"{workload.name}: the schedule {candidate.name} failed with {account_of(error, candidate.function)}"
+        if isinstance(error, s_tir.ScheduleError):
+            names = [block.name_hint for block in find_all(workload.function.body, s_tir.SBlock)]
+            message += f"; it began with the blocks {', '.join(n for n in names if n != 'root')}"
         raise ArgumentError(message) from error
 
 

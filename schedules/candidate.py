@@ -153,6 +153,14 @@ def schedule(
         raise ArgumentError(f"schedule: priority is {brief(priority)}; expected a whole number")
     kind = get_target(target).kind
     typed = {key: _as_knob(key, value) for key, value in (knobs or {}).items()}
+    if fits is not None:
+        try:
+            inspect.signature(fits).bind("workload", **typed)
+        except TypeError:  # The tuner's worker would meet this, far from its cause.
+            raise ArgumentError(
+                f"schedule: fits is {brief(fits)}; expected a function of "
+                f"({', '.join(['workload', *typed])})"
+            ) from None
 
     def add(function: Callable[..., None]) -> Candidate:
         called = name or function.__name__

@@ -7,6 +7,7 @@ Each subcommand is a module with `add_arguments` and `run`. They import the comp
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from compiler_ops import __version__
@@ -35,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     try:
-        status = arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = arguments.run(arguments)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
@@ -47,3 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("compiler-ops: interrupted", file=sys.stderr)
         return INTERRUPTED
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"compiler-ops: warning: {message}", file=sys.stderr)

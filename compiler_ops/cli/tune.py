@@ -48,10 +48,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     operator, args, kwargs = call_of(arguments)
     options = {n: value for n in _OPTIONS if (value := getattr(arguments, n)) is not None}
-    if clash := sorted(kwargs.keys() & {*_OPTIONS, "tolerance", "progress"}):
-        raise ArgumentError(
-            f"{clash[0]} is an option of the tuner; give that attribute by position"
-        )
     if arguments.plot:
         new_figure(arguments.plot)  # Fails now, and not after the search.
     make = co.Maker("float32")
@@ -63,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         return make(value.shape, -1 if "float" in value.dtype else 0, 1, value.dtype)
 
     named = {name: filled(value) for name, value in kwargs.items()}
-    report = co.tune(operator, *map(filled, args), **named, **options)
+    report = co.tune(operator, *map(filled, args), attributes=named, **options)
     print(report)
     if arguments.plot:
         report.plot(arguments.plot)

@@ -12,11 +12,12 @@ import numpy as np
 
 from compiler_ops._tvm import ir
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.declaration.spec import MAX_RANK, Spec
 from compiler_ops.declaration.trace import Trace, trace
 from compiler_ops.dtypes import INTEGERS
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError, cause_of
+from compiler_ops.errors import ArgumentError, Error, UnsupportedError
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.base import PREFERENCES
 
@@ -25,6 +26,12 @@ RESERVED = ("target", "out", "schedule", "knobs")
 
 MAX_LIST_LENGTH = 1024
 
+_FUNCTIONS = {
+    "check": "a function of each input's co.Spec and each attribute",
+    "samples": "a function such as lambda make: [co.Sample(make((5, 13)))]",
+    "invalid": 'a function such as lambda make: [co.Invalid(co.Sample(make((0,))), "is empty")]',
+    "tolerance": "a function such as lambda dtype, sample: co.Tolerance(1e-4, 1e-6)",
+}
 _LIST_OF_TENSORS = re.compile(r"(list|List|tuple|Tuple|Sequence)\[[\w.]*Tensor\b")
 
 
@@ -64,6 +71,9 @@ class Record:
                     )
             if not callable(self.reference):
                 raise arguments.refuse("reference", self.reference, "a function of NumPy arrays")
+            for option, expected in _FUNCTIONS.items():
+                if (given := getattr(self, option)) is not None and not callable(given):
+                    raise arguments.refuse(option, given, expected)
             if not isinstance(self.runtime_extents, Mapping) or not all(
                 map(_names_axes, self.runtime_extents.values())
             ):
@@ -164,7 +174,7 @@ class Record:
     def validate(self, specs: Mapping[str, Spec], attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Check a call, and return its attributes in the form that the declaration takes."""
         normal = dict(attributes)
-        with self.blamed():
+        with self.blamed("check", self.check):
             if self.dtypes is not None and specs:
                 first, spec = next(iter(specs.items()))
                 arguments.dtype_among(first, spec.dtype, self.dtypes)
@@ -189,7 +199,7 @@ class Record:
     ) -> Trace:
         """Trace the declaration, or an equivalent one."""
         declare = declaration or self.declaration
-        with self.blamed():
+        with self.blamed("declaration", declare):
             return trace(
                 lambda tensors: declare(**self.grouped(tensors), **attributes),
                 inputs,
@@ -199,8 +209,8 @@ class Record:
             )
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Put the operator's name on our errors, and make everyone else's ours."""
+    def blamed(self, part: str = "declaration", function: object = None) -> Iterator[None]:
+        """Put the operator's name on our errors, and blame everyone else's on its `part`."""
         try:
             yield
         except Error as error:
@@ -213,7 +223,7 @@ class Record:
             raise
         except Exception as error:
             raise ArgumentError(
-                f"{self.name}: the declaration failed with {cause_of(error)}"
+                f"{self.name}: the {part} failed with {account_of(error, function)}"
             ) from error
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
+from compiler_ops.errors import ArgumentError, brief
 
 
 class Sample:
@@ -75,6 +76,12 @@ class Maker:
         self, shape: Sequence[int], low: float = -4, high: float = 4, dtype: str | None = None
     ) -> np.ndarray:
         """Uniform values from `low` to `high`; whole ones, `high` included, for integers."""
+        # make(3, 4) would be three fours, on which a wrong kernel may well pass.
+        if isinstance(low, str) or (isinstance(shape, int) and low != -4 and high == 4):
+            raise ArgumentError(
+                f"make has the shape {brief(shape)} and low={brief(low)}; expected "
+                'make(shape, low, high, dtype), as in make((3, 4)) or make((3, 4), dtype="int32")'
+            )
         dtype = dtype or self.dtype
         values: np.ndarray
         if dtype in dtypes.FLOATS:

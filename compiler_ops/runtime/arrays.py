@@ -162,7 +162,8 @@ def adopt_dtype(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def refuse_gradient(name: str, tensor: Any) -> None:
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ArgumentError(
-            f"{name} requires a gradient, which this call would lose; pass {name}.detach()"
+            f"{name} requires a gradient, which this call would lose; pass {name}.detach(), "
+            "or use compiler_ops.torch, whose differentiable() takes any operator and its backward"
         )
 
 

@@ -3,7 +3,7 @@
 import random
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 
 from compiler_ops import targets as known_targets
 from compiler_ops.catalog import Operator
+from compiler_ops.declaration import arguments
+from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.samples import (
     SHAPES,
     Invalid,
@@ -20,7 +22,7 @@ from compiler_ops.declaration.samples import (
     Tolerance,
     usual_tolerance,
 )
-from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError, cause_of
+from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
 from compiler_ops.schedules.candidate import Candidate
 from compiler_ops.strategy import AllDeclined
 from compiler_ops.targets.base import Target
@@ -104,8 +106,7 @@ class Case:
                 self._excuse(error, sample, refusals, outcome)
         if str(self) in refusals and not outcome.refused:
             raise AssertionError(f"{self} is on the list of refusals, and it runs")
-        invalid = self.operator.record.invalid
-        for call in invalid(Maker(self.dtype, self.seed)) if invalid else ():
+        for call in _yielded(self.operator, "invalid", Invalid, Maker(self.dtype, self.seed)):
             try:
                 self._run_invalid(call)
             except UnsupportedError as error:  # A condition on values needs a kernel.
@@ -190,13 +191,13 @@ class Case:
             raise AssertionError(f"{self}{sample}: an input was changed")
 
     def _reference(self, sample: Sample) -> tuple[np.ndarray, ...]:
-        copied = _map_arrays(sample, np.copy)
+        copied, reference = _map_arrays(sample, np.copy), self.operator.record.reference
         try:
             with np.errstate(all="ignore"):
-                return as_tuple(self.operator.record.reference(*copied.args, **copied.kwargs))
+                return as_tuple(reference(*copied.args, **copied.kwargs))
         except Exception as error:
             raise AssertionError(
-                f"{self}{sample}: the reference failed with {cause_of(error)}"
+                f"{self}{sample}: the reference failed with {account_of(error, reference)}"
             ) from error
 
     def _run_invalid(self, call: Invalid) -> None:
@@ -246,11 +247,21 @@ def seeded_share(found: Sequence[Case], count: int) -> list[Case]:
     return [case for case in found if case in chosen]
 
 
-def check_operator(operator: Operator, **options: Any) -> list[Outcome]:
+def check_operator(
+    operator: Operator,
+    *,
+    targets: Sequence[str] = ("cpu",),
+    dtypes: Sequence[str] | None = None,
+    seed: int = 0,
+) -> list[Outcome]:
     """Run all the `cases` of one operator, and raise `AssertionError` at the first that fails."""
-    found = cases(operator, **options)
+    found = cases(operator, targets=targets, dtypes=dtypes, seed=seed)
     if not found:
-        raise ArgumentError(f"check_operator: {operator.name} has no case with {options}")
+        declared = ", ".join(operator.record.dtypes or ["any dtype"])
+        raise ArgumentError(
+            f"check_operator: {operator.name} has no case with targets={targets!r} and "
+            f"dtypes={dtypes!r}; it declares {declared}"
+        )
     return [case.run() for case in found]
 
 
@@ -277,7 +288,20 @@ def samples_of(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
     """An operator's samples, and what to tell its author if there are none."""
     if operator.record.samples is None:
         return _guessed_samples(operator, make)
-    return list(operator.record.samples(make)), "its samples= yields nothing"
+    return _yielded(operator, "samples", Sample, make), "its samples= yields nothing"
+
+
+def _yielded(operator: Operator, option: str, kind: type, make: Maker) -> list[Any]:
+    """What the operator's function `option` gives, each of which must be a `kind`."""
+    function = getattr(operator.record, option)
+    with operator.record.blamed(f"function {option}=", function):
+        given = function(make) if function else ()
+        found = list(given) if isinstance(given, Iterable) else None
+        for item in [given] if found is None else found:
+            if found is None or not isinstance(item, kind):
+                expected = f"it to yield each co.{kind.__name__}, or to return a list of them"
+                raise arguments.refuse(f"what {option}= gives", item, expected)
+    return found or []
 
 
 def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
@@ -286,7 +310,7 @@ def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str
     required = [
         name for name in record.inputs if record.signature.parameters[name].default is not None
     ]
-    samples, problem = [], ""
+    samples, problem, in_reference = [], "", ""
     for shape in (*SHAPES, (37, 37), (2, 3, 19, 23)):
         for count in dict.fromkeys((len(required), len(record.inputs))):
             names = record.inputs[:count]
@@ -295,16 +319,24 @@ def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str
             )
             try:
                 operator.infer(*sample.args)
+            except UnsupportedError:
+                raise
+            except Error as error:  # It is not written for this shape.
+                problem = f"give it samples=, as guessed ones such as {sample} fail: {error}"
+                continue
+            try:
                 with np.errstate(all="ignore"):
                     record.reference(*_map_arrays(sample, np.copy).args)
             except UnsupportedError:
                 raise
-            except Exception as error:  # It is not written for this shape.
-                reason = error if isinstance(error, Error) else cause_of(error)
-                problem = f"give it samples=, as guessed ones fail: {reason}"
+            except Exception as error:
+                in_reference = (
+                    f"mend the reference or give it samples=, as on the guessed {sample} the "
+                    f"reference failed with {account_of(error, record.reference)}"
+                )
             else:
                 samples.append(sample)
-    return samples, problem
+    return samples, in_reference or problem
 
 
 def _knob_settings(candidate: Candidate, chooser: random.Random) -> Iterator[dict[str, Any] | None]:

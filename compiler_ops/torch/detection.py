@@ -70,17 +70,30 @@ class FocalLoss(torch.nn.Module):
         avg_factor: Any = None,
         reduction_override: str | None = None,
     ) -> torch.Tensor:
-        """`target` is labels `[N]` or dense `[N, C]`, and `weight` is `[N]`, `[N, C]` or `[N * C]`."""
+        """`target` is labels `[N]` or dense `[N, C]`, and `weight` is `[N]`, `[N, C]` or `[N * C]`.
+
+        With a dense `target`, `pred` may have any shape, which a `weight` must then share.
+        """
         *_, alpha, gamma, reduction = loss_arguments(
             pred, target, weight, self.alpha, self.gamma, reduction_override or self.reduction
         )
         if avg_factor is not None and reduction == "sum":
             raise ArgumentError('avg_factor is given with reduction="sum"; expected "mean"')
+        shape = pred.shape
+        if pred.ndim != 2 and target.shape == shape:
+            if weight is not None and weight.shape != shape:
+                raise ArgumentError(
+                    f"weight has shape {list(weight.shape)}; expected that of pred, {list(shape)}"
+                )
+            pred, target = pred.reshape(pred.numel(), 1), target.reshape(pred.numel(), 1)
+            weight = None if weight is None else weight.reshape(pred.shape)
         is_plain = weight is None and target.ndim == 1
         loss = (focal_loss_sigmoid if is_plain else _focal_loss_dense)(
             pred, target, _by_sample(weight, pred), alpha, gamma, _in_the_kernel(reduction)
         )
-        if reduction == "mean":
+        if reduction == "none":
+            loss = loss.reshape(shape)
+        elif reduction == "mean":
             loss = loss / (
                 max(pred.numel(), 1) if avg_factor is None else avg_factor + _MMDET_EPSILON
             )

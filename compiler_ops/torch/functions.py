@@ -26,7 +26,9 @@ _flip.register_autograd(
 def flip(input: torch.Tensor, dims: int | Sequence[int] | None = None) -> torch.Tensor:
     """`torch.flip`, which also takes one axis, or None for all."""
     require_tensors(input=input)
-    return _flip(input, whole_numbers("dims", range(input.ndim) if dims is None else dims))
+    axes = whole_numbers("dims", range(input.ndim) if dims is None else dims)
+    # PyTorch lets a 0-d tensor pass for one with a single axis.
+    return _flip(input, [] if input.ndim == 0 and axes in ([0], [-1]) else axes)
 
 
 def _pool_body(image: Any, kernel: Any, stride: Any, padding: Any) -> tuple[Any, ...]:

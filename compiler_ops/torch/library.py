@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
+from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.cpu import threads
 
 NAMESPACE = "compiler_ops"
@@ -28,6 +30,9 @@ def require_tensors(**given: Any) -> None:
     for name, value in given.items():
         if not isinstance(value, torch.Tensor):
             raise arguments.refuse(name, value, "a torch.Tensor")
+        # PyTorch would pass it through a registered operator, and report a derivative of zero.
+        if forward_ad.unpack_dual(value).tangent is not None:
+            raise UnsupportedError(f"{name} has a tangent; there is no forward-mode derivative")
 
 
 def require_numbers(**given: Any) -> None:

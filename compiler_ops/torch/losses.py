@@ -1,5 +1,6 @@
 """Focal losses with mmcv's signatures, and the registration that every form shares."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from compiler_ops.torch.library import custom_op, require_numbers, require_tenso
 
 _INPUTS = "Tensor logits, Tensor targets, Tensor? weight"
 _OPTIONS = "float? alpha, float gamma, str reduction"
+_IGNORE_INDEX = re.compile("; set ignore_index to skip rows| or ignore_index")
 
 
 def register_loss(
@@ -22,7 +24,12 @@ def register_loss(
     """The operator `compiler_ops::<name>`, of logits, targets, weight, alpha, gamma and reduction."""
 
     def loss(logits: Any, targets: Any, weight: Any, alpha: Any, gamma: Any, reduction: str) -> Any:
-        return run(forward, logits, targets, weight, alpha=alpha, gamma=gamma, reduction=reduction)
+        try:
+            return run(
+                forward, logits, targets, weight, alpha=alpha, gamma=gamma, reduction=reduction
+            )
+        except ArgumentError as error:  # These signatures have no such option to recommend.
+            raise ArgumentError(_IGNORE_INDEX.sub("", str(error))) from None
 
     def gradient(upstream: Any, *given: Any) -> Any:
         *inputs, alpha, gamma, reduction = given
@@ -109,7 +116,10 @@ class _Module(torch.nn.Module):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        self.gamma, self.alpha, self.reduction = gamma, alpha, reduction
+        require_numbers(gamma=gamma, alpha=alpha)
+        require_tensors(**({} if weight is None else {"weight": weight}))
+        self.gamma, self.alpha = gamma, alpha
+        self.reduction = arguments.one_of("reduction", reduction, REDUCTIONS)
         self.register_buffer("weight", weight)
 
     def extra_repr(self) -> str:

@@ -1,7 +1,7 @@
 """Makes a PyTorch function of a user's forward and backward operators."""
 
-import inspect
-import re
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +12,10 @@ from compiler_ops.declaration import arguments
 from compiler_ops.declaration.spec import Spec, identifier
 from compiler_ops.errors import ArgumentError
 from compiler_ops.testing.suite import as_tuple
+from compiler_ops.torch.attributes import checked, schema_type
 from compiler_ops.torch.library import custom_op, require_tensors, run
 
-_SCHEMA_TYPES = ("bool", "int", "float", "str")
-_SEQUENCE = re.compile(r"(?:\w+\.)*(?:list|tuple|Sequence)\[(int|float)\b")
+_taken_names: set[str] = set()
 
 
 def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
@@ -23,11 +23,17 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
 
     `backward` takes the same inputs, then the gradient of each result, and the same attributes. It
     returns the gradients of the first so many inputs. The function returns a tensor, or a tuple.
+    A later pair with the same name is registered as `user_<name>_2`, and so on.
     """
     for name, given in (("forward", forward), ("backward", backward)):
         if not isinstance(given, Operator) or given.record.lists:
             expected = "an operator made by @co.operator, with no list among its inputs"
             raise arguments.refuse(f"differentiable: {name}", given, expected)
+    return _function_of(forward, backward)
+
+
+@functools.cache
+def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
     record = forward.record
     inputs, attributes = record.inputs, record.attributes
     if len(backward.record.inputs) <= len(inputs) or set(backward.record.attributes) != {
@@ -37,8 +43,8 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
             f"differentiable: backward is {backward.record.usage}; expected the inputs and "
             f"attributes of {record.usage}, and after the inputs a gradient for each result"
         )
-    parameters = [record.signature.parameters[name] for name in attributes]
-    options = "".join(f", {_schema_type(p)} a{number}" for number, p in enumerate(parameters))
+    kinds = {name: schema_type(record.signature.parameters[name]) for name in attributes}
+    options = "".join(f", {kind} a{number}" for number, kind in enumerate(kinds.values()))
 
     def register(operator: Operator, name: str) -> Any:
         count = len(operator.record.inputs)
@@ -64,16 +70,29 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
         ctx.options = inputs[len(record.inputs) :]
 
     def differentiate(ctx: Any, upstream: list[Any]) -> tuple[Any, ...]:
-        gradients = gradient_op(*ctx.saved_tensors, *upstream, *ctx.options)
-        for name, is_needed in list(zip(inputs, ctx.needs_input_grad, strict=False))[
-            len(gradients) :
-        ]:
-            if is_needed:
-                raise ArgumentError(f"{name} requires a gradient, and {backward.name} gives none")
-        return *gradients, *[None] * (len(inputs) + len(attributes) - len(gradients))
+        saved = ctx.saved_tensors
+        if len(saved) + len(upstream) != len(backward.record.inputs):
+            raise ArgumentError(
+                f"{backward.record.usage} must take the inputs of {forward.name}, and then a "
+                f"gradient for each of its {len(upstream)} results"
+            )
+        gradients = gradient_op(*saved, *upstream, *ctx.options)
+        if len(gradients) > len(inputs):
+            raise ArgumentError(
+                f"{backward.name} gives {len(gradients)} gradients; expected at most one for each "
+                f"of {', '.join(inputs)}"
+            )
+        answers = [None] * (len(inputs) + len(attributes))
+        for number, name in enumerate(inputs):
+            if ctx.needs_input_grad[number]:
+                if number >= len(gradients):
+                    raise ArgumentError(
+                        f"{name} requires a gradient, and {backward.name} gives none"
+                    )
+                answers[number] = gradients[number]
+        return tuple(answers)
 
-    forward_op = register(forward, f"user_{identifier(forward.name)}")
-    gradient_op = register(backward, f"user_{identifier(forward.name)}_backward")
+    forward_op, gradient_op = map(register, (forward, backward), _free_names(forward.name))
     forward_op.register_autograd(differentiate, setup_context=remember)
     names = (*inputs, *attributes)
     defaults = {
@@ -81,35 +100,37 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
     }
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        given = {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
+        named = {record.aliases.get(name, name): value for name, value in kwargs.items()}
+        given = {**defaults, **dict(zip(names, args, strict=False)), **named}
         if (
             len(args) > len(names)
+            or len(named) < len(kwargs)
             or set(given) != set(names)
-            or set(kwargs) & set(names[: len(args)])
+            or set(named) & set(names[: len(args)])
         ):
-            raise ArgumentError(f"{record.name}: the arguments do not fit; expected {record.usage}")
+            raise ArgumentError(
+                f"{record.name}: the call has {len(args)} arguments by position and the keywords "
+                f"{list(kwargs)}; expected {record.usage}"
+            )
         require_tensors(**{name: given[name] for name in inputs if given[name] is not None})
-        results = forward_op(*(given[name] for name in names))
+        results = forward_op(
+            *(given[name] for name in inputs),
+            *(checked(name, given[name], kind) for name, kind in kinds.items()),
+        )
         return results[0] if len(results) == 1 else tuple(results)
 
     function.__name__, function.__doc__ = forward.name, forward.__doc__
     return function
 
 
-def _schema_type(parameter: inspect.Parameter) -> str:
-    """From the annotation if that is one that PyTorch can carry, or else from the default."""
-    annotation = getattr(parameter.annotation, "__name__", "")
-    text = annotation if annotation in _SCHEMA_TYPES else str(parameter.annotation)
-    optional = "?" * (parameter.default is None)
-    if found := _SEQUENCE.match(text):
-        return f"{found[1]}[]{optional}"
-    for name in (text.removesuffix(" | None"), type(parameter.default).__name__):
-        if name in _SCHEMA_TYPES:
-            return name + optional
-    raise ArgumentError(
-        f"differentiable: the type of {parameter.name} is not known; annotate it as bool, int, "
-        "float, str, or a sequence of ints or floats"
-    )
+def _free_names(name: str) -> tuple[str, str]:
+    """For a forward and its backward. PyTorch would let a name's second owner take over the first's calls."""
+    stem = f"user_{identifier(name)}"
+    tried = (stem if number == 1 else f"{stem}_{number}" for number in itertools.count(1))
+    pairs = ((forward, f"{forward}_backward") for forward in tried)
+    names = next(pair for pair in pairs if _taken_names.isdisjoint(pair))
+    _taken_names.update(names)
+    return names
 
 
 def _spec_of(tensor: torch.Tensor | None) -> Spec | None:

@@ -54,9 +54,9 @@ class TunedKernel:
         failures = [entry for entry in self.trials if entry.result.outcome != MEASURED]
         label = " (estimated)" * result.estimated
         ceiling = (
-            f"memory ceiling of {roof.bytes_a_second / 1e9:.0f} GB/s"
+            f"memory ceiling of {_billions(roof.bytes_a_second)} GB/s"
             if roof.is_memory_bound
-            else f"arithmetic ceiling of {roof.operations_a_second / 1e9:.0f} Gop/s"
+            else f"arithmetic ceiling of {_billions(roof.operations_a_second)} Gop/s"
         )
         lines = [
             f"hardware  {subject.target}: {subject.hardware}",
@@ -115,6 +115,10 @@ def new_figure(path: Path) -> Any:
     if _format_of(path) not in figure.canvas.get_supported_filetypes():
         raise ArgumentError(f"the plot is {path}; expected a name that ends in .png, .svg or .pdf")
     return figure
+
+
+def _billions(rate: float) -> str:
+    return f"{rate / 1e9:.0f}" if rate >= 1e10 else f"{rate / 1e9:.2g}"
 
 
 def _format_of(path: Path) -> str:

@@ -122,8 +122,11 @@ def task_of_call(
     # Reports a bad label as a call would, where the reference might fail on it or not notice.
     if any(node.trace.conditions for node in group.nodes):
         eager.call(record, (), {**by_position, **attributes, "schedule": "serial"})
-    with record.blamed(), np.errstate(all="ignore"):
+    with record.blamed("reference", record.reference), np.errstate(all="ignore"):
         expected = list(map(np.asarray, as_tuple(record.reference(*sample.args, **sample.kwargs))))
+        if len(expected) != (count := len(program.outputs)):
+            raise ArgumentError(f"the reference gives {len(expected)} results; expected {count}")
+    with record.blamed("function tolerance=", record.tolerance):
         tolerances = []
         for number, output in enumerate(program.outputs):
             own = tolerance or (record.tolerance or usual_tolerance)(output.type(), sample)

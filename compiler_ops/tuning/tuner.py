@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from compiler_ops._tvm import tvm
 from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import Sample, Tolerance
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError
+from compiler_ops.errors import ArgumentError, DeviceUnavailableError, Error, UnsupportedError
 from compiler_ops.graph.program import Program
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
@@ -60,6 +61,7 @@ def tune(
     tracker: str | None = None,
     key: str = "compiler-ops",
     progress: bool | None = None,
+    attributes: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> TuningReport:
     """Find the fastest schedule and knobs for a call, or for each kernel of a program.
@@ -76,6 +78,7 @@ def tune(
         timeout: The seconds after which a candidate counts as hung.
         tracker: "HOST:PORT" of an RPC tracker, whose free servers with this `key` then measure.
         progress: Whether to show a bar; by default only on a terminal.
+        attributes: More keywords of the call, for those that have the name of an option here.
     """
     start = time.monotonic()
     try:
@@ -96,7 +99,9 @@ def tune(
         resolved = get_target(target)
         if engine == traces.NAME:
             metaschedule.require(resolved.kind)
-        tasks = _tasks(subject, Sample(*args, **kwargs), resolved, tolerance)
+        tasks = _tasks(subject, Sample(*args, **_joined(kwargs, attributes)), resolved, tolerance)
+        if resolved.kind == "cuda" and tracker is None:
+            _require_a_gpu(resolved)
         earlier = store.open_for_tuning(settings.path) if settings.path else []
         workers: list[Worker] = [LocalWorker()] if tracker is None else [*rpc.connect(tracker, key)]
         kernels = []
@@ -110,6 +115,25 @@ def tune(
     except Error as error:
         raise type(error)(f"tune: {error}") from None
     return TuningReport(kernels)
+
+
+def _joined(kwargs: dict[str, Any], attributes: Any) -> dict[str, Any]:
+    if attributes is None:
+        return kwargs
+    is_named = isinstance(attributes, Mapping) and all(isinstance(n, str) for n in attributes)
+    if not is_named or kwargs.keys() & attributes.keys():
+        raise arguments.refuse("attributes", attributes, "a dict of keywords not given otherwise")
+    return {**kwargs, **attributes}
+
+
+def _require_a_gpu(target: Target) -> None:
+    try:
+        target.hardware()
+    except (
+        DeviceUnavailableError
+    ) as error:  # It goes on to offer the simulator, which has no clock.
+        problem = str(error).partition(";")[0]
+        raise UnsupportedError(f"{problem}; CUDA kernels are tuned only on a GPU") from None
 
 
 def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list[Task]:
