@@ -261,7 +261,8 @@ def _guarded(candidate: Candidate, workload: Workload, step: Callable[[], Any]) 
     except (Decline, Error, MemoryError):
         raise
     except Exception as error:
-        message = f"{workload.name}: the schedule {candidate.name} failed with {account_of(error, candidate.function)}"
+        account = account_of(error, candidate.function)
+        message = f"{workload.name}: the schedule {candidate.name} failed with {account}"
         if isinstance(error, s_tir.ScheduleError):
             names = [block.name_hint for block in find_all(workload.function.body, s_tir.SBlock)]
             message += f"; it began with the blocks {', '.join(n for n in names if n != 'root')}"

@@ -68,7 +68,7 @@ def write(key: str, entry: dict[str, Any]) -> None:
     payload = zlib.compress(json.dumps(entry).encode(), 1)
     with contextlib.suppress(OSError):
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(place / f"{key}.kernel", _preamble(key, payload) + payload)
+        write_atomically(place / f"{key}.kernel", _preamble(key, payload) + payload, durable=False)
         _drop_least_recently_used(place)
 
 

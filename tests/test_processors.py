@@ -1,17 +1,13 @@
 """No schedule may assume this machine's vector width."""
 
-import re
-
 import numpy as np
 import pytest
 
 import compiler_ops as co
 from compiler_ops.declaration.samples import Maker
 from compiler_ops.targets import get_target
-from compiler_ops.targets.base import ScheduledKernel
 from compiler_ops.targets.cpu import CpuTarget
 from compiler_ops.targets.cpu.hardware import Processor, host_processor, host_signature
-from compiler_ops.targets.cpu.lower import generate_code, lower
 from compiler_ops.testing.suite import as_tuple, assert_agrees
 
 MAKE = Maker("float32")

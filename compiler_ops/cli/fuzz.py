@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target", action="append", help="the target, cpu by default; may be repeated"
     )
     parser.add_argument("--programs", type=positive, default=100, help="how many, for each target")
-    parser.add_argument("--seed", type=int, default=0, help="the first program's; the rest count on")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the first program's; the rest count on"
+    )
     parser.add_argument("--jobs", type=positive, default=1, help="how many processes compile")
     parser.add_argument(
         "--shrink", type=float, default=60, metavar="SECONDS", help="the time for each fault"

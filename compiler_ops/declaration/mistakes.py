@@ -8,6 +8,7 @@ from compiler_ops.errors import cause_of
 
 _HINTS = {
     r"for \*\* or pow": "write te.power(a, b)",
+    r"only applies to float|not supported for isnan": 'cast the operands first, as in a.astype("float32")',
     r"bad operand type for abs": "write te.abs(a)",
     r"must be real number, not IntImm|multiple types of integer divisions": (
         'an extent or an index is an integer expression, so write n.astype("float32"), or a // b'

@@ -274,7 +274,10 @@ class StageTranslator:
                 if sources and all(key_of(source) in self._around.checked for source in sources):
                     position = tirx.Max(tirx.Min(position, extent - 1), index(0))
                 else:
-                    unproven = f"axis {axis} of {buffer.name} may be read outside its extent, {static(extent) or extent}"
+                    size = static(extent) or extent
+                    unproven = (
+                        f"axis {axis} of {buffer.name} may be read outside its extent, {size}"
+                    )
                     # TVM refuses to schedule around a read that misses its tensor altogether.
                     if self._proves(position < 0) or self._proves(position >= extent):
                         return Translated(tirx.const(0, str(tensor.dtype)), unproven)

@@ -97,7 +97,9 @@ def exp(x: Value, prefer: str, halved: bool = False) -> Value:
     positive = x > 0
     exponent = positive.where(exponent - (2 * _HEADROOM << form.mantissa), exponent)
     aside = positive.where(x.code.constant(2.0**_HEADROOM, x.dtype), 2.0**-_HEADROOM)
-    return (polynomial(rest, coefficients) * aside * exponent.bits_as(x.dtype)).within(0, math.inf)
+    result = polynomial(rest, coefficients) * aside * exponent.bits_as(x.dtype)
+    # Only that last product overflows, and it would not if it were fused with a later add.
+    return x.code.intrinsic("llvm.arithmetic.fence", result).within(0, math.inf)
 
 
 def log(x: Value, prefer: str) -> Value:

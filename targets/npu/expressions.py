@@ -54,9 +54,12 @@ class Frame:
     tensors: Mapping[int, tir.Tensor]
     indices: Mapping[int, Linear]
     values: Mapping[int, Value]
+    is_vector: Callable[[Value], bool]
     results: Mapping[int, tuple[Linear, Value]] = field(default_factory=dict)
     """The buffers that this tile computes: the offset of its element of each, and the value."""
     guarded: bool = False
+    leaves_holes: bool = True
+    """Whether a guarded load may leave the lanes outside its tensor uninitialised."""
     axes: Sequence[tirx.IterVar] = ()
 
     def with_binding(self, var: ir.Var, expr: ir.Expr) -> "Frame":
@@ -181,6 +184,7 @@ class Frame:
             limits = self._limits(load, tensor) if self.guarded else ()
             # Single elements of a small operand, such as a filter's taps, share one copy of it.
             is_one_of_many = tensor.size.value != 1 and not graph.split(offset)[1].terms
+            limits = None if limits and not self.leaves_holes else limits
             if limits is not None and not (is_small and is_one_of_many):
                 return graph.load(Access(tensor, offset, limits))
         if offset is not None and (access := self._window(load, tensor, offset)) is not None:
@@ -203,7 +207,7 @@ class Frame:
             index, (low, high) = linear_form(expr, self.indices), self._bounds(expr)
             assert index is not None
             limits += [index + 1] * (low < 0) + [extent - index] * (high >= extent.bounds[0])
-        if limits and tensor.dtype not in dtypes.FLOATS:
+        if limits and not (self.leaves_holes and tensor.dtype in dtypes.FLOATS):
             return None
         granule = max(1, self.dialect.chip.alignment // dtypes.itemsize(tensor.dtype))
         tile = self.graph.tile
@@ -275,11 +279,36 @@ def _either(condition: Value, yes: Value, no: Value) -> Value:
     return condition.where(yes, no)
 
 
+def _arm(frame: Frame, expr: ir.Expr) -> Value:
+    """Vectors may compute on lanes that were never loaded. The scalar unit must not see them."""
+    frame = replace(frame, guarded=True)
+    value = frame.value(expr)
+    if any(
+        not (part.axes and frame.is_vector(part)) or part.op == "table" or value.dtype == "bool"
+        for part in _with_holes(value)
+    ):
+        return replace(frame, leaves_holes=False).value(expr)
+    return value
+
+
+def _with_holes(root: Value) -> list[Value]:
+    """The parts of `root` that come from a load which its tensor's edge cuts short."""
+    found: dict[Value, bool] = {}
+
+    def has_holes(value: Value) -> bool:
+        if value not in found:
+            inherited = list(map(has_holes, value.operands))
+            found[value] = any(inherited) or (value.op == "load" and bool(value.detail.limits))
+        return found[value]
+
+    has_holes(root)
+    return [value for value, has in found.items() if has]
+
+
 def _call(frame: Frame, call: ir.Call) -> Value:
     name, dtype = call.op.name.rpartition(".")[2], dtype_of(call)
     if name == "if_then_else":
-        arms = replace(frame, guarded=True)
-        return _either(frame.value(call.args[0]), *map(arms.value, call.args[1:]))
+        return _either(frame.value(call.args[0]), *(_arm(frame, arm) for arm in call.args[1:]))
     if name == "reinterpret":
         return frame.reinterpreted(frame.value(call.args[0]), dtype_of(call.args[0]), dtype)
     if name not in FUNCTIONS:

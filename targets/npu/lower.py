@@ -124,7 +124,7 @@ class _Lowering:
         size = math.prod(extents)
         if len(extents) < len(shape) or size > annotations.MAX_PARTIAL_RESULTS:
             raise UnsupportedError(f"{nest.name} has too many results for {annotations.PARTIALS}")
-        dtype, cores = held_in(str(result.ty.dtype)), nest.cores.extent
+        dtype, cores = _total_dtype(str(result.ty.dtype)), nest.cores.extent
         partials = self.new_tensor(
             f"{result.name}_partials", dtype, (cores, Linear(size)), "workspace"
         )
@@ -175,7 +175,13 @@ class _LaunchBuilder:
         values = {key: graph.parameter(name) for key, name in lowering.scalars.items()}
         axes = [axis for block in (nest.block, *nest.followers) for axis in block.iter_vars]
         self._frame = Frame(
-            graph, lowering.dialect, lowering.tensors, nest.bindings, values, axes=axes
+            graph,
+            lowering.dialect,
+            lowering.tensors,
+            nest.bindings,
+            values,
+            self._emitter.is_vector,
+            axes=axes,
         )
         self._spatial = tuple(axis for axis in nest.tile if not axis.reduces)
         self._first = Section({axis: axis.extent for axis in nest.tile})
@@ -208,7 +214,7 @@ class _LaunchBuilder:
             if (op := combine_of(block)) is None:
                 value = frame.value(store.value)
             else:
-                term = self._as_term(frame.value(store.value.b))
+                term = _as_term(frame.value(store.value.b))
                 total = Total.of(self._emitter, term, section).folded(op, section)
                 total = _started(total, op, frame.value(block.init.value))
                 value = frame.converted(total, str(store.buffer.ty.dtype))
@@ -252,16 +258,11 @@ class _LaunchBuilder:
     def _reduced(self, term: Value) -> Value:
         op = self._combine
         assert op is not None
-        term = self._as_term(term)
+        term = _as_term(term)
         start = self._graph.constant(neutral(op, term.dtype), term.dtype)
         total = Total.running(self._emitter, "running", start, self._first)
         total.take(op, term, self._each)
         return total.folded(op, self._last)
-
-    def _as_term(self, value: Value) -> Value:
-        if value.dtype == "bool":
-            raise UnsupportedError(f"{self._nest.name} reduces bools; cast them to integers first")
-        return value.to("float32") if value.dtype == "float64" else value
 
     def _started(self, total: Value) -> Value:
         assert self._combine is not None
@@ -274,13 +275,11 @@ class _LaunchBuilder:
         updates: list[Value] = []
         results = {}
         for store in _statements(block.init):
-            start = frame.value(store.value).to(held_in(str(store.buffer.ty.dtype)))
-            if start.dtype == "bool":
-                raise UnsupportedError(
-                    f"{self._nest.name} reduces bools; cast them to integers first"
-                )
+            dtype = str(store.buffer.ty.dtype)
+            start = frame.value(store.value).to(_total_dtype(dtype))
             totals.append(Total.running(emitter, f"result{len(totals)}", start, self._first))
-            results[identity(store.buffer)] = self._offset(store), totals[-1].value
+            so_far = totals[-1].value.to(held_in(dtype))
+            results[identity(store.buffer)] = self._offset(store), so_far
         frame = replace(frame, results=results)
         for statement in _statements(block.body):
             if isinstance(statement, tirx.Bind):
@@ -346,6 +345,15 @@ class _LaunchBuilder:
             body,
         )
         return passes.planned(launch, lowering.dialect)
+
+
+def _total_dtype(dtype: str) -> str:
+    """A mask cannot be folded or stored, so bools are reduced as 0 and 1."""
+    return "int32" if dtype == "bool" else held_in(dtype)
+
+
+def _as_term(value: Value) -> Value:
+    return value.to(_total_dtype(value.dtype))
 
 
 def _started(total: Value, op: str, start: Value) -> Value:

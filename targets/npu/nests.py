@@ -11,6 +11,7 @@ from compiler_ops.targets.npu import annotations
 from compiler_ops.targets.npu.tile_ir import symbol_of, variable
 
 _COMBINES = {tirx.Add: "add", tirx.Mul: "mul", tirx.Min: "min", tirx.Max: "max"}
+_ON_BOOLS = _COMBINES | {tirx.Add: "max", tirx.Mul: "min"}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ def combine_of(block: s_tir.SBlock) -> str | None:
         return None
     total = getattr(store.value, "a", None)
     is_plain = isinstance(total, ir.TensorLoad) and total.source.same_as(store.buffer)
-    return _COMBINES.get(type(store.value)) if is_plain else None
+    combines = _ON_BOOLS if store.buffer.ty.dtype == "bool" else _COMBINES
+    return combines.get(type(store.value)) if is_plain else None
 
 
 def read_nests(function: tirx.PrimFunc, extents: Mapping[int, Linear]) -> list[Nest]:

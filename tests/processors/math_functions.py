@@ -14,7 +14,10 @@ from compiler_ops.targets.cpu.vector_math import ERROR_BOUNDS
 STRICTEST = "ultrahigh_precision"
 
 # fmt: off
-SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 1e-40, 88.7, -103.9, 709.7, -745]
+SPECIAL = [
+    0.0, -0.0, math.inf, -math.inf, math.nan, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 1e-40, 88.7, -103.9,
+    709.7, -745,
+]
 
 # Where `test_every_float32.py` finds the largest errors, at any `prefer`.
 HARDEST = [

@@ -189,7 +189,8 @@ def _reduced(fold: Callable[[Range], Range], x: Range, axes: Sequence[int], keep
         raise Meaningless("there are no numbers to reduce")
     last = range(-len(axes), 0)
     result = fold(x.moved(lambda part: np.moveaxis(part, axes, last).reshape(*kept, terms)))
-    return result.moved(lambda part: np.expand_dims(part, tuple(axes))) if keeps else result
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+    return result.moved(lambda part: part.reshape(shape if keeps else kept or [1]))
 
 
 def _windows(
@@ -197,7 +198,7 @@ def _windows(
 ) -> Range:
     def slide(part: np.ndarray, fill: float) -> np.ndarray:
         padded = np.pad(part, [(0, 0), (0, 0), *((p, p) for p in paddings)], constant_values=fill)
-        return sliding_window_view(padded, size, (2, 3))[:, :, :: strides[0], :: strides[1]]  # type: ignore[call-overload]
+        return sliding_window_view(padded, size, (2, 3))[:, :, :: strides[0], :: strides[1]]
 
     if 0 in x.shape:
         raise Meaningless("an image is empty")

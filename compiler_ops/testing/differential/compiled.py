@@ -134,8 +134,11 @@ def _from(start: int, combine: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> Any:
     return te.comm_reducer(combine, lambda dtype: _const(start, str(dtype)))
 
 
-def _logic(on_bools: Any, on_integers: Any) -> Callable[..., ir.Expr]:
-    return lambda a, *rest: (on_bools if dtype_of(a) == "bool" else on_integers)(a, *rest)
+def _logic(on_bools: Any, on_numbers: Any) -> Callable[..., ir.Expr]:
+    def function(a: ir.Expr, *rest: Any, **options: Any) -> ir.Expr:
+        return (on_bools if dtype_of(a) == "bool" else on_numbers)(a, *rest, **options)
+
+    return function
 
 
 def _on_expressions(function: Callable[..., ir.Expr], *operands: Any) -> ir.Expr:
@@ -163,14 +166,17 @@ _first_largest = te.comm_reducer(
 )
 _REDUCERS = {
     "sum": te.sum,
-    "max": te.max,
-    "min": te.min,
+    "max": _logic(_from(0, tirx.Max), te.max),
+    "min": _logic(_from(1, tirx.Min), te.min),
     "prod": _from(1, lambda total, term: total * term),
     "xor": _from(0, lambda total, term: _xor(total, term)),
     "horner": _from(0, lambda total, term: total * _const(3, dtype_of(term)) + term),
 }
 _FUNCTIONS: dict[str, Any] = {
-    **{name: getattr(tirx, name) for name in (*INEXACT, *ROUNDINGS, "power", "isnan")},
+    **{name: getattr(tirx, name) for name in (*INEXACT, *ROUNDINGS)},
+    # TVM's own functions for these two refuse bfloat16.
+    "power": lambda a, b: tirx.call_intrin(dtype_of(a), "tirx.pow", a, b),
+    "isnan": lambda a: tirx.call_intrin("bool", "tirx.isnan", a),
     **{name.lower(): getattr(tirx, name) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")},
     **{name.lower(): getattr(tirx, name) for name in ("Add", "Sub", "Mul", "Div", "FloorDiv")},
     "floormod": tirx.FloorMod,

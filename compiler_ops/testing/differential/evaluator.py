@@ -146,7 +146,8 @@ def _clamp(index: Any, extent: int) -> Any:
         return np.clip(index, 0, extent - 1)
     if index.dtype not in ("int32", "int64"):
         raise Meaningless(f"an index is {index.dtype}")
-    return Range(index.dtype, *(np.clip(end, 0, extent - 1) for end in index.parts[:2]), np.False_)
+    low, high = (np.clip(end, 0, extent - 1) for end in (index.low, index.high))
+    return Range(index.dtype, low, high, np.False_)
 
 
 def _padded_with(unit: Callable[[str], float], fold: Callable[[Range], Range]) -> Any:

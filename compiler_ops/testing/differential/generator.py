@@ -1,6 +1,6 @@
 """Draws whole programs, and says what each target may be asked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
 from compiler_ops.targets import get_target
@@ -16,7 +16,7 @@ class Promise:
     """What the documentation says that a target does."""
 
     dtypes: tuple[str, ...] = dtypes.ALL
-    accuracy: Accuracy = Accuracy()
+    accuracy: Accuracy = field(default_factory=Accuracy)
     serial_bodies: bool = True
 
     @staticmethod
@@ -41,7 +41,9 @@ def generate(seed: int, promise: Promise) -> RandomProgram:
         axis = draft.random.choice((0, draft.random.randrange(len(shape))))
         draft.define(RUN_TIME_EXTENT, str(shape[axis].value))
         shape[axis] = draft.extent(RUN_TIME_EXTENT)
-    chain = [draft.given(draft.dtype(dtypes.FLOATS if has_images else dtypes.ALL), shape, constant=0)]
+    chain = [
+        draft.given(draft.dtype(dtypes.FLOATS if has_images else dtypes.ALL), shape, constant=0)
+    ]
     length = draft.random.choice((2, 3, 4, 5, 7) if draft.as_graph else (1, 1, 1, 2, 2, 3, 4))
     while len(chain) <= length:
         with draft.attempt():

@@ -19,7 +19,7 @@ def values_of(dtype: str, shape: Sequence[int], flavour: str, seed: int) -> np.n
     if dtype in dtypes.INTEGERS:
         lowest, highest = map(int, dtypes.extremes(dtype))
         reach = {"small": 4, "wide": highest}.get(flavour, 100)
-        values = random.integers(max(lowest, -reach), reach, shape, dtype, endpoint=True)  # type: ignore[call-overload]
+        values = random.integers(max(lowest, -reach), reach, shape, dtype, endpoint=True)
     elif flavour == "small":
         values = random.integers(-8, 8, shape, endpoint=True) / 4
     else:

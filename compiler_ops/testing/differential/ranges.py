@@ -214,7 +214,7 @@ def cast(a: Range, dtype: str) -> Range:
         whole = Range(dtype, _saturated(a.low, dtype), _saturated(a.high, dtype), np.False_)
         zero = Range.of(np.zeros((), dtype))
         return select(Range("bool", a.is_nan, a.may_be_nan, np.False_), zero, whole)
-    wide = Range(dtype, *(np.asarray(end, np.float64) for end in a.parts[:2]), a.may_be_nan)
+    wide = Range(dtype, np.asarray(a.low, np.float64), np.asarray(a.high, np.float64), a.may_be_nan)
     if dtype != "float64" and dtypes.computed_in(a.dtype) != "float32":
         # It may be rounded twice on the way.
         is_exact = Range.of(_fits_float32(wide) & (a.is_float | (np.abs(wide.low) < 2**53)))

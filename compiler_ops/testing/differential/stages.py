@@ -154,7 +154,9 @@ def _reduce(
     body = expressions.around(read, draft.random.choice(depths))
     kinds = ["sum"] * 5 + ["max", "max", "min", "prod", "argmax"]
     kinds += ["xor", "horner"] * (body.dtype in dtypes.INTEGERS)
-    kind = "xor" if body.dtype == "bool" else kind or draft.random.choice(kinds)
+    if body.dtype == "bool":
+        kind, kinds = "", ["xor", "max", "min"]
+    kind = kind or draft.random.choice(kinds)
     where = f", where={_function(axes, expressions.condition())}" if draft.chance(0.12) else ""
     shape, extents = [axis.extent for axis in kept], [axis.extent for axis in reduced]
     return draft.step(

@@ -1,0 +1,55 @@
+"""The programs that campaigns have found faults with, as they were shrunk."""
+
+import numpy as np
+import pytest
+from tvm import te
+
+import compiler_ops as co
+from compiler_ops.testing.differential import RandomProgram, assert_right
+
+NPUS = ["ascend+sim", "mlu+sim"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exp_overflows_before_it_is_added_to(dtype):
+    @co.operator(reference=lambda x, y: y - np.exp(x))
+    def less_exp(x, y):
+        return te.compute(x.shape, lambda i: y[i] - te.exp(x[i]))
+
+    x, y = np.array([[np.inf, 1000, 1000], [np.inf, np.inf, np.finfo(dtype).max]], dtype)
+    np.testing.assert_array_equal(less_exp(x, y), [np.nan, np.nan, -np.inf])
+
+
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "cast(rem(cast(x0[i - 2], 'int8'), x1[0]), 'float32')",
+        "div(x0[i - 2], x0[i - 2])",
+        "cast(cast(x0[i - 2], 'int64'), 'float32')",
+    ],
+)
+def test_the_scalar_unit_reads_no_lane_outside_a_padded_tensor(inside, target):
+    program = RandomProgram(
+        f"""
+        x0 = given('float32', [5], 'normal', 96)
+        x1 = given('int8', [1], 'normal', 80)
+        x2 = compute([9], lambda i: branch(
+            all_of(i >= 2, i < 7), lambda: {inside}, lambda: const(-5, 'float32')))
+        results = [x2]
+        """
+    )
+    assert_right(program, target)
+
+
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("kind", ["xor", "max", "min"])
+def test_bools_are_reduced(kind, target):
+    program = RandomProgram(
+        f"""
+        x0 = given('bool', [37, 3], 'small', 48)
+        x1 = reduce({kind!r}, [37], [3], lambda i, k: x0[i, k])
+        results = [x1]
+        """
+    )
+    assert_right(program, target)
