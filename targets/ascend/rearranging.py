@@ -30,7 +30,7 @@ def legalise(move: tir.Rearrange, scratch: Scratch) -> Statements:
         move = replace(move, row_stride=0, pitch=pieces(most(move.columns), block) * block)
     size = calls.size_of(move.result)
     if move.column_stride == 1 and _rows_are_aligned(move):
-        return _copy_rows(move)
+        return _copy_rows(move, scratch)
     if size == 1:
         return _through_halves(move, scratch)
     if size == 8:
@@ -45,7 +45,7 @@ def _rows_are_aligned(move: tir.Rearrange) -> bool:
     return calls.is_multiple(move.offset, block) and move.row_stride % block == 0
 
 
-def _copy_rows(move: tir.Rearrange) -> Statements:
+def _copy_rows(move: tir.Rearrange, scratch: Scratch) -> Statements:
     source, block = move.source.at(move.offset), calls.per_block(move.source)
     blocks = pieces(move.columns, block)
     if most(move.rows) == 1 or move.row_stride == move.pitch:
@@ -54,12 +54,16 @@ def _copy_rows(move: tir.Rearrange) -> Statements:
         gaps = [Linear(pitch // block) - blocks for pitch in (move.row_stride, move.pitch)]
         fields = tuple((field, "uint16_t") for field in (move.rows, blocks, *gaps))
         return [call("DataCopy", move.result, source, Struct("DataCopyParams", fields))]
-    words = calls.BLOCK_BYTES // 4
+    # A lane must not hold both a row's last element and the uninitialised filler after it.
+    size = calls.size_of(source)
+    if size == 1 and not calls.is_multiple(move.columns, 2):
+        return _through_halves(move, scratch)
+    dtype, lanes = ("int16", calls.BLOCK_BYTES // 2) if size <= 2 else ("int32", calls.BLOCK_BYTES // 4)
     operands = [
-        Rows(viewed(view, "int32"), pitch // block * words)
+        Rows(viewed(view, dtype), pitch // block * lanes)
         for view, pitch in ((move.result, move.pitch), (source, move.row_stride))
     ]
-    return calls.row_by_row("Adds", operands, move.rows, blocks * words, tir.Constant(0, "int32"))
+    return calls.row_by_row("Adds", operands, move.rows, blocks * lanes, tir.Constant(0, dtype))
 
 
 def _through_halves(move: tir.Rearrange, scratch: Scratch) -> Statements:

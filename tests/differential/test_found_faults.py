@@ -53,3 +53,16 @@ def test_bools_are_reduced(kind, target):
         """
     )
     assert_right(program, target)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "bool"])
+@pytest.mark.parametrize("columns", [66, 67])
+def test_a_narrow_row_of_odd_length_is_repeated_on_ascend(dtype, columns):
+    program = RandomProgram(
+        f"""
+        x0 = given({dtype!r}, [{columns}], 'small', 0)
+        x1 = compute([2, {columns}], lambda i, j: x0[j])
+        results = [x1]
+        """
+    )
+    assert_right(program, "ascend+sim")

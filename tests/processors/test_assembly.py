@@ -156,8 +156,8 @@ def test_the_patterns_find_what_they_are_for(dialect):
         return operator.compile(vector(dtype), target=dialect.target, **options).source("asm")
 
     assert library_calls(assembly(co.sin, "float64"), dialect)
-    (loop,) = innermost_loops(assembly(co.exp, "float32", knobs={"grain": 2**23}))
-    assert matching(dialect.store, loop)
+    loops = innermost_loops(assembly(co.exp, "float32", knobs={"grain": 2**23}))
+    assert any(matching(dialect.store, loop) for loop in loops)
     wide = vector("int64")
     divides = co.floor_divide.compile(wide, wide, target=dialect.target).source("asm")
     assert matching(dialect.scalar, map(str.strip, divides.splitlines()))

@@ -39,7 +39,7 @@ def outcome_with(path, operator, inputs, expected):
         except co.Error as error:
             raise AssertionError(f"a record stopped the compile: {error}") from None
     np.testing.assert_array_equal(executable(*inputs)[0], expected)
-    return "used" if "the tuning record from" in executable.explain() else "refused"
+    return "used" if "the default's speed" in executable.explain() else "refused"
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])

@@ -62,7 +62,10 @@ def test_programs(seeds, tmp_path, count):
         (tmp_path / "program").write_bytes(data)
         program = co.load(tmp_path / "program")
         assert isinstance(program.explain(), str) and repr(program).startswith("<SavedProgram")
-        program(X, draw.choice((GOOD, GOOD, BAD)))
+        try:
+            program(X, draw.choice((GOOD, GOOD, BAD)))
+        except co.OutOfMemoryError:  # A sound program may have tensors of any size.
+            return "too large"
         return "used"
 
     assert_survives(trial, count)

@@ -50,13 +50,13 @@ def test_the_registry_uses_a_record_unless_the_caller_chooses(path):
     assert co.relu.compile(X).kernels[0].knobs == dict(ONE_VECTOR.knobs)
     assert "line 1, at 2.00x the default's speed" in co.relu.compile(X).explain()
     for other in (co.relu.compile(X[:2]), co.relu.compile(X, schedule="vector_map")):
-        assert "tuning record" not in other.explain()
+        assert "the default's speed" not in other.explain()
 
 
 def test_a_record_from_other_hardware_is_passed_over_in_silence(path, recwarn):
     edit(path, hardware="another processor")
     co.use_records(path)
-    assert "tuning record" not in co.relu.compile(X).explain() and not recwarn
+    assert "the default's speed" not in co.relu.compile(X).explain() and not recwarn
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_an_interrupted_run_resumes_and_a_fresh_process_uses_the_result(tmp_path
     assert (tuner.communicate()[1], tuner.returncode) == (b"compiler-ops: interrupted\n", 130)
     first = lines_of(records)
     co.use_records(records)
-    assert "tuning record" not in co.softmax.compile(X).explain()
+    assert "the default's speed" not in co.softmax.compile(X).explain()
 
     co.set_num_threads(None)
     try:
@@ -108,7 +108,7 @@ def test_an_npu_is_tuned_on_estimates_and_the_record_serves_any_number_of_rows()
     assert "us (estimated)" in str(report)
     assert "speed, estimated" in loss.compile(X[:9], labels[:9], alpha=0.5, target="mlu").explain()
     for other in ({"gamma": 1, "target": "mlu"}, {"target": "mlu:590"}, {}):
-        assert "tuning record" not in loss.compile(X, labels, **other).explain()
+        assert "the default's speed" not in loss.compile(X, labels, **other).explain()
 
 
 def test_each_distinct_kernel_of_a_program_is_tuned_once():

@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.record import MAX_LIST_LENGTH
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph.program import Program, Variable
 from compiler_ops.importers.paddle.converters import CONVERTERS
@@ -106,6 +107,9 @@ class _Scope:
     def run(self, operation: Operation) -> None:
         assert operation.name is not None
         operands = list(map(self._resolved, operation.operands))
+        for listed in (operands, *(operand for operand in operands if isinstance(operand, list))):
+            if (count := sum(isinstance(item, Variable) for item in listed)) > MAX_LIST_LENGTH:
+                raise UnsupportedError(f"it takes {count} tensors; the limit is {MAX_LIST_LENGTH}")
         attributes = {name: self._resolved(value) for name, value in operation.attributes.items()}
         answer = CONVERTERS[operation.name](self._net, operands, attributes)
         # The results past those returned are for training, such as a dropout's mask.

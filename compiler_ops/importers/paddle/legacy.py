@@ -47,21 +47,22 @@ _ATTRIBUTES: dict[int, Callable[[Message], Any]] = {
 def read(data: bytes) -> Model:
     model, values = Model(is_legacy=True), {}
     with reading("the program"):
-        blocks = Message(data).messages(1)
-        if not blocks:
+        block = next(Message(data).messages(1), None)
+        if block is None:
             raise ArgumentError("it has no block; expected a model that Paddle saved for inference")
-        check_count(blocks[0].count(4))
-        for variable in blocks[0].messages(3):
+        check_count(block.count(4))
+        for variable in block.messages(3):
             name, kind = text(variable.string(1)), variable.message(2)
             if kind.integer(1) == _DENSE_TENSOR:
                 values[name] = Value(name, tensor_type(kind.message(3).message(1)))
                 if variable.integer(3):
                     model.parameters.append((name, values[name]))
-        ops = blocks[0].messages(4)
 
     feeds, fetches = [], []
-    for number, op in enumerate(ops):
+    ops = block.messages(4)
+    for number in range(block.count(4)):
         with reading(f"operator {number}"):
+            op = next(ops)
             name = text(op.string(3))
             inputs, outputs = _slots(op, 1, values), _slots(op, 2, values)
             attributes = {

@@ -10,8 +10,9 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph.builder import NetBuilder
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph.program import Node, Variable
 from compiler_ops.importers.paddle.model import DTYPE_CODES
+from compiler_ops.schedules.pattern import MAPS
 
 SMALL = 128
 """The most elements in a tensor that may stand for a shape, axes or paddings."""
@@ -32,7 +33,7 @@ class Net(NetBuilder):
     def apply(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = super().apply(operator, *args, **kwargs)
         node = self._nodes[-1]
-        if all(map(self.is_known, node.inputs.values())) and all(map(_is_small, node.outputs)):
+        if all(map(self.is_known, node.inputs.values())) and _is_cheap(node):
             with np.errstate(all="ignore"):
                 values = operator.record.reference(*map(self._substituted, args), **kwargs)
             listed = values if isinstance(values, list | tuple) else [values]
@@ -42,7 +43,7 @@ class Net(NetBuilder):
 
     def add_constant(self, array: np.ndarray, id_: str = "") -> Variable:
         variable = super().add_constant(array, id_)
-        if _is_small(variable):
+        if _is_small(variable.shape()):
             self._known[variable] = array
         return variable
 
@@ -115,5 +116,12 @@ def dtype_of(written: Any, default: str | None = None) -> str:
     return dtypes.type_of(DTYPE_CODES.get(written, written))
 
 
-def _is_small(variable: Variable) -> bool:
-    return math.prod(variable.shape()) <= SMALL
+def _is_small(shape: Sequence[int]) -> bool:
+    return math.prod(max(extent, 1) for extent in shape) <= SMALL
+
+
+def _is_cheap(node: Node) -> bool:
+    """No shape comes from an image, whose reference may pad it hugely on the way to a small result."""
+    reads_images = any(len(variable.shape()) > 3 for variable in node.inputs.values())
+    is_small = all(_is_small(variable.shape()) for variable in node.outputs)
+    return is_small and (node.pattern in MAPS or not reads_images)

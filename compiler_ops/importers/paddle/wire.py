@@ -2,20 +2,44 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
 
 from compiler_ops.errors import ArgumentError
+
+MAX_MESSAGE_FIELDS = 2**20
+MAX_FIELDS = 2**24
+"""In a message and all that it holds. Each packed number counts as one."""
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
+class _Budget:
+    """A field takes two bytes in the file, and hundreds in memory."""
+
+    def __init__(self) -> None:
+        self._left = MAX_FIELDS
+
+    def spend(self, fields: int) -> None:
+        self._left -= fields
+        if self._left < 0:
+            raise ArgumentError(f"it has more than {MAX_FIELDS:,} fields, which is the limit")
+
+
 class Message:
     """The fields of one message, by number. A list may be packed or not."""
 
-    def __init__(self, data: bytes | memoryview) -> None:
+    def __init__(self, data: bytes | memoryview, budget: _Budget | None = None) -> None:
         self._fields: defaultdict[int, list[int | memoryview]] = defaultdict(list)
-        view, at = memoryview(data), 0
+        self._budget = budget or _Budget()
+        view, at, count = memoryview(data), 0, 0
         while at < len(view):
+            if (count := count + 1) > MAX_MESSAGE_FIELDS:
+                raise ArgumentError(
+                    f"a message has more than {MAX_MESSAGE_FIELDS:,} fields, which is the limit"
+                )
             key, at = _varint(view, at)
             number, kind = divmod(key, 8)
             if number == 0 or kind not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_BYTES):
@@ -31,15 +55,16 @@ class Message:
                 raise ArgumentError("it ends within a field, so it is truncated or not protobuf")
             self._fields[number].append(view[at : at + size])
             at += size
+        self._budget.spend(count)
 
     def count(self, number: int) -> int:
         return len(self._fields[number])
 
-    def messages(self, number: int) -> list["Message"]:
-        return [Message(chunk) for chunk in self._chunks(number)]
+    def messages(self, number: int) -> Iterator["Message"]:
+        return (Message(chunk, self._budget) for chunk in self._chunks(number))
 
     def message(self, number: int) -> "Message":
-        return Message((self._chunks(number) or [memoryview(b"")])[-1])
+        return Message((self._chunks(number) or [memoryview(b"")])[-1], self._budget)
 
     def strings(self, number: int) -> list[str]:
         return [str(chunk, "utf-8", "replace") for chunk in self._chunks(number)]
@@ -53,6 +78,7 @@ class Message:
             if isinstance(item, int):
                 found.append(item)
                 continue
+            self._budget.spend(int(np.count_nonzero(np.frombuffer(item, np.uint8) < 0x80)))
             at = 0
             while at < len(item):
                 value, at = _varint(item, at)
@@ -67,6 +93,7 @@ class Message:
         data = b"".join(self._chunks(number))
         if len(data) % struct.calcsize(code):
             raise ArgumentError(f"field {number} ends within a number")
+        self._budget.spend(len(data) // struct.calcsize(code))
         return [value for (value,) in struct.iter_unpack(f"<{code}", data)]
 
     def _chunks(self, number: int) -> list[memoryview]:
@@ -78,6 +105,8 @@ class Message:
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
     """A signed 64-bit number, and where the next thing starts."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for place, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << (7 * place)

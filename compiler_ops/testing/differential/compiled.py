@@ -166,8 +166,8 @@ _first_largest = te.comm_reducer(
 )
 _REDUCERS = {
     "sum": te.sum,
-    "max": _logic(_from(0, tirx.Max), te.max),
-    "min": _logic(_from(1, tirx.Min), te.min),
+    "max": _logic(_from(0, lambda total, term: tirx.Max(total, term)), te.max),
+    "min": _logic(_from(1, lambda total, term: tirx.Min(total, term)), te.min),
     "prod": _from(1, lambda total, term: total * term),
     "xor": _from(0, lambda total, term: _xor(total, term)),
     "horner": _from(0, lambda total, term: total * _const(3, dtype_of(term)) + term),
