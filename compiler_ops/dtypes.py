@@ -20,6 +20,9 @@ NUMPY: dict[str, np.dtype] = {
     name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL
 }
 
+MAX_BYTES = 2**56
+"""Of one array."""
+
 
 def itemsize(dtype: str) -> int:
     return NUMPY[dtype].itemsize

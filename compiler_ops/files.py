@@ -5,12 +5,14 @@ import glob
 import os
 import secrets
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _LONGEST_STEM_BYTES = 200  # A name may have 255.
+_LOCKING_SECONDS = 60
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
@@ -57,10 +59,11 @@ def claimed(path: Path) -> BinaryIO:
 
 
 def is_abandoned(path: Path) -> bool:
-    """Whether this user's `claimed` file has lost its process. An empty one may be about to be locked."""
+    """Whether this user's `claimed` file has lost its process."""
     try:
         info = path.lstat()
-        if not (stat.S_ISREG(info.st_mode) and info.st_uid == os.getuid() and info.st_size):
+        awaits_its_lock = not info.st_size and time.time() - info.st_mtime < _LOCKING_SECONDS
+        if not stat.S_ISREG(info.st_mode) or info.st_uid != os.getuid() or awaits_its_lock:
             return False
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,6 +1,7 @@
 """The strategy registry: picks a schedule for a kernel, and records why."""
 
-import importlib
+import functools
+import importlib.util
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -41,10 +42,7 @@ class Request:
     @staticmethod
     def of(target: Any, schedule: Any = None, knobs: Any = None) -> "Request":
         resolved = get_target(target)
-        package = resolved.schedule_package or resolved.kind
-        importlib.import_module(f"compiler_ops.schedules.{package}")
-        if package == "npu":  # Not with the operators, whose import every CPU call waits for.
-            importlib.import_module("compiler_ops.operators.npu_schedules")
+        _register_schedules(resolved.schedule_package or resolved.kind)
         if schedule is not None and not isinstance(schedule, str):
             raise ArgumentError(f"schedule is {brief(schedule)}; expected the name of a schedule")
         if knobs is not None and not isinstance(knobs, Mapping):
@@ -164,6 +162,14 @@ def accepting(workload: Workload) -> list[Candidate]:
 def digest_of(function: tirx.PrimFunc) -> str:
     """The same in every process, and whatever the variables are called."""
     return f"{tvm_ffi.structural_hash(function):016x}"
+
+
+@functools.cache
+def _register_schedules(package: str) -> None:
+    """A target's defaults, and any of the built-in operators' that are too slow to import for all."""
+    importlib.import_module(f"compiler_ops.schedules.{package}")
+    if importlib.util.find_spec(special := f"compiler_ops.operators.{package}_schedules"):
+        importlib.import_module(special)
 
 
 def _serving(workload: Workload) -> list[Candidate]:

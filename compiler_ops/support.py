@@ -11,7 +11,7 @@ from compiler_ops.runtime.eager import trace_call
 from compiler_ops.schedules.candidate import registered
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.strategy import Request
-from compiler_ops.testing.suite import samples_of
+from compiler_ops.testing.sampling import samples_of
 
 KINDS = {"cpu": "CPU", "cuda": "CUDA", "ascend": "Ascend", "mlu": "MLU"}
 

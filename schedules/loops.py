@@ -120,6 +120,26 @@ def reorder(sch: s_tir.Schedule, loops: Sequence[Loop]) -> None:
         sch.reorder(*(loop.handle for loop in loops))
 
 
+def without_unit_loops(sch: s_tir.Schedule, loops: Sequence[Loop]) -> list[Loop]:
+    """Move the spatial loops of one iteration outermost, and return the others."""
+    moving = [loop for loop in loops if loop.extent != 1 or loop.reduces]
+    units = [loop for loop in loops if loop.extent == 1 and not loop.reduces]
+    if any(a is not b for a, b in zip(loops, units + moving, strict=True)):
+        reorder(sch, units + moving)
+    return moving
+
+
+def spatial_and_reduced(
+    sch: s_tir.Schedule, block: Block, loops: Sequence[Loop] | None = None
+) -> tuple[list[Loop], list[Loop]]:
+    """A block's loops of more than one iteration, with the reducing ones moved inside."""
+    loops = without_unit_loops(sch, loops_of(sch, block) if loops is None else loops)
+    spatial, reduced = [x for x in loops if not x.reduces], [x for x in loops if x.reduces]
+    units, moving = [x for x in reduced if x.extent == 1], [x for x in reduced if x.extent != 1]
+    reorder(sch, spatial + units + moving)
+    return spatial, [fuse(sch, units + moving[:1]), *moving[1:]] if units else moving
+
+
 def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | None]:
     def offset(buffer: ir.Var, indices: Sequence[ir.Expr]) -> Linear | None:
         forms = [linear_form(expr, known) for expr in (*buffer.ty.shape, *indices)]

@@ -18,7 +18,10 @@ GPUS = ("cuda", *(f"cuda:sm_{n}" for n in (75, 80, 86, 87, 89, 90, 100, 120)))
 
 NAMES = ("cpu", "cuda", *NPUS)
 
-_ALIASES = {"ascend": "ascend:910b3", "mlu": "mlu:370"}
+VENDORS = tuple(dict.fromkeys(name.partition(":")[0] for name in NPUS))
+"""Each has a package here. Its bare name means its first chip."""
+
+_ALIASES = {v: next(name for name in NPUS if name.startswith(f"{v}:")) for v in VENDORS}
 
 
 def get_target(name: str | Target) -> Target:

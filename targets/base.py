@@ -73,6 +73,12 @@ class Target(ABC):
     hoists_starts = True
     """Whether a total must be started outside loops that may not run at all."""
 
+    cuts_pieces = True
+    """Whether a concatenation or a padding is better written as a block for each piece."""
+
+    estimates_time = False
+    """Whether the time of its kernels comes from its simulator's `profile`, and not from a clock."""
+
     @abstractmethod
     def describe(self) -> str:
         """One line on the hardware and on how kernels run."""

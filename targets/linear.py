@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops._tvm import dtype_of, identity, ir, tirx
+from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 
 
 @dataclass(frozen=True)
@@ -203,6 +203,20 @@ class Linear:
             if isinstance(atom, Apply) and inner and inner > 0 and weight == 1:
                 return (atom.left + self.constant * inner) // (inner * divisor)
         return _apply("floordiv", self, Linear(divisor))
+
+
+def variable(name: str, low: float = 0, high: float = math.inf) -> Linear:
+    """A new integer variable with inclusive bounds. It stays a variable even if they are equal."""
+    return Linear.variable(tirx.Var(name, INDEX), low, max(high, low + 1))
+
+
+def symbol_of(variable: Linear) -> Symbol:
+    (symbol,) = variable.symbols
+    return symbol
+
+
+def name_of(variable: Linear) -> str:
+    return str(symbol_of(variable).var.name)
 
 
 def symbols_of(atom: Atom) -> Iterator[Symbol]:

@@ -26,7 +26,7 @@ def add_call_arguments(parser: argparse.ArgumentParser, is_optional: bool = Fals
 def call_of(arguments: argparse.Namespace) -> tuple["Operator", list[Any], dict[str, Any]]:
     """The inputs are `Spec`s, or the arrays of a sample."""
     from compiler_ops.declaration.samples import Maker
-    from compiler_ops.testing.suite import samples_of
+    from compiler_ops.testing.sampling import samples_of
 
     operator = find_operator(arguments.operator, arguments.file)
     args = [_value(text) for text in arguments.arguments if "=" not in text]

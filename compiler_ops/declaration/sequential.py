@@ -8,7 +8,7 @@ from compiler_ops._tvm import INDEX, T, index, ir, static, te, tirx, tvm
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.errors import ArgumentError
-from compiler_ops.targets.cpu import annotations
+from compiler_ops.targets import forms
 
 OUTER_AXES = "compiler_ops.outer_axes"
 """Marks a `te.extern` as ours, and says how many of its outermost loops are independent."""
@@ -70,7 +70,7 @@ def sequential(
 
 def prefetch(element: ir.TensorLoad) -> ir.Expr:
     """In a body, a statement that asks for an element's cache line. It may be out of bounds."""
-    return annotations.prefetch(element).value
+    return forms.prefetch(element).value
 
 
 def _parsed(body: Callable[..., None], *parameters: Any) -> tirx.Stmt:

@@ -8,10 +8,10 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, static, tirx
+from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.errors import ArgumentError
 
 MAX_RANK = 64
-MAX_BYTES = 2**56
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ from compiler_ops.declaration.translate import (
     tensors_read,
 )
 from compiler_ops.errors import ArgumentError, UnsupportedError
-from compiler_ops.targets.cpu import annotations
+from compiler_ops.targets import forms
 
 MAX_SCRATCH_BYTES = 64 * 1024
 
@@ -139,11 +139,11 @@ class _BodyTranslator(StageTranslator):
             return [tirx.IfThenElse(self._expression(statement.condition), then, otherwise)]
         if isinstance(statement, tirx.Evaluate) and static(statement.value) is not None:
             return []
-        if (element := annotations.prefetched_by(statement)) is not None:
+        if (element := forms.prefetched_by(statement)) is not None:
             self._shared, self._done = set(), {}
             buffer, indices = self._buffer(element.source), map(self._with_names, element.indices)
             names, positions, _ = self._access(buffer, list(indices))
-            hint = annotations.prefetch(tirx.BufferLoad(buffer, positions))
+            hint = forms.prefetch(tirx.BufferLoad(buffer, positions))
             return [] if is_empty(buffer) else [*(tirx.Bind(*pair) for pair in names), hint]
         what = statement.value if isinstance(statement, tirx.Evaluate) else type(statement).__name__
         raise UnsupportedError(

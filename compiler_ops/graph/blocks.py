@@ -88,7 +88,7 @@ def _in_pieces(stage: Stage) -> list[tuple[Stage, Sequence[int]]]:
 def _loop_nests(stages: Sequence[Stage], target: Target) -> Iterator[tirx.Stmt]:
     names = {"root"}
     # A schedule may inline a temporary, or move a map into a reduction's loops, only as one block.
-    may_cut = target.schedule_package != "npu" and all(stage.pattern in MAPS for stage in stages)
+    may_cut = target.cuts_pieces and all(stage.pattern in MAPS for stage in stages)
     read = {identity(load.source) for stage in stages for load in stage.loads}
     in_bodies = {
         identity(buffer)

@@ -21,6 +21,8 @@ from compiler_ops.targets.cpu.target import CpuBinary
 
 if TYPE_CHECKING:
     from compiler_ops.runtime.gpu.plan import GpuPlan
+    from compiler_ops.targets.export.check import CheckData
+    from compiler_ops.targets.export.interface import Interface
 
 
 class Executable(Runnable):
@@ -95,6 +97,12 @@ class Executable(Runnable):
     def export(self, folder: Destination, inputs: Sequence[Any] | None = None) -> Path:
         """Write a project for nvcc or an NPU's toolchain; `inputs` are those of its self-check."""
         return self._target.export(self, folder, inputs)
+
+    def check_data(self, interface: "Interface", inputs: Sequence[Any] | None) -> "CheckData":
+        """For a target's `export`: inputs, and what the operators' references make of them."""
+        from compiler_ops.runtime.check_data import check_data
+
+        return check_data(self, interface, inputs)
 
     def _new_plan(
         self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]

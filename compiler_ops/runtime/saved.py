@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.declaration.spec import MAX_BYTES
 from compiler_ops.documents import parse_json
+from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.errors import (
     ArgumentError,
     Error,

@@ -3,7 +3,7 @@
 import random
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -12,22 +12,21 @@ import numpy as np
 
 from compiler_ops import targets as known_targets
 from compiler_ops.catalog import Operator
-from compiler_ops.declaration import arguments
 from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.samples import (
-    SHAPES,
     Invalid,
     Maker,
     Sample,
     Tolerance,
     usual_tolerance,
 )
-from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
+from compiler_ops.errors import ArgumentError, MissingDtypeError, UnsupportedError
 from compiler_ops.schedules.candidate import Candidate
 from compiler_ops.strategy import AllDeclined
 from compiler_ops.targets.base import Target
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
+from compiler_ops.testing.sampling import map_arrays, samples_of, yielded
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Case:
                 self._excuse(error, sample, refusals, outcome)
         if str(self) in refusals and not outcome.refused:
             raise AssertionError(f"{self} is on the list of refusals, and it runs")
-        for call in _yielded(self.operator, "invalid", Invalid, Maker(self.dtype, self.seed)):
+        for call in yielded(self.operator, "invalid", Invalid, Maker(self.dtype, self.seed)):
             try:
                 self._run_invalid(call)
             except UnsupportedError as error:  # A condition on values needs a kernel.
@@ -157,14 +156,14 @@ class Case:
             outcome.compared += 1
             return results
 
-        before = _map_arrays(sample, np.copy)
+        before = map_arrays(sample, np.copy)
         results = check(f"with {kernel.schedule}", sample)
         layouts = list(LAYOUTS.items())
         # The host sees to layouts, and a simulated call is slow.
         if str(self.target).endswith("+sim"):
             layouts = [layouts[zlib.crc32(f"{self}{sample}".encode()) % len(layouts)]]
         for layout, rearrange in layouts:
-            check(f"with {layout} inputs", _map_arrays(sample, rearrange))
+            check(f"with {layout} inputs", map_arrays(sample, rearrange))
         for candidate in kernel.decision.accepting:
             for knobs in _knob_settings(candidate, chooser):
                 how = f"with {candidate.name}{knobs or ''}"
@@ -191,7 +190,7 @@ class Case:
             raise AssertionError(f"{self}{sample}: an input was changed")
 
     def _reference(self, sample: Sample) -> tuple[np.ndarray, ...]:
-        copied, reference = _map_arrays(sample, np.copy), self.operator.record.reference
+        copied, reference = map_arrays(sample, np.copy), self.operator.record.reference
         try:
             with np.errstate(all="ignore"):
                 return as_tuple(reference(*copied.args, **copied.kwargs))
@@ -284,61 +283,6 @@ def assert_agrees(
         )
 
 
-def samples_of(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
-    """An operator's samples, and what to tell its author if there are none."""
-    if operator.record.samples is None:
-        return _guessed_samples(operator, make)
-    return _yielded(operator, "samples", Sample, make), "its samples= yields nothing"
-
-
-def _yielded(operator: Operator, option: str, kind: type, make: Maker) -> list[Any]:
-    """What the operator's function `option` gives, each of which must be a `kind`."""
-    function = getattr(operator.record, option)
-    with operator.record.blamed(f"function {option}=", function):
-        given = function(make) if function else ()
-        found = list(given) if isinstance(given, Iterable) else None
-        for item in [given] if found is None else found:
-            if found is None or not isinstance(item, kind):
-                expected = f"it to yield each co.{kind.__name__}, or to return a list of them"
-                raise arguments.refuse(f"what {option}= gives", item, expected)
-    return found or []
-
-
-def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
-    """Inputs of one shape, for each of the usual shapes that the declaration takes."""
-    record = operator.record
-    required = [
-        name for name in record.inputs if record.signature.parameters[name].default is not None
-    ]
-    samples, problem, in_reference = [], "", ""
-    for shape in (*SHAPES, (37, 37), (2, 3, 19, 23)):
-        for count in dict.fromkeys((len(required), len(record.inputs))):
-            names = record.inputs[:count]
-            sample = Sample(
-                *([make(shape), make(shape)] if n in record.lists else make(shape) for n in names)
-            )
-            try:
-                operator.infer(*sample.args)
-            except UnsupportedError:
-                raise
-            except Error as error:  # It is not written for this shape.
-                problem = f"give it samples=, as guessed ones such as {sample} fail: {error}"
-                continue
-            try:
-                with np.errstate(all="ignore"):
-                    record.reference(*_map_arrays(sample, np.copy).args)
-            except UnsupportedError:
-                raise
-            except Exception as error:
-                in_reference = (
-                    f"mend the reference or give it samples=, as on the guessed {sample} the "
-                    f"reference failed with {account_of(error, record.reference)}"
-                )
-            else:
-                samples.append(sample)
-    return samples, in_reference or problem
-
-
 def _knob_settings(candidate: Candidate, chooser: random.Random) -> Iterator[dict[str, Any] | None]:
     """The defaults, and one seeded choice."""
     yield None
@@ -352,20 +296,9 @@ def as_tuple(results: Any) -> tuple[np.ndarray, ...]:
 
 def _arrays(sample: Sample) -> list[np.ndarray]:
     found: list[np.ndarray] = []
-    _map_arrays(sample, found.append)
+    map_arrays(sample, found.append)
     return found
 
 
 def _has_an_empty_array(sample: Sample) -> bool:
     return any(array.size == 0 for array in _arrays(sample))
-
-
-def _map_arrays(sample: Sample, function: Callable[[np.ndarray], Any]) -> Sample:
-    def mapped(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(mapped, value))
-        return function(value) if isinstance(value, np.ndarray) else value
-
-    return Sample(
-        *map(mapped, sample.args), **{name: mapped(v) for name, v in sample.kwargs.items()}
-    )

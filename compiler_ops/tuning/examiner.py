@@ -17,7 +17,6 @@ from compiler_ops.schedules import candidate
 from compiler_ops.strategy import Request, digest_of
 from compiler_ops.targets import get_target
 from compiler_ops.targets.cpu import CpuTarget, threads
-from compiler_ops.targets.npu.target import NpuTarget
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import GuardedOutput
 from compiler_ops.tuning import roofline, timing
@@ -46,7 +45,7 @@ class Examiner:
         self._task, self._program = task, task.recipe.build()
         self._group = Group(list(self._program.nodes))
         self._target = get_target(task.target)
-        self._is_estimated = isinstance(self._target, NpuTarget)
+        self._is_estimated = self._target.estimates_time
         if self._is_estimated:
             self._target = get_target(task.target.removesuffix("+sim") + "+sim")
         Request.of(self._target)  # Registers its schedules.

@@ -100,7 +100,7 @@ def tune(
         if engine == traces.NAME:
             metaschedule.require(resolved.kind)
         tasks = _tasks(subject, Sample(*args, **_joined(kwargs, attributes)), resolved, tolerance)
-        if resolved.kind == "cuda" and tracker is None:
+        if resolved.on_device and tracker is None:
             _require_a_gpu(resolved)
         earlier = store.open_for_tuning(settings.path) if settings.path else []
         workers: list[Worker] = [LocalWorker()] if tracker is None else [*rpc.connect(tracker, key)]
@@ -129,15 +129,14 @@ def _joined(kwargs: dict[str, Any], attributes: Any) -> dict[str, Any]:
 def _require_a_gpu(target: Target) -> None:
     try:
         target.hardware()
-    except (
-        DeviceUnavailableError
-    ) as error:  # It goes on to offer the simulator, which has no clock.
+    except DeviceUnavailableError as error:
+        # It goes on to offer the simulator, which has no clock.
         problem = str(error).partition(";")[0]
         raise UnsupportedError(f"{problem}; CUDA kernels are tuned only on a GPU") from None
 
 
 def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list[Task]:
-    if target.kind == "cuda" and not target.on_device:
+    if target.name.endswith("+sim") and not target.estimates_time:
         raise UnsupportedError(
             f'{target.name} estimates no time; tune on a GPU, with target="cuda"'
         )

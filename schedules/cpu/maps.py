@@ -10,9 +10,17 @@ from compiler_ops.schedules.cpu.tiling import (
     take_lanes,
     take_task,
     vectorize,
+)
+from compiler_ops.schedules.loops import (
+    Block,
+    Loop,
+    coalesce,
+    iterations,
+    loops_of,
+    reorder,
+    split,
     without_unit_loops,
 )
-from compiler_ops.schedules.loops import Block, Loop, coalesce, iterations, loops_of, reorder, split
 from compiler_ops.schedules.stages import cost_of
 from compiler_ops.targets.cpu.annotations import PREFETCH
 

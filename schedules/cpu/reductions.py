@@ -3,30 +3,34 @@
 The order of a sum depends on the shape and the knobs, and never on the number of threads.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from compiler_ops._ffi import keep_forever
-from compiler_ops._tvm import dtype_of, find_all, ir, s_tir, tirx, tvm, tvm_ffi
+from compiler_ops._tvm import dtype_of, find_all, ir, s_tir, tirx
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, vectorize_below
 from compiler_ops.schedules.cpu.tiling import (
     Tiling,
     take_lanes,
     take_task,
     vectorize,
-    without_unit_loops,
 )
-from compiler_ops.schedules.loops import Block, Loop, coalesce, fuse, iterations, loops_of, reorder
+from compiler_ops.schedules.loops import (
+    Block,
+    Loop,
+    coalesce,
+    fuse,
+    iterations,
+    reorder,
+    spatial_and_reduced,
+)
+from compiler_ops.schedules.partials import reduce_chunks_first
 from compiler_ops.schedules.stages import cost_of
 from compiler_ops.targets.cpu.annotations import (
     LANE_PARTIALS,
     REDUCE_IN_LANES,
-    REORDERABLE,
-    neutral_element,
 )
+from compiler_ops.targets.forms import REORDERABLE, neutral_element
 
 _MAX_UNROLLED = 16
 _ENOUGH_TASKS = 16
@@ -51,17 +55,6 @@ def reduce_in_one_thread(
     register = tiling.register_lanes(sch, block)
     nest = _arrange(sch, block, *spatial_and_reduced(sch, block, loops), tiling, register)
     _accumulate(sch, block, nest)
-
-
-def spatial_and_reduced(
-    sch: s_tir.Schedule, block: Block, loops: Sequence[Loop] | None = None
-) -> tuple[list[Loop], list[Loop]]:
-    """A block's loops of more than one iteration, with the reducing ones moved inside."""
-    loops = without_unit_loops(sch, loops_of(sch, block) if loops is None else loops)
-    spatial, reduced = [x for x in loops if not x.reduces], [x for x in loops if x.reduces]
-    units, moving = [x for x in reduced if x.extent == 1], [x for x in reduced if x.extent != 1]
-    reorder(sch, spatial + units + moving)
-    return spatial, [fuse(sch, units + moving[:1]), *moving[1:]] if units else moving
 
 
 def accumulate_in_lanes(
@@ -158,10 +151,9 @@ def _split_between_threads(
     chunks, _ = take_task(sch, coalesce(sch, reduced), trips, multiple_of=register * tiling.vectors)
     if not chunks:
         return None
-    _register_infinite_identities()
     chunk = fuse(sch, chunks)
     reorder(sch, [chunk, *spatial])
-    return sch.rfactor(chunk.handle, factor_axis=0)
+    return reduce_chunks_first(sch, chunk)
 
 
 def _is_reorderable(sch: s_tir.Schedule, block: Block) -> bool:
@@ -201,19 +193,3 @@ def _step(loop: Loop) -> float:
     """How far the main input moves. A loop that it does not follow counts as far."""
     stride = loop.strides[1] if len(loop.strides) > 1 else 1
     return 1 if stride is None else abs(stride) or math.inf
-
-
-@functools.cache
-def _register_infinite_identities() -> None:
-    """`rfactor` only knows a float min or max that starts from a finite value."""
-    for node in (tirx.Min, tirx.Max):
-
-        def combine(left: Any, right: Any, node: type = node) -> list[ir.Expr]:
-            return [node(left[0], right[0])]
-
-        def start(values: Any, node: type = node) -> list[ir.Expr]:
-            dtype = dtype_of(values[0])
-            return [tirx.const(neutral_element(node, dtype), dtype)]
-
-        callbacks = [keep_forever(tvm_ffi.convert(callback)) for callback in (combine, start)]
-        tvm.get_global_func("s_tir.schedule.RegisterReducer")(1, *callbacks)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_ops._tvm import find_all, ir, s_tir
-from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, reorder, size_of, split
+from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, size_of, split
 from compiler_ops.targets.cpu import CpuTarget
 
 # A short row shares its vector with the next rows, up to this many registers in all.
@@ -80,15 +80,6 @@ def take_task(
 def run_in_parallel(sch: s_tir.Schedule, loops: Sequence[Loop]) -> None:
     if loops:
         sch.parallel(fuse(sch, loops).handle)
-
-
-def without_unit_loops(sch: s_tir.Schedule, loops: Sequence[Loop]) -> list[Loop]:
-    """Move the spatial loops of one iteration outermost, and return the others."""
-    moving = [loop for loop in loops if loop.extent != 1 or loop.reduces]
-    units = [loop for loop in loops if loop.extent == 1 and not loop.reduces]
-    if any(a is not b for a, b in zip(loops, units + moving, strict=True)):
-        reorder(sch, units + moving)
-    return moving
 
 
 def vectorize(sch: s_tir.Schedule, lanes: Sequence[Loop]) -> None:

@@ -2,9 +2,16 @@
 
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, attach_producers, vectorize_below
-from compiler_ops.schedules.cpu.reductions import accumulate_in_lanes, spatial_and_reduced
+from compiler_ops.schedules.cpu.reductions import accumulate_in_lanes
 from compiler_ops.schedules.cpu.tiling import Tiling, take_lanes, take_task
-from compiler_ops.schedules.loops import Block, fuse, iterations, reorder, split
+from compiler_ops.schedules.loops import (
+    Block,
+    fuse,
+    iterations,
+    reorder,
+    spatial_and_reduced,
+    split,
+)
 
 # With the halo, a tile of padded input stays in the first-level cache.
 _TILE_COLUMNS = 512

@@ -4,11 +4,10 @@ import itertools
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import find_all, identity, ir, s_tir
-from compiler_ops.schedules.cpu.reductions import spatial_and_reduced
 from compiler_ops.schedules.cuda.reductions import schedule_reduction
 from compiler_ops.schedules.cuda.rows import moving_axes
 from compiler_ops.schedules.cuda.threads import bind, cut, fitted, unroll, vectorize
-from compiler_ops.schedules.loops import Block, fuse, iterations, reorder
+from compiler_ops.schedules.loops import Block, fuse, iterations, reorder, spatial_and_reduced
 from compiler_ops.targets.cuda.annotations import SHARED_TILES
 
 _SIDE = 16

@@ -3,10 +3,18 @@
 from collections.abc import Sequence
 
 from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.cpu.tiling import without_unit_loops
 from compiler_ops.schedules.cuda.shuffled import schedule_shuffled
 from compiler_ops.schedules.cuda.threads import bind, cut, fitted, lanes_for, unroll, vectorize
-from compiler_ops.schedules.loops import Block, Loop, coalesce, fuse, iterations, loops_of, reorder
+from compiler_ops.schedules.loops import (
+    Block,
+    Loop,
+    coalesce,
+    fuse,
+    iterations,
+    loops_of,
+    reorder,
+    without_unit_loops,
+)
 from compiler_ops.targets.cuda.annotations import SHARED_TILES, VECTOR_BYTES, WARP
 
 _SHORTEST_TRANSPOSED = 8

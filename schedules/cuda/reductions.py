@@ -7,10 +7,6 @@ is not a plain sum, product, minimum or maximum takes its terms in order, on one
 from collections.abc import Sequence
 
 from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.cpu.reductions import (
-    _register_infinite_identities,
-    spatial_and_reduced,
-)
 from compiler_ops.schedules.cuda.threads import (
     ENOUGH_BLOCKS,
     bind,
@@ -21,7 +17,8 @@ from compiler_ops.schedules.cuda.threads import (
     unroll,
     vectorize,
 )
-from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, reorder
+from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, reorder, spatial_and_reduced
+from compiler_ops.schedules.partials import reduce_chunks_first
 from compiler_ops.targets.cuda.annotations import SHARED_TILES, VECTOR_BYTES, WARP
 from compiler_ops.targets.cuda.shuffles import combiner_of
 
@@ -43,8 +40,7 @@ def schedule_reduction(sch: s_tir.Schedule, block: Block, threads: int, terms: i
             lanes = lanes_for(sch, block, reduced, VECTOR_BYTES) if along else 1
             chunks, _ = cut(sch, fuse(sch, reduced), sharing * terms)
             reorder(sch, [chunks, *spatial])
-            _register_infinite_identities()
-            partial = sch.rfactor(chunks.handle, factor_axis=0)
+            partial = reduce_chunks_first(sch, chunks)
             _schedule_nest(sch, partial, threads, along, lanes)
     _schedule_nest(sch, block, threads)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.cpu.reductions import spatial_and_reduced
 from compiler_ops.schedules.cuda.reductions import (
     reads_along,
     share_results,
@@ -12,7 +11,7 @@ from compiler_ops.schedules.cuda.reductions import (
     threads_for_a_row,
 )
 from compiler_ops.schedules.cuda.threads import lanes_for
-from compiler_ops.schedules.loops import Block, iterations
+from compiler_ops.schedules.loops import Block, iterations, spatial_and_reduced
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
 from compiler_ops.targets.cuda.annotations import SAME_LAUNCH, VECTOR_BYTES

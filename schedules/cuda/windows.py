@@ -1,10 +1,9 @@
 """Schedules a block whose reduction slides over its input: each thread makes whole pixels."""
 
 from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.cpu.reductions import spatial_and_reduced
 from compiler_ops.schedules.cuda.reductions import can_share, schedule_reduction
 from compiler_ops.schedules.cuda.threads import ENOUGH_BLOCKS, bind, cut, fitted, unroll
-from compiler_ops.schedules.loops import Block, iterations, reorder
+from compiler_ops.schedules.loops import Block, iterations, reorder, spatial_and_reduced
 from compiler_ops.targets.cuda.annotations import SHARED_TILES, WARP
 
 _MOST_UNROLLED = 25

@@ -9,6 +9,7 @@ from compiler_ops.schedules.npu.followers import attach_followers
 from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
+from compiler_ops.targets import VENDORS
 
 KNOBS = {
     "tile": Knob(8192, tuple(2**n for n in range(8, 17))),
@@ -38,7 +39,7 @@ def _rows_stay_on_chip(trial: s_tir.Schedule, tiling: Tiling) -> bool:
 
 
 def _register(name: str, patterns: Sequence[str] | str, function: Callable[..., None]) -> None:
-    for vendor in ("ascend", "mlu"):
+    for vendor in VENDORS:
         schedule(vendor, name=name, patterns=patterns, priority=DEFAULT_PRIORITY, knobs=KNOBS)(
             function
         )

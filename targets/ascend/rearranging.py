@@ -58,7 +58,9 @@ def _copy_rows(move: tir.Rearrange, scratch: Scratch) -> Statements:
     size = calls.size_of(source)
     if size == 1 and not calls.is_multiple(move.columns, 2):
         return _through_halves(move, scratch)
-    dtype, lanes = ("int16", calls.BLOCK_BYTES // 2) if size <= 2 else ("int32", calls.BLOCK_BYTES // 4)
+    dtype, lanes = (
+        ("int16", calls.BLOCK_BYTES // 2) if size <= 2 else ("int32", calls.BLOCK_BYTES // 4)
+    )
     operands = [
         Rows(viewed(view, dtype), pitch // block * lanes)
         for view, pitch in ((move.result, move.pitch), (source, move.row_stride))

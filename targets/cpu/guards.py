@@ -4,27 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from compiler_ops._tvm import conjuncts, identity, ir, static, tirx
+from compiler_ops._tvm import identity, static, tirx
 from compiler_ops.targets.cpu.annotations import is_vector_loop
-from compiler_ops.targets.linear import Linear, linear_form
-
-
-@dataclass(frozen=True)
-class Guarded:
-    """A statement that runs only where each of the `slacks` is positive."""
-
-    slacks: tuple[Linear, ...]
-    body: tirx.Stmt
-
-
-def peel_guard(statement: tirx.Stmt, known: Mapping[int, Linear]) -> Guarded:
-    """Take off an enclosing `if` that only compares indices, and drop what always holds."""
-    if isinstance(statement, tirx.IfThenElse) and statement.else_case is None:
-        slacks = [_slack(part, known) for part in conjuncts(statement.condition)]
-        if all(slack is not None for slack in slacks):
-            open_ = tuple(s for s in slacks if s is not None and s.bounds[0] <= 0)
-            return Guarded(open_, statement.then_case)
-    return Guarded((), statement)
+from compiler_ops.targets.forms import peel_guard
+from compiler_ops.targets.linear import Linear
 
 
 @dataclass(frozen=True)
@@ -99,13 +82,3 @@ def tail_of(guard: Reach, position: Linear) -> Tail | None:
     if not width or width >= -stride:
         return None
     return Tail(guard, step, Linear(1) - guard.full_vector - (step - position) * stride)
-
-
-def _slack(comparison: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
-    if not isinstance(comparison, tirx.LT | tirx.LE | tirx.GT | tirx.GE):
-        return None
-    left, right = linear_form(comparison.a, known), linear_form(comparison.b, known)
-    if left is None or right is None:
-        return None
-    slack = right - left if isinstance(comparison, tirx.LT | tirx.LE) else left - right
-    return slack + 1 if isinstance(comparison, tirx.LE | tirx.GE) else slack

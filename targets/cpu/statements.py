@@ -28,17 +28,12 @@ from compiler_ops.targets.cpu import casts, memory
 from compiler_ops.targets.cpu.annotations import (
     LANE_PARTIALS,
     PREFETCH,
-    REORDERABLE,
     is_vector_loop,
-    neutral_element,
-    prefetched_by,
 )
 from compiler_ops.targets.cpu.expressions import BINARY, Frame
 from compiler_ops.targets.cpu.footprint import footprint
 from compiler_ops.targets.cpu.guards import (
-    Guarded,
     guards_within,
-    peel_guard,
     steps_while_positive,
     tail_of,
 )
@@ -51,6 +46,13 @@ from compiler_ops.targets.cpu.sequential import (
     lower_sequential,
 )
 from compiler_ops.targets.cpu.values import Code, Value
+from compiler_ops.targets.forms import (
+    REORDERABLE,
+    Guarded,
+    neutral_element,
+    peel_guard,
+    prefetched_by,
+)
 from compiler_ops.targets.linear import Linear, Symbol
 
 MAX_LANES = 1024

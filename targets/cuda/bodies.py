@@ -10,8 +10,7 @@ from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.arithmetic import bare
 from compiler_ops.targets.cuda.expressions import Frame, Storage
 from compiler_ops.targets.cuda.writer import stored_type
-from compiler_ops.targets.linear import Linear
-from compiler_ops.targets.npu.tile_ir import variable
+from compiler_ops.targets.linear import Linear, variable
 
 
 def print_body(statement: tirx.Stmt, frame: Frame) -> Frame:

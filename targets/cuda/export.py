@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_ops import dtypes
 from compiler_ops.targets.base import ALL_HOLD
+from compiler_ops.targets.c_expressions import Expressions
 from compiler_ops.targets.cuda.export_benchmark import benchmark
 from compiler_ops.targets.cuda.module import MAX_GRID, Launch, Module
-from compiler_ops.targets.export.data import check_data
 from compiler_ops.targets.export.interface import Interface
 from compiler_ops.targets.export.launcher import HostCode, HostFunction, allocation
 from compiler_ops.targets.export.project import Project, Sources, write
-from compiler_ops.targets.npu.printer import Expressions
 
 if TYPE_CHECKING:
     from compiler_ops.runtime.executable import Executable
@@ -117,7 +116,7 @@ def export(
 ) -> Path:
     """Write the project, given the module of each kernel. `inputs` are for its self-check."""
     interface = Interface(executable)
-    data = check_data(executable, interface, inputs)
+    data = executable.check_data(interface, inputs)
     named = {f"{interface.name}_{number}": module for number, module in enumerate(modules)}
     sources = Sources(interface.name, "kernels.cu", "launcher.cu")
     flag = f"-arch={arch}" if arch else _PORTABLE

@@ -3,8 +3,7 @@
 import math
 
 from compiler_ops import dtypes
-from compiler_ops.targets.export.check import TEST_ARRAY, call_of
-from compiler_ops.targets.export.data import CheckData
+from compiler_ops.targets.export.check import TEST_ARRAY, CheckData, call_of
 from compiler_ops.targets.export.interface import Interface
 from compiler_ops.targets.export.launcher import SIZES
 

@@ -16,8 +16,14 @@ from compiler_ops.targets.cuda.module import Launch, Module, Named, Tensor
 from compiler_ops.targets.cuda.nests import BLOCK_AXES, Leaf, leaves, read_nests
 from compiler_ops.targets.cuda.statements import LaunchPrinter
 from compiler_ops.targets.cuda.writer import TYPES, Names, Writer, stored_type
-from compiler_ops.targets.linear import Linear, flat_offset, linear_form, symbols_of
-from compiler_ops.targets.npu.tile_ir import name_of, variable
+from compiler_ops.targets.linear import (
+    Linear,
+    flat_offset,
+    linear_form,
+    name_of,
+    symbols_of,
+    variable,
+)
 
 _HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 _MAX_LOCAL_BYTES = 16 * 1024

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD
-from compiler_ops.targets.linear import Linear
-from compiler_ops.targets.npu.tile_ir import Named, Tensor, symbol_of
+from compiler_ops.targets.linear import Linear, symbol_of
+from compiler_ops.targets.operands import Named, Tensor
 
 __all__ = ["Launch", "Module", "Named", "Tensor"]
 

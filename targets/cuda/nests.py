@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_ops._tvm import conjuncts, find_all, identity, ir, s_tir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
-from compiler_ops.targets.cpu.guards import peel_guard
 from compiler_ops.targets.cuda.annotations import MAX_THREADS, REDUCE_IN_LANES
 from compiler_ops.targets.cuda.module import MAX_GRID
 from compiler_ops.targets.cuda.writer import Names
+from compiler_ops.targets.forms import peel_guard
 from compiler_ops.targets.linear import Linear, Symbol, linear_form
 
 if TYPE_CHECKING:

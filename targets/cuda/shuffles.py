@@ -5,11 +5,11 @@ from collections.abc import Callable
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, s_tir, tirx
 from compiler_ops.errors import ArgumentError
-from compiler_ops.targets.cpu.annotations import REORDERABLE, neutral_element
 from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.annotations import WARP
 from compiler_ops.targets.cuda.expressions import Frame
 from compiler_ops.targets.cuda.nests import Geometry, Leaf, Loop
+from compiler_ops.targets.forms import REORDERABLE, neutral_element
 from compiler_ops.targets.linear import Linear
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol
-from compiler_ops.targets.npu import tile_ir
+from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, name_of, variable
 
 TYPES = {
     **{"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16"},
@@ -37,7 +36,7 @@ class Names:
 
     def variable(self, hint: str, extent: float) -> Linear:
         """A new index from 0 to below `extent`."""
-        return Linear() if extent <= 1 else tile_ir.variable(self.new(hint), 0, extent - 1)
+        return Linear() if extent <= 1 else variable(self.new(hint), 0, extent - 1)
 
 
 @dataclass
@@ -93,7 +92,7 @@ class Writer:
             with self.when(self.positive(extent)):
                 yield
             return
-        name = tile_ir.name_of(at)
+        name = name_of(at)
         head = f"for ({index_type(at)} {name} = 0; {name} < {self.index(extent)}; ++{name})"
         with self.block(head, pragma):
             yield
@@ -164,7 +163,7 @@ class Writer:
             if quotient in scope.remainders:
                 return scope.remainders[quotient]
         text, rest = self.factor(quotient.left), self.names.variable("remainder", divisor)
-        self.line(f"const {index_type(rest)} {tile_ir.name_of(rest)} = {text} % {divisor};")
+        self.line(f"const {index_type(rest)} {name_of(rest)} = {text} % {divisor};")
         return self.scopes[-1].remainders.setdefault(quotient, rest)
 
     def _atom(self, atom: Atom) -> str:

@@ -1,7 +1,16 @@
 """The self-check of an exported project: a host program that calls the C entry point."""
 
-from compiler_ops.targets.export.data import CheckData
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from compiler_ops.targets.export.interface import Interface
+
+if TYPE_CHECKING:
+    from compiler_ops.declaration.samples import Tolerance
 
 # Only C's library is used, which every vendor's compiler has.
 TEST_ARRAY = r"""
@@ -92,6 +101,14 @@ void compare(const TestArray& expected, size_t width, double (*decode)(uint64_t)
   free(found);
 }
 """
+
+
+@dataclass(frozen=True)
+class CheckData:
+    extents: dict[int, int]  # By the identity of each variable.
+    inputs: list[np.ndarray]
+    expected: list[np.ndarray]
+    tolerances: list[Tolerance]
 
 
 def self_check(interface: Interface, data: CheckData, header: str) -> str:

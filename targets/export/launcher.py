@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import identity
-from compiler_ops.declaration.spec import MAX_BYTES
+from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.targets.export.interface import Array, Interface
-from compiler_ops.targets.npu.tile_ir import Named, Tensor, name_of
+from compiler_ops.targets.linear import name_of
+from compiler_ops.targets.operands import Named, Tensor
 
 if TYPE_CHECKING:
     from compiler_ops.graph.kernel import Kernel

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compiler_ops.targets.export.check import self_check
-from compiler_ops.targets.export.data import CheckData
+from compiler_ops.targets.export.check import CheckData, self_check
 from compiler_ops.targets.export.folder import MANIFEST, write_project
 from compiler_ops.targets.export.interface import Interface
 from compiler_ops.targets.export.launcher import HostCode, launcher

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler_ops import dtypes
-from compiler_ops.targets.export.data import check_data
+from compiler_ops.targets.c_expressions import Expressions
 from compiler_ops.targets.export.interface import Interface
 from compiler_ops.targets.export.launcher import HostCode, HostFunction, allocation
 from compiler_ops.targets.export.project import Project, Sources, write
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.printer import Expressions
 
 if TYPE_CHECKING:
     from compiler_ops.runtime.executable import Executable
@@ -90,7 +89,7 @@ def export(
     """Write the project, given the module of each kernel. `inputs` are for its self-check."""
     toolkit = dialect.toolkit
     interface = Interface(executable)
-    data = check_data(executable, interface, inputs)
+    data = executable.check_data(interface, inputs)
     modules = [_renamed(module, f"{interface.name}_{n}") for n, module in enumerate(modules)]
     launches = tuple(launch for module in modules for launch in module.launches)
     sources = Sources(interface.name, f"kernels{dialect.suffix}", f"launcher{dialect.suffix}")

@@ -29,6 +29,8 @@ class NpuBinary(Binary):
 class NpuTarget(Target):
     schedule_package = "npu"
     hoists_starts = False
+    cuts_pieces = False
+    estimates_time = True
 
     def __init__(self, chip: Chip, simulated: bool) -> None:
         self.chip, self.simulated = chip, simulated

@@ -19,13 +19,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-from compiler_ops._tvm import INDEX, tirx
-from compiler_ops.targets.linear import Linear, Symbol
+from compiler_ops.targets.linear import Linear, Symbol, name_of, symbol_of, variable  # noqa: F401
+from compiler_ops.targets.operands import (  # noqa: F401
+    Buffer,
+    Constant,
+    Named,
+    Operation,
+    Position,
+    Read,
+    Scalar,
+    Tensor,
+    View,
+)
 
 MASK = "mask"
 """The dtype of a comparison's result. Its layout is the dialect's, and its views have offset 0."""
@@ -35,117 +44,6 @@ NO_BAD_POSITION = 2**31 - 1
 
 MAX_EXTENT = 2**31 - 2
 """The largest run-time extent, and the most elements that a condition can be checked on."""
-
-
-def variable(name: str, low: float = 0, high: float = math.inf) -> Linear:
-    """A new integer variable with inclusive bounds. It stays a variable even if they are equal."""
-    return Linear.variable(tirx.Var(name, INDEX), low, max(high, low + 1))
-
-
-def symbol_of(variable: Linear) -> Symbol:
-    (symbol,) = variable.symbols
-    return symbol
-
-
-def name_of(variable: Linear) -> str:
-    return str(symbol_of(variable).var.name)
-
-
-# Memory
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A contiguous array in global memory.
-
-    A dtype that is only moved may be an integer of its width; `declared` is then the caller's.
-    The host allocates a workspace, uninitialised, and a status tensor (see `Launch.status`).
-    """
-
-    name: str
-    dtype: str
-    shape: tuple[Linear, ...]
-    role: Literal["input", "output", "workspace", "status"]
-    declared: str = ""
-
-    @property
-    def size(self) -> Linear:
-        return math.prod(self.shape, start=Linear(1))
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """On-chip memory: `slots` times `size` bytes.
-
-    An "in" or "out" buffer is staged by the launch's `Pipeline`, and a view of it means the slot
-    `step % slots`. A "kept" one lasts for the launch. Temporaries are merged by liveness.
-    """
-
-    name: str
-    size: int
-    role: Literal["in", "out", "kept", "temporary"]
-    slots: int = 1
-
-
-@dataclass(frozen=True)
-class View:
-    """A buffer's bytes as elements of `dtype`. One buffer may be viewed as several dtypes."""
-
-    buffer: Buffer
-    dtype: str
-    offset: Linear = field(default_factory=Linear)
-
-    def at(self, offset: Linear | int) -> View:
-        return View(self.buffer, self.dtype, self.offset + offset)
-
-
-# Scalars. `printer.Printer` prints them all.
-
-
-@dataclass(frozen=True)
-class Constant:
-    value: float
-    dtype: str
-
-
-@dataclass(frozen=True)
-class Named:
-    """A scalar parameter, or the result of a `Define`."""
-
-    name: str
-    dtype: str
-
-
-@dataclass(frozen=True)
-class Position:
-    """An index as a value."""
-
-    index: Linear
-    dtype: str
-
-
-@dataclass(frozen=True)
-class Read:
-    """One element, read by the scalar unit. `index` is an integer."""
-
-    source: View | Tensor
-    index: Scalar
-
-    @property
-    def dtype(self) -> str:
-        return self.source.dtype
-
-
-@dataclass(frozen=True)
-class Operation:
-    """Scalar arithmetic as C++ does it, except that integers wrap. `printer.py` lists the operations."""
-
-    op: str
-    operands: tuple[Scalar, ...]
-    dtype: str
-
-
-Scalar = Constant | Named | Position | Read | Operation
 
 
 # Instructions

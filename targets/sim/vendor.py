@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.targets import VENDORS
 from compiler_ops.targets.npu.chip import Chip
 
-VENDORS = ("ascend", "mlu")
 NPU_RUNTIME = Path(__file__).resolve().parents[1] / "npu" / "runtime"
 # Unoptimised code makes every access and comparison that the source has, and each has a cost.
 NPU_FLAGS = ("-O0", "-fsanitize-coverage=trace-cmp")

@@ -94,7 +94,9 @@ def test_kernels_for_old_shapes_are_unloaded(kept, count, cache):
         eager._calls.capacity = eager._programs.capacity = target._loaded.capacity = kept
 
         def step(size):
-            np.testing.assert_array_equal(co.flip(X.flat[: size + 1], target=target), X.flat[size::-1])
+            np.testing.assert_array_equal(
+                co.flip(X.flat[: size + 1], target=target), X.flat[size::-1]
+            )
 
         return growth(step, kept + 20, count)
 

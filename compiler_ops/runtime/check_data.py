@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
 from compiler_ops.errors import ArgumentError, brief, cause_of
+from compiler_ops.targets.export.check import CheckData
 from compiler_ops.targets.export.interface import Interface
 
 if TYPE_CHECKING:
@@ -20,14 +20,6 @@ if TYPE_CHECKING:
 _EXTENT = 257  # For a run-time extent: prime, and several rows for every core.
 # Ranges to try for inputs that have conditions on their values, widest first.
 _RANGES = ((-4, 4), (0, 63), (0, 7), (1, 4), (0, 2), (0, 1), (0, 0))
-
-
-@dataclass(frozen=True)
-class CheckData:
-    extents: dict[int, int]  # By the identity of each variable.
-    inputs: list[np.ndarray]
-    expected: list[np.ndarray]
-    tolerances: list[Tolerance]
 
 
 def check_data(

@@ -1,0 +1,105 @@
+"""What a generated C++ kernel computes with: tensors, buffers on chip, and scalars."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from compiler_ops.targets.linear import Linear
+
+# Memory
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A contiguous array in global memory.
+
+    A dtype that is only moved may be an integer of its width; `declared` is then the caller's.
+    The host allocates a workspace, uninitialised, and a status tensor (see `Launch.status`).
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[Linear, ...]
+    role: Literal["input", "output", "workspace", "status"]
+    declared: str = ""
+
+    @property
+    def size(self) -> Linear:
+        return math.prod(self.shape, start=Linear(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """On-chip memory: `slots` times `size` bytes.
+
+    An "in" or "out" buffer is staged by the launch's `Pipeline`, and a view of it means the slot
+    `step % slots`. A "kept" one lasts for the launch. Temporaries are merged by liveness.
+    """
+
+    name: str
+    size: int
+    role: Literal["in", "out", "kept", "temporary"]
+    slots: int = 1
+
+
+@dataclass(frozen=True)
+class View:
+    """A buffer's bytes as elements of `dtype`. One buffer may be viewed as several dtypes."""
+
+    buffer: Buffer
+    dtype: str
+    offset: Linear = field(default_factory=Linear)
+
+    def at(self, offset: Linear | int) -> View:
+        return View(self.buffer, self.dtype, self.offset + offset)
+
+
+# Scalars. `c_expressions.py` prints them all.
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Named:
+    """A scalar parameter, or the result of a `Define`."""
+
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Position:
+    """An index as a value."""
+
+    index: Linear
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Read:
+    """One element, read by the scalar unit. `index` is an integer."""
+
+    source: View | Tensor
+    index: Scalar
+
+    @property
+    def dtype(self) -> str:
+        return self.source.dtype
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Scalar arithmetic as C++ does it, except that integers wrap. `c_expressions.py` lists the operations."""
+
+    op: str
+    operands: tuple[Scalar, ...]
+    dtype: str
+
+
+Scalar = Constant | Named | Position | Read | Operation
