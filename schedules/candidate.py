@@ -5,9 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_ops._tvm import tirx
+from compiler_ops._tvm import tirx, tvm
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.schedules.checked import CheckedSchedule
+from compiler_ops.schedules.checked import (
+    NOT_DIVISIBLE,
+    CheckedSchedule,
+    with_opaque_extents,
+    with_plain_extents,
+)
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import hoist_starts
 from compiler_ops.targets import get_target
@@ -94,7 +99,18 @@ class Candidate:
         return None if answer else "its condition is false"
 
     def apply(self, workload: Workload, knobs: Mapping[str, Any]) -> tirx.PrimFunc:
-        sch = CheckedSchedule(workload.function)
+        try:
+            return self._apply(workload.function, workload, knobs)
+        except tvm.error.InternalError as error:
+            if NOT_DIVISIBLE not in str(error):
+                raise
+        opaque = with_opaque_extents(workload.function)
+        return with_plain_extents(self._apply(opaque, workload, knobs))
+
+    def _apply(
+        self, function: tirx.PrimFunc, workload: Workload, knobs: Mapping[str, Any]
+    ) -> tirx.PrimFunc:
+        sch = CheckedSchedule(function)
         wants_workload = "workload" in inspect.signature(self.function).parameters
         self.function(sch, **knobs, **({"workload": workload} if wants_workload else {}))
         if workload.target.hoists_starts:

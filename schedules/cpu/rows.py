@@ -138,7 +138,7 @@ def _schedule_run(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) 
         loops = [loop for loop in loops if loop.extent != 1]
         outer, lanes = take_lanes(sch, loops, tiling.register_lanes(sch, block), tiling.vectors)
         vectorize(sch, lanes)
-        if outer and home is not None:
+        if outer and home is not None and math.isfinite(iterations(outer)):
             step = max(1, *(abs(stride or 0) for stride in outer[-1].strides))  # For the next tile.
             sch.annotate(outer[-1].handle, PREFETCH, math.ceil(iterations([*outer, *lanes]) / step))
 

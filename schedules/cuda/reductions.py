@@ -36,7 +36,8 @@ def schedule_reduction(sch: s_tir.Schedule, block: Block, threads: int, terms: i
         along = reads_along(spatial, reduced)
         sharing = threads if along else threads // fitted(iterations(spatial), WARP)
         few = iterations(spatial) * sharing < ENOUGH_BLOCKS * threads
-        if few and iterations(reduced) > 2 * sharing * terms:
+        is_number = sch.get(block).writes[0].source.ty.dtype != "bool"  # TVM cannot factor bools.
+        if few and is_number and iterations(reduced) > 2 * sharing * terms:
             lanes = lanes_for(sch, block, reduced, VECTOR_BYTES) if along else 1
             chunks, _ = cut(sch, fuse(sch, reduced), sharing * terms)
             reorder(sch, [chunks, *spatial])

@@ -188,7 +188,7 @@ def _tile_sizes(
     )
     widest = max(_LANES, math.isqrt(elements)) if is_transposed else elements
     if len(axes) == 2 and axes[0].reduces and column in dealt and not shares:
-        widest = max(_LANES, math.ceil(work / cores))
+        widest = max(_LANES, math.ceil(min(work / cores, elements)))
     columns = _even_pieces(column, min(widest, elements), _LANES)
     if len(axes) == 1:
         return [columns]

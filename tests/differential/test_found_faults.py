@@ -66,3 +66,42 @@ def test_a_narrow_row_of_odd_length_is_repeated_on_ascend(dtype, columns):
         """
     )
     assert_right(program, "ascend+sim")
+
+
+WITH_RUN_TIME_EXTENTS = {
+    "a padded axis that is not the first": """
+        n = 5
+        x0 = given('int64', [2, n, 2], 'small', 98)
+        x1 = compute([2, n + 3, 2], lambda i, j, k: branch(
+            all_of(j >= 2, j < n + 2), lambda: x0[i, j - 2, k], lambda: const(1, 'int64')))
+        """,
+    "long rows of a padded axis": """
+        n = 6
+        x0 = given('float32', [n, 3, 20011], 'small', 36)
+        x1 = compute([3, n + 18, 20011], lambda i, j, k: branch(
+            all_of(j >= 16, j < n + 16), lambda: x0[j - 16, i, k], lambda: const(2, 'float32')))
+        """,
+    "rows that are normalised": """
+        n = 37
+        x0 = given('float32', [64, n], 'small', 1)
+        x2 = reduce('sum', [64], [n], lambda i, k: x0[i, k])
+        x1 = compute([64, n], lambda i, j: sub(x0[i, j], x2[i]))
+        """,
+    "short columns": """
+        n = 80
+        x0 = given('int32', [7], 'small', 38)
+        x2 = given('int32', [n], 'small', 1)
+        x1 = reduce('sum', [n], [7], lambda i, k: mul(x2[i], x0[k]))
+        """,
+    "any of many bools": """
+        n = 300
+        x0 = given('float32', [n], 'normal', 3)
+        x1 = reduce('max', [], [n], lambda k: gt(x0[k], const(4, 'float32')))
+        """,
+}
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda+sim", *NPUS])
+@pytest.mark.parametrize("name", WITH_RUN_TIME_EXTENTS)
+def test_a_run_time_extent_is_scheduled(name, target):
+    assert_right(RandomProgram(f"{WITH_RUN_TIME_EXTENTS[name]}results = [x1]"), target)

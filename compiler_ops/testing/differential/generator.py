@@ -37,7 +37,7 @@ def generate(seed: int, promise: Promise) -> RandomProgram:
     draft = Draft(seed, promise.dtypes, promise.accuracy)
     has_images = draft.as_graph and draft.chance(0.2)
     shape = draft.shape(4 if has_images else draft.random.choice((0, *(1, 2, 2, 3) * 6, 4, 4, 5)))
-    if shape and not draft.as_graph and draft.chance(0.2):
+    if shape and not draft.as_graph and draft.chance(0.35):
         axis = draft.random.choice((0, draft.random.randrange(len(shape))))
         draft.define(RUN_TIME_EXTENT, str(shape[axis].value))
         shape[axis] = draft.extent(RUN_TIME_EXTENT)

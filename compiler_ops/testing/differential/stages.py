@@ -48,7 +48,7 @@ def _reshape(draft: Draft, source: Named) -> Named:
     """Joins two axes, or cuts one in two."""
     axes, at = _axes(source.shape), _some_axis(draft, source)
     indices, first = list(map(str, axes)), axes[at]
-    if at and draft.chance(0.6):
+    if at and first.extent.value and draft.chance(0.6):
         inner = bracketed(first.extent)
         joined = draft.extent(f"{bracketed(axes[at - 1].extent)} * {inner}")
         axes[at - 1 : at + 1] = [Axis(first.name, joined)]
