@@ -51,9 +51,10 @@ class Crew:
 
     def keep_those_with(self, hardware: str) -> None:
         """Times from different processors cannot be compared."""
-        for worker in list(self._workers):
+        asked = [(w, self._threads.submit(w.ask, self._timeout, "hardware")) for w in self._workers]
+        for worker, answer in asked:
             try:
-                if (own := worker.ask(self._timeout, "hardware")) != hardware:
+                if (own := answer.result()) != hardware:
                     self._dismiss(worker, f"it has {own}, and the first has {hardware}")
             except WorkerLost as error:
                 self._dismiss(worker, f"it was lost ({error})")

@@ -86,6 +86,11 @@ class Examiner:
         request = Request(self._target, choice=choice)
         return digest_of(schedule_kernel(self._group, self._program.outputs, request).function)
 
+    def build(self, choice: Choice, default: Choice) -> None:
+        """The part of `measure` that needs no quiet machine."""
+        for each in (choice, default):
+            self._timer(each)
+
     def measure(self, choice: Choice, default: Choice) -> Result:
         own, other = self._timer(choice), self._timer(default)
         rounds = timing.race([own, other], 1)

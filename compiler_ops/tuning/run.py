@@ -1,8 +1,9 @@
 """Tunes one kernel: finds its default, searches, and lets the finalists race the default."""
 
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from compiler_ops.errors import ArgumentError
@@ -50,22 +51,15 @@ class Run:
         queue = [choice for choice in queue if choice not in self._outcomes]
         for choice, ratio in self._outcomes.items():
             search.observe(choice, ratio)
-        free = 0
-        while free < _FREE_IN_A_ROW * (len(self.trials) + 1):
-            room = min(len(self._crew), trials - len(self.trials))
-            if queue and queue[0] in resumed:  # Whatever the budget, these are paid for.
-                batch = [queue.pop(0)]
-            elif room <= 0 or time.monotonic() >= deadline:
-                return
-            else:
-                proposed = (queue.pop(0) if queue else search.propose() for _ in range(int(room)))
-                batch = [choice for choice in proposed if choice is not None]
-            if not batch:
-                return
-            before = len(self.trials)
-            for choice in self._try(batch, self.default.choice):
+        for choice in [choice for choice in queue if choice in resumed]:
+            self._try(choice, self.default.choice)  # Whatever the budget, these are paid for.
+            search.observe(choice, self._outcomes[choice])
+        waiting = (choice for choice in queue if choice not in resumed)
+        proposals = itertools.chain(waiting, iter(search.propose, None))
+        while batch := self._new_kernels(proposals, search, trials, deadline):
+            self._measure(batch, self.default.choice)
+            for choice in batch:
                 search.observe(choice, self._outcomes[choice])
-            free = free + len(batch) if len(self.trials) == before else 0
 
     def winner(self) -> Entry:
         """The search's luckiest times are too low, so only new ones decide."""
@@ -106,7 +100,7 @@ class Run:
 
     def _first_that_works(self) -> Entry:
         for choice in self._survey.space.defaults:
-            self._try([choice], choice)
+            self._try(choice, choice)
             if self._outcomes[choice] is not None:
                 return self.trials[-1]
         problems = [f"{e.choice} {e.result.outcome}: {e.result.message}" for e in self.trials]
@@ -115,30 +109,69 @@ class Run:
             f"{'; '.join(problems) or 'each declines it'}. If that is rounding, pass tolerance="
         )
 
-    def _try(self, batch: list[Choice], default: Choice) -> list[Choice]:
-        def examine(ask: Ask, choice: Choice) -> Entry | None:
-            digest = ""
+    def _new_kernels(
+        self, proposals: Iterator[Choice], search: Search, trials: float, deadline: float
+    ) -> dict[Choice, str]:
+        """Settings and their digests: a kernel for each worker, if the budget and the space last."""
+        batch: dict[Choice, str] = {}
+        for _ in range(_FREE_IN_A_ROW * (len(self.trials) + len(self._crew))):
+            room = min(len(self._crew), trials - len(self.trials))
+            if len(set(batch.values())) >= room or time.monotonic() >= deadline:
+                break
+            if (choice := next(proposals, None)) is None:
+                break
+            if digest := self._digest_if_new(choice, self.default.choice):
+                batch[choice] = digest
+            else:
+                search.observe(choice, self._outcomes[choice])
+        return batch
+
+    def _try(self, choice: Choice, default: Choice) -> None:
+        if digest := self._digest_if_new(choice, default):
+            self._measure({choice: digest}, default)
+
+    def _digest_if_new(self, choice: Choice, default: Choice) -> str | None:
+        """Scheduling is quick, and settles a setting that declines, fails or repeats a kernel."""
+        digest = ""
+        try:
+            if choice not in self._earlier:  # It failed before it had a digest.
+                digest = self._crew.ask("digest", choice)
+        except Failure as failure:
+            self._settle(choice, self._failed(choice, "", failure))
+            return None
+        if known := self._known(digest or choice, is_default=choice == default):
+            self._settle(choice, known)
+            return None
+        return digest
+
+    def _measure(self, batch: dict[Choice, str], default: Choice) -> None:
+        def examine(ask: Ask, digest: str) -> Entry | None:
+            choice = firsts[digest]
             try:
-                if choice not in self._earlier:  # It failed before it had a digest.
-                    digest = ask("digest", choice)
-                if known := self._known(digest or choice, is_default=choice == default):
-                    return known
+                ask("build", choice, default)
                 result = replace(ask("measure", choice, default), digest=digest)
             except Failure as failure:
-                outcome, message = failure.args
-                if outcome == "declined":
-                    return None
-                result = Result(outcome, digest, message=message)
+                return self._failed(choice, digest, failure)
             return Entry(self._survey.subject, choice, result)
 
-        for choice, entry in zip(batch, self._crew.share(examine, batch), strict=True):
-            self._outcomes[choice] = (entry and entry.result.ratio) or None
-            if entry is not None and (key := entry.result.digest or choice) not in self._seen:
-                is_new = entry is not self._earlier.get(key)
-                self._seen[key] = replace(entry, choice=choice)
-                self.trials.append(self._seen[key])
-                self._on_trial(self._seen[key], is_new)
-        return batch
+        firsts = {digest: choice for choice, digest in reversed(batch.items())}
+        entries = dict(zip(firsts, self._crew.share(examine, list(firsts)), strict=True))
+        for choice, digest in batch.items():
+            self._settle(choice, entries[digest])
+
+    def _failed(self, choice: Choice, digest: str, failure: Failure) -> Entry | None:
+        outcome, message = failure.args
+        if outcome == "declined":
+            return None
+        return Entry(self._survey.subject, choice, Result(outcome, digest, message=message))
+
+    def _settle(self, choice: Choice, entry: Entry | None) -> None:
+        self._outcomes[choice] = (entry and entry.result.ratio) or None
+        if entry is not None and (key := entry.result.digest or choice) not in self._seen:
+            is_new = entry is not self._earlier.get(key)
+            self._seen[key] = replace(entry, choice=choice)
+            self.trials.append(self._seen[key])
+            self._on_trial(self._seen[key], is_new)
 
     def _known(self, key: str | Choice, is_default: bool) -> Entry | None:
         entry = self._seen.get(key) or self._earlier.get(key)

@@ -1,5 +1,6 @@
 """Times kernels in turns, so that a slow spell of the machine falls on all of them."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -27,8 +28,8 @@ def timer_of(executable: Executable, inputs: Sequence[np.ndarray]) -> Timer:
         repeat(runs)
         return (time.perf_counter() - start) / runs
 
-    runs = math.ceil(_TURN_SECONDS / turn(1))
-    return lambda: turn(runs)
+    runs = functools.cache(lambda: math.ceil(_TURN_SECONDS / turn(1)))
+    return lambda: turn(runs())
 
 
 def race(timers: Sequence[Timer], rounds: int) -> list[list[float]]:

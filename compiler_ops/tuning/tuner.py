@@ -19,6 +19,8 @@ from compiler_ops.errors import ArgumentError, DeviceUnavailableError, Error, Un
 from compiler_ops.graph.program import Program
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
+from compiler_ops.targets.cpu.hardware import usable_cores
+from compiler_ops.targets.cpu.threads import get_num_threads
 from compiler_ops.tuning import metaschedule, rpc, traces
 from compiler_ops.tuning import records as store
 from compiler_ops.tuning.crew import Crew
@@ -27,11 +29,14 @@ from compiler_ops.tuning.report import TunedKernel, TuningReport
 from compiler_ops.tuning.run import Run
 from compiler_ops.tuning.search import GuidedSearch, RandomSearch, Search
 from compiler_ops.tuning.tasks import Task, task_of_call, tasks_of_program
-from compiler_ops.tuning.workers import Failure, LocalWorker, Worker
+from compiler_ops.tuning.workers import Failure, LocalWorker, Machine, Worker
 
 ENGINES = ("guided", "random", traces.NAME)
 DEFAULT_TRIALS = 64
 
+_MOST_WORKERS = 8
+_TRIALS_EACH = 8
+_ARRAYS_IN_ALL_BYTES = 2**29
 _SETUP_PATIENCE = 10
 _LONGEST_TIMEOUT = 10**4
 
@@ -103,7 +108,9 @@ def tune(
         if resolved.on_device and tracker is None:
             _require_a_gpu(resolved)
         earlier = store.open_for_tuning(settings.path) if settings.path else []
-        workers: list[Worker] = [LocalWorker()] if tracker is None else [*rpc.connect(tracker, key)]
+        workers: list[Worker] = [
+            *(_local_workers(tasks, most) if tracker is None else rpc.connect(tracker, key))
+        ]
         kernels = []
         with contextlib.closing(Crew(workers, timeout)) as crew:
             for number, task in enumerate(tasks):
@@ -115,6 +122,16 @@ def tune(
     except Error as error:
         raise type(error)(f"tune: {error}") from None
     return TuningReport(kernels)
+
+
+def _local_workers(tasks: list[Task], trials: float) -> list[LocalWorker]:
+    """One for each core. Each takes seconds to start, and holds a copy of the arrays."""
+    largest = max((sum(a.nbytes for a in (*t.inputs, *t.expected)) for t in tasks), default=0)
+    fitting = _ARRAYS_IN_ALL_BYTES // max(largest, 1)
+    count = min(usable_cores(), get_num_threads(), _MOST_WORKERS, fitting, trials / _TRIALS_EACH)
+    machine = Machine()
+    is_on_device = any(get_target(task.target).on_device for task in tasks)
+    return [LocalWorker(machine) for _ in range(1 if is_on_device else max(1, int(count)))]
 
 
 def _joined(kwargs: dict[str, Any], attributes: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
@@ -13,7 +14,15 @@ from compiler_ops.errors import Error, cause_of
 from compiler_ops.tuning.records import VARIABLE
 
 _SETUP_SECONDS = 600
-_MAIN = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
+_TIMED = ("measure", "race", "roofline")
+# TVM would import PyTorch if it could, which doubles a worker's time to start and its memory.
+_MAIN = """
+import sys
+sys.path[:], sys.modules["torch"] = sys.argv[2:], None
+from {} import serve
+del sys.modules["torch"]
+serve(int(sys.argv[1]))
+"""
 
 
 class Failure(Exception):
@@ -33,8 +42,32 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-class LocalWorker:
+class Machine:
+    """Its workers build side by side, and one that times a kernel has it to itself."""
+
     def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._building = 0
+        self._is_timing = False
+
+    @contextlib.contextmanager
+    def used(self, for_timing: bool) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._is_timing or (for_timing and self._building)))
+            self._is_timing = for_timing
+            self._building += not for_timing
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_timing = False
+                self._building -= not for_timing
+                self._changed.notify_all()
+
+
+class LocalWorker:
+    def __init__(self, machine: Machine | None = None) -> None:
+        self._machine = machine or Machine()
         self._task = b""
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._is_loaded = False
@@ -43,6 +76,10 @@ class LocalWorker:
         self._task, self._is_loaded = task, False
 
     def ask(self, timeout: float, method: str, *args: Any) -> Any:
+        with self._machine.used(for_timing=method in _TIMED):
+            return self._ask(timeout, method, *args)
+
+    def _ask(self, timeout: float, method: str, *args: Any) -> Any:
         if not self._is_loaded:
             try:
                 self._exchange(_SETUP_SECONDS, "load", self._task)

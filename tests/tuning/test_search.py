@@ -36,6 +36,9 @@ class Machine:
     def digest(self, choice):
         return str(choice)
 
+    def build(self, choice, default):
+        pass
+
     def measure(self, choice, default):
         self.measured.append(choice)
         ((own, other),) = self.race([choice, default], 1)

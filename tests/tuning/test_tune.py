@@ -6,7 +6,9 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops.cli import main
+from compiler_ops.tuning import tuner
+from compiler_ops.tuning.workers import Machine
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tuning"
 X = np.random.default_rng(0).standard_normal((64, 200), np.float32)
@@ -72,13 +76,13 @@ def test_candidates_that_crash_hang_or_are_wrong_are_recorded_and_skipped(regist
 def test_an_interrupted_run_resumes_and_a_fresh_process_uses_the_result(tmp_path, python):
     records, plot = tmp_path / "records.jsonl", tmp_path / "search.svg"
     arguments = ["tune", "softmax", "float32:64x200", "--records", str(records), "--trials"]
-    tuner = subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-m", "compiler_ops", *arguments, "500"], stderr=subprocess.PIPE
     )
-    while tuner.poll() is None and (not records.exists() or records.read_text().count("\n") < 3):
+    while process.poll() is None and (not records.exists() or records.read_text().count("\n") < 3):
         time.sleep(0.05)
-    tuner.send_signal(signal.SIGINT)
-    assert (tuner.communicate()[1], tuner.returncode) == (b"compiler-ops: interrupted\n", 130)
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == (b"compiler-ops: interrupted\n", 130)
     first = lines_of(records)
     co.use_records(records)
     assert "the default's speed" not in co.softmax.compile(X).explain()
@@ -173,3 +177,28 @@ def test_example(example, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")
     assert "the tuning record from" in capsys.readouterr().out
+
+
+def test_workers_build_together_and_time_alone():
+    machine, both_build, events = Machine(), threading.Barrier(2, timeout=60), []
+
+    def work(seconds):
+        with machine.used(for_timing=False):
+            both_build.wait()
+            time.sleep(seconds)
+            events.append("built")
+        with machine.used(for_timing=True):
+            events.append("timing")
+            time.sleep(0.02)
+            events.append("timed")
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(work, (0, 0.05)))
+    assert events == ["built", "built", "timing", "timed", "timing", "timed"]
+
+
+def test_several_workers_spend_the_budget_on_distinct_kernels(monkeypatch):
+    monkeypatch.setattr(tuner, "usable_cores", lambda: 2)
+    monkeypatch.setattr(tuner, "_TRIALS_EACH", 1)
+    (kernel,) = co.tune(co.relu, X, trials=6).kernels
+    assert len({entry.result.digest for entry in kernel.trials}) == len(kernel.trials) == 6
