@@ -66,6 +66,15 @@ def table_for(arena: np.ndarray, spans: np.ndarray, capacity: int = 0) -> np.nda
     return table
 
 
+def _kept_buckets(pairs: Any, buckets: int) -> np.ndarray:
+    """The operators' `kept`. A row for every bucket would be ten times as large, and miss the cache."""
+    numbers, lasts = np.unique(pairs[::-1, 0], return_index=True)
+    groups = np.zeros((-(-buckets // 32), 2), np.uint32)
+    np.bitwise_or.at(groups[:, 0], numbers >> 5, np.uint32(1) << (numbers & 31).astype(np.uint32))
+    groups[:, 1] = groups.size + np.bitwise_count(groups[:, 0]).cumsum()
+    return np.concatenate([groups.ravel(), pairs[::-1, 1][lasts].astype(np.uint32)])
+
+
 class WordRows(NamedTuple):
     """Word i has `rows[ends[i - 1] : ends[i]]`. Its entry is -1 if it is unknown."""
 
@@ -114,9 +123,8 @@ class Dictionary:
     @functools.cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
         """The operators' `arena`, `spans`, `table`, `facts` and `kept`."""
-        kept = np.full(0 if self.pruned is None else self.args.bucket, -1, np.int32)
-        if self.pruned is not None:
-            kept[self.pruned[:, 0]] = self.pruned[:, 1]
+        is_whole = self.pruned is None
+        kept = np.zeros(0, np.uint32) if is_whole else _kept_buckets(self.pruned, self.args.bucket)
         facts = np.array([self.word_count, -1])
         arrays = self.arena, self.spans, table_for(self.arena, self.spans), facts, kept
         facts[1] = self._rows_of(*joined([EOS.encode()]), arrays).entries[0]

@@ -109,6 +109,8 @@ def _declare_parameters(
             continue
         for extent in find_all(parameter.ty.shape, ir.Var):
             frame = frame.with_index(extent, Linear.variable(extent))
+            # LLVM then tests an index against both of its bounds with one comparison.
+            code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.assume", extent >= 0)))
         dtype = str(parameter.ty.dtype)
         shape = tuple(frame.extent(extent) for extent in parameter.ty.shape)
         size = math.prod(shape, start=Linear(1))

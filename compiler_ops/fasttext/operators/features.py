@@ -1,7 +1,8 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs
 """From text to the rows of the input matrix: words, subwords and word n-grams.
 
-`kept` maps a pruned model's buckets to their rows past the words, or to -1. It is empty otherwise.
+`kept` holds a pruned model's buckets, and is empty otherwise. For each 32 buckets it has a word with a
+bit for each that is kept, and a word that says where in `kept` their rows past the words end.
 `facts` has the number of words, and the entry of `</s>` or -1.
 """
 
@@ -44,9 +45,11 @@ class _Hashing(NamedTuple):
 def _push_bucket(number, is_wanted, kept, facts, rows, size, hashing):
     """With no branch, so that the look-ups in `kept` overlap."""
     if hashing.is_pruned:
-        row = T.int64(kept[number])
-        rows[size[ROWS]] = T.int32(facts[WORDS] + row)
-        size[ROWS] += T.int64(is_wanted and row >= 0)
+        group = number >> 5
+        upper = kept[2 * group] >> T.uint32(number & 31)
+        place = T.int64(kept[2 * group + 1]) - T.int64(T.popcount(upper))
+        rows[size[ROWS]] = T.int32(facts[WORDS] + T.int64(kept[place]))
+        size[ROWS] += T.int64(is_wanted and upper & 1 != 0)
     else:
         rows[size[ROWS]] = T.int32(facts[WORDS] + number)
         size[ROWS] += T.int64(is_wanted)

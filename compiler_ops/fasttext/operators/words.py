@@ -19,6 +19,7 @@ START, END, HASH, IS_END, SLOT, ENTRY = range(6)
 """The fields of a token."""
 
 _SEPARATORS = sum(1 << byte for byte in b" \t\n\v\f\r\0")
+_COMPARED = 16
 _ENTRY_TAIL = 10
 """In a model file a word is followed by a NUL, a count of 8 bytes and a type."""
 
@@ -35,14 +36,18 @@ def _separates(byte: Any) -> Any:
 @T.inline
 def next_token(text, length, token):
     """Read on from `token[END]`. A newline is a token, and at the text's end START is `length`."""
-    at = token[END]
-    while at < length and text[at] != NEWLINE and _separates(text[at]):
+    # The usual single space is stepped over with no branch.
+    at = token[END] + T.int64(token[END] < length and text[token[END]] == 32)
+    byte = text[at]
+    while at < length and byte != NEWLINE and _separates(byte):
         at += 1
+        byte = text[at]
     token[START] = at
     code = T.uint32(FNV_START)
-    while at < length and not _separates(text[at]):
-        code = hashed(code, text[at])
+    while at < length and not _separates(byte):
+        code = hashed(code, byte)
         at += 1
+        byte = text[at]
     token[IS_END] = 0
     if at == token[START]:
         at += 1
@@ -77,9 +82,20 @@ def look_up(text, token, arena, spans, table):
         if entry >= 0 and table[slot, 0] == T.uint32(token[HASH]):
             first = spans[entry, 0]
             if spans[entry, 1] - first == size:
-                is_searching = 0
-                for at in range(size):
-                    is_searching |= T.int32(text[token[START] + at] ^ arena[first + at])
+                # Nearly every word is one vector, so the end of this loop is foreseen.
+                differences = T.uint8(0)
+                start = token[START]
+                done = T.int64(0)
+                while done < size and differences == 0:
+                    ours = start + done
+                    theirs = first + done
+                    left = T.uint8(T.min(size - done, _COMPARED))
+                    for at in T.vectorized(_COMPARED):
+                        differences += T.uint8(
+                            T.uint8(at) < left and text[ours + at] != arena[theirs + at]
+                        )
+                    done += _COMPARED
+                is_searching = T.int32(differences)
         if is_searching != 0:
             slot = (slot + 1) & (table.shape[0] - 1)
     token[SLOT] = slot
