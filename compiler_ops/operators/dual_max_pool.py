@@ -13,6 +13,7 @@ from compiler_ops.declaration import arguments
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.operators import dual_max_pool_cases as cases
+from compiler_ops.schedules.candidate import Knob
 from compiler_ops.schedules.cpu.defaults import WINDOW_KNOBS, window_tiles
 
 _MAX_STEP = 2**31
@@ -212,5 +213,9 @@ def _has_mask_registers(workload: Any) -> bool | str:
 
 # A comparison into a mask register leaves the float pipes free, so the plain reducer wins again.
 dual_max_pool.schedule(
-    "cpu", name="mask_compares", priority=16, knobs=WINDOW_KNOBS, when=_has_mask_registers
+    "cpu",
+    name="mask_compares",
+    priority=16,
+    knobs=WINDOW_KNOBS | {"vectors": Knob(8, WINDOW_KNOBS["vectors"].choices)},
+    when=_has_mask_registers,
 )(window_tiles.function)

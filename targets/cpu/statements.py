@@ -340,7 +340,7 @@ class StatementLowering:
         """LLVM carries an odd-sized vector round a loop lane by lane, so totals go in powers of two."""
         if len(loops) == 1 and self._partials is None and _touches_totals(body, frame):
             ((symbol, count),) = loops
-            widths = [count - count % _WIDEST_PIECE, *(count & bit for bit in (8, 4, 2, 1))]
+            widths = [count & (1 << bit) for bit in reversed(range(count.bit_length()))]
             return [
                 Lanes(self._code, [(symbol, width)], first=sum(widths[:number]))
                 for number, width in enumerate(widths)

@@ -78,6 +78,9 @@ OTHERS = {
     "focal loss": call(co.focal_loss_sigmoid, LOGITS, LABELS),
     "focal loss backward": call(co.focal_loss_sigmoid_backward, LOGITS, LABELS),
     "dual max pool": call(co.dual_max_pool, SQUARE, co.Spec((3, 3), "float32")),
+    "dual max pool, three registers wide": call(
+        co.dual_max_pool, SQUARE, co.Spec((3, 3), "float32"), knobs={"vectors": 8}
+    ),
     "sum of rows": call(co.reduce_sum, SQUARE, 1),
     "max of columns": call(co.reduce_max, SQUARE, 0),
     "softmax": call(co.softmax, SQUARE),
