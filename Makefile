@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 
-.PHONY: demo test test-slow test-avx2 test-gpu accuracy nvcc oracle arm lint bench docs
+.PHONY: demo test test-slow test-avx2 test-gpu fuzz accuracy nvcc oracle arm lint bench docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -20,6 +20,12 @@ test-slow: nvcc oracle arm
 # The tests again, with no kernel using more than AVX2. For an x86 machine that has AVX-512.
 test-avx2: nvcc oracle arm
 	COMPILER_OPS_MAX_ISA=avx2 $(BIN)/python -m pytest -n auto
+
+# The campaign in docs/testing.md.
+fuzz: $(VENV)/installed-demo
+	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 5000
+	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 400 \
+		--target cuda+sim --target ascend+sim --target mlu+sim --target mlu:590+sim
 
 # Prints the table in docs/accuracy.md, from every float32 input.
 accuracy: $(VENV)/installed-test

@@ -99,6 +99,8 @@ class Candidate:
         return None if answer else "its condition is false"
 
     def apply(self, workload: Workload, knobs: Mapping[str, Any]) -> tirx.PrimFunc:
+        if isinstance(workload.function.body.block.body, tirx.Evaluate):
+            return workload.function  # Its results are empty, so it has no block to look up.
         try:
             return self._apply(workload.function, workload, knobs)
         except tvm.error.InternalError as error:

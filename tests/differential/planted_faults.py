@@ -1,0 +1,89 @@
+"""Mistakes that a lowering might have. Each is made in a campaign's own worker process."""
+
+import os
+
+from tvm import tirx
+
+from compiler_ops.graph import blocks
+from compiler_ops.targets import forms
+from compiler_ops.targets.cpu import arithmetic, casts, expressions, memory, statements
+from compiler_ops.targets.cuda.writer import Writer
+from compiler_ops.targets.npu import expressions as npu_expressions
+from compiler_ops.targets.npu import passes, steps
+
+FAULTS = {}
+"""The target that each is looked for on."""
+
+
+def planted(target):
+    def add(function):
+        FAULTS[function.__name__] = target
+        return function
+
+    return add
+
+
+def plant(name):
+    if FAULTS[name] == "cpu":  # Its cache's key would not know of the change.
+        os.environ["COMPILER_OPS_CACHE"] = "off"
+    globals()[name]()
+
+
+@planted("cpu")
+def a_tail_is_one_element_too_long():
+    slack = forms._slack
+    forms._slack = lambda *given: (found := slack(*given)) and found + 1
+
+
+@planted("cpu")
+def max_drops_nan():
+    expressions.BINARY[tirx.Max] = lambda a, b: (a > b).where(a, b)
+
+
+@planted("cpu")
+def floor_division_truncates():
+    expressions.BINARY[tirx.FloorDiv] = arithmetic.divide
+
+
+@planted("cpu")
+def a_guarded_load_leaves_its_array():
+    load = memory.load
+    memory.load = lambda lanes, storage, position, guarded: load(lanes, storage, position, False)
+
+
+@planted("cpu")
+def an_odd_lane_is_left_out_of_a_total():
+    fold = statements._fold
+    statements._fold = lambda v, join: fold(v.pick(range(v.lanes // 2 * 2 or 1)), join)
+
+
+@planted("cpu")
+def a_cast_does_not_saturate():
+    casts._saturated = lambda value, dtype: value.convert(dtype)
+
+
+@planted("cpu")
+def fusion_skips_a_rounding():
+    blocks._rounded = lambda value: value
+
+
+@planted("cuda+sim")
+def a_barrier_is_missing():
+    line = Writer.line
+    Writer.line = lambda self, text: None if "__syncthreads" in text else line(self, text)
+
+
+@planted("ascend+sim")
+def short_integers_do_not_wrap():
+    npu_expressions.wrapped = lambda value, dtype: value
+
+
+@planted("ascend+sim")
+def the_last_tile_is_not_cut_short():
+    trips = steps._trips
+    steps._trips = lambda guard, axis: trips(guard, axis) + 1
+
+
+@planted("mlu+sim")
+def pipes_are_not_synchronised():
+    passes.synchronise = lambda body, dialect: body
