@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, find_all, identity, ir, s_tir, sequence, tirx, tvm
+from compiler_ops._tvm import (
+    INDEX,
+    find_all,
+    identity,
+    ir,
+    s_tir,
+    sequence,
+    substitute,
+    tirx,
+    tvm,
+    tvm_ffi,
+)
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
 from compiler_ops.targets.cpu import casts, memory
@@ -80,7 +91,7 @@ def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.
 
 
 def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
-    module = tvm.IRModule({"main": function})
+    module = tvm.IRModule({"main": _with_distinct_names(function)})
     for step in (
         s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
@@ -92,6 +103,19 @@ def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
     ):
         module = step(module)
     return module["main"]
+
+
+def _with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """A stage that is inlined twice binds its shared terms twice, and TVM's passes then fail."""
+    names = [identity(let.var) for let in find_all(function.body, tirx.Let)]
+    if len(set(names)) == len(names):
+        return function
+
+    def renamed(let: tirx.Let) -> tirx.Let:
+        var = tirx.Var(let.var.name, let.var.ty)
+        return tirx.Let(var, let.value, substitute(let.body, {identity(let.var): var}))
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, renamed)))
 
 
 def _declare_parameters(

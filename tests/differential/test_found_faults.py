@@ -68,6 +68,21 @@ def test_a_narrow_row_of_odd_length_is_repeated_on_ascend(dtype, columns):
     assert_right(program, "ascend+sim")
 
 
+def test_a_stage_with_a_shared_term_is_inlined_twice(capfd):
+    def term(value):
+        return ((value * 3 + 1) * 5 + 2) * 7 + 4
+
+    @co.operator(reference=np.copy)
+    def mirrored_sum(x):
+        squares = te.compute(x.shape, lambda i: (shared := term(x[i])) * shared)
+        return te.compute(x.shape, lambda i: squares[i] + squares[x.shape[0] - 1 - i])
+
+    x = np.arange(7, dtype=np.int64)
+    executable = mirrored_sum.compile(x)
+    np.testing.assert_array_equal(executable(x)[0], term(x) ** 2 + term(x[::-1]) ** 2)
+    assert "keep their full size" not in executable.explain() and not capfd.readouterr().err
+
+
 WITH_RUN_TIME_EXTENTS = {
     "a padded axis that is not the first": """
         n = 5

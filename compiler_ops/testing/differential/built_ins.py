@@ -34,6 +34,7 @@ REDUCTIONS: dict[str, Callable[[Range], Range]] = {
     "reduce_max": functools.partial(ranges.outermost, np.maximum),
     "reduce_min": functools.partial(ranges.outermost, np.minimum),
 }
+_SCALINGS = ("add", "multiply", "scale")
 _MOVES: dict[str, Callable[..., np.ndarray]] = {
     "flip": np.flip,
     "transpose": np.transpose,
@@ -52,6 +53,8 @@ class BuiltIns:
     ) -> None:
         self._functions = functions
         self._as_tensor = as_tensor
+        self._layers: list[Any] = []
+        """The results of convolutions, and of the scalings that a pass may fold into them."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def unwrapped(value: Any) -> Any:
@@ -61,7 +64,12 @@ class BuiltIns:
 
         def call(*given: Any, **options: Any) -> Any:
             result = self._apply(name, *map(unwrapped, given), **options)
-            return self._as_tensor(result.moved(np.asarray).rounded(result.dtype))
+            is_folded = name in _SCALINGS and any(x is y for x in given for y in self._layers)
+            if is_folded:
+                result = _regrouped(result, *map(unwrapped, given))
+            tensor = self._as_tensor(result.moved(np.asarray).stored())
+            self._layers += [tensor] * (is_folded or name == "conv2d")
+            return tensor
 
         return call
 
@@ -169,6 +177,13 @@ class BuiltIns:
 def _like(value: float, x: Range) -> Range:
     number = Range.of(np.array(value).astype(dtypes.computed_in(x.dtype)))
     return Range(x.dtype, *number.parts)
+
+
+def _regrouped(result: Range, *operands: Any) -> Range:
+    """Its terms may be rounded one by one, and none is much larger than an operand or the result."""
+    values = [x if isinstance(x, Range) else _like(x, result) for x in (result, *operands)]
+    size = sum(np.nan_to_num(ranges.magnitude(value).high, posinf=0) for value in values)
+    return result.widened(0, 4 * float(ranges.limits(result.dtype).eps) * size)
 
 
 def _products(a: Range, b: Range) -> Range:

@@ -98,7 +98,7 @@ class Evaluator:
     def _compute(self, shape: Sequence[int], body: Callable[..., Range]) -> Tensor:
         value = _lifted(body(*self._indices(shape)))
         whole = value.moved(lambda part: np.broadcast_to(part, (1, *shape))[0])
-        return Tensor(whole.rounded(value.dtype), self)
+        return Tensor(whole.stored(), self)
 
     def _reduce(
         self,

@@ -84,6 +84,10 @@ class Range:
         low, high = (np.asarray(end).astype(to).astype(np.float64) for end in self.parts[:2])
         return Range(self.dtype, low, high, self.may_be_nan)
 
+    def stored(self) -> "Range":
+        """At the end of a stage. Only a rounding to 16 bits is sure to survive fusion."""
+        return self.rounded(self.dtype) if self.dtype in dtypes.HALVES else self
+
     def widened(self, relative: float, absolute: Any = 0.0) -> "Range":
         def slack(end: Any) -> Any:
             return np.where(np.isfinite(end), relative * np.abs(end) + absolute, 0)
