@@ -21,7 +21,7 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.declaration.pieces import pieces_of
 from compiler_ops.declaration.spec import declare_buffer, is_empty
-from compiler_ops.declaration.stage import Reducer, SequentialStage, Stage
+from compiler_ops.declaration.stage import Reducer, SequentialStage, Stage, needed_for
 from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, Pattern
 from compiler_ops.targets.base import SEQUENTIAL_BODY, Target
 
@@ -30,12 +30,14 @@ def to_function(
     stages: Sequence[Stage], parameters: Sequence[ir.Var], target: Target
 ) -> tirx.PrimFunc:
     """Buffers that the stages write, and that are no `parameters`, are allocated inside."""
-    live = [
+    parts = [
         part
         for stage in stages
         if not all(map(is_empty, stage.outputs))
         for part in _as_computed(stage, target)
     ]
+    # A stage that only an empty one would have read is dead too.
+    live = needed_for(parts, parameters)
     outside = set(map(identity, parameters))
     written = {identity(buffer): buffer for stage in live for buffer in stage.outputs}
     temporaries = [b for key, b in written.items() if key not in outside and not is_empty(b)]

@@ -129,7 +129,7 @@ def _schedule_blocks(
     maps = {name: block for name, block in blocks.items() if pattern_of(sch, block) in MAPS}
     for block in [block for name, block in blocks.items() if name not in maps]:
         if pattern_of(sch, block) == Pattern.WINDOW:
-            taken = schedule_window(sch, block, tiling, rows)
+            taken = schedule_window(sch, block, tiling, rows, movable=maps)
         else:
             taken = schedule_reduction(sch, block, tiling)
         for other in taken:

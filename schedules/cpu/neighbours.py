@@ -1,8 +1,9 @@
 """Moves the maps before and after a reduction into its tiles, so that they need no whole buffer."""
 
+from collections.abc import Collection
 from typing import Any
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tvm_ffi
+from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
 from compiler_ops.schedules.cpu.tiling import take_lanes, vectorize
 from compiler_ops.schedules.loops import Block, Loop, loops_of
 from compiler_ops.schedules.pattern import MAPS
@@ -24,13 +25,16 @@ def attach_epilogue(sch: s_tir.Schedule, block: Block, home: Any) -> list[Block]
     return in_order
 
 
-def attach_producers(sch: s_tir.Schedule, block: Block, home: Any) -> list[Block]:
+def attach_producers(
+    sch: s_tir.Schedule, block: Block, home: Any, among: Collection[str] | None = None
+) -> list[Block]:
     """Compute under the loop `home` the maps that only blocks under it read."""
     inside = {identity(realize.block) for realize in find_all(sch.get(home), s_tir.SBlockRealize)}
     moved = [
         producer
         for producer in sch.get_producers(block)
         if pattern_of(sch, producer) in MAPS
+        and (among is None or str(sch.get(producer).name_hint) in among)
         and not is_output(sch, producer)
         and _stands_alone(sch, producer)
         and all(identity(sch.get(reader)) in inside for reader in sch.get_consumers(producer))
@@ -68,6 +72,10 @@ def _can_follow(sch: s_tir.Schedule, reader: Block, block: Block) -> bool:
     body = sch.get(reader)
     results = {identity(region.source) for region in sch.get(block).writes}
     own = [(axis.var, axis.dom.extent) for axis in body.iter_vars if static(axis.dom.extent) != 1]
+    for region in body.reads:  # TVM matches the region, which is a range if two reads differ.
+        is_point = all(isinstance(r.min, ir.Var | tirx.IntImm) for r in region.region)
+        if identity(region.source) in results and not is_point:
+            return False
     for load in find_all(body.body, ir.TensorLoad):
         extents = zip(load.indices, load.source.ty.shape, strict=True)
         read = [(at, extent) for at, extent in extents if static(extent) != 1]

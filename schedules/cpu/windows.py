@@ -1,5 +1,7 @@
 """Schedules a block whose reduction slides over its input: each lane is one output pixel."""
 
+from collections.abc import Collection
+
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, attach_producers, vectorize_below
 from compiler_ops.schedules.cpu.reductions import accumulate_in_lanes
@@ -17,8 +19,14 @@ from compiler_ops.schedules.loops import (
 _TILE_COLUMNS = 512
 
 
-def schedule_window(sch: s_tir.Schedule, block: Block, tiling: Tiling, rows: int) -> list[Block]:
-    """Returns the other blocks that it has taken into its loops."""
+def schedule_window(
+    sch: s_tir.Schedule,
+    block: Block,
+    tiling: Tiling,
+    rows: int,
+    movable: Collection[str] | None = None,
+) -> list[Block]:
+    """Returns the other blocks that it has taken into its loops. `movable` names the producers that may be."""
     spatial, reduced = spatial_and_reduced(sch, block)
     register = tiling.register_lanes(sch, block)
     # The totals should stay in registers: they get `vectors` of every 16, however many they are.
@@ -35,7 +43,7 @@ def schedule_window(sch: s_tir.Schedule, block: Block, tiling: Tiling, rows: int
 
     home = [*tiles, *inside][-1].handle if tiles or inside else None
     epilogue = attach_epilogue(sch, block, home)
-    producers = attach_producers(sch, block, tiles[0].handle) if tiles else []
+    producers = attach_producers(sch, block, tiles[0].handle, movable) if tiles else []
     if tiles and iterations([*spatial, *reduced]) * 8 > tiling.grain:
         sch.parallel(tiles[0].handle)
     accumulate_in_lanes(sch, block, reduced, lanes)

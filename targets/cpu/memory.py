@@ -17,6 +17,7 @@ from compiler_ops.targets.linear import Linear, Symbol
 # One load takes in gaps up to this many elements, and a shuffle drops them.
 _LARGEST_GAP = 4
 _CACHE_LINE = 64
+_WIDEST_BYTES = 64
 _STAYS_IN_CACHE_BYTES = 2**20
 
 
@@ -33,10 +34,10 @@ class Storage:
     """The index of its first element along each axis, if it holds only a tile."""
 
 
-def stack_vector(code: Code, name: str, dtype: str, count: int) -> Storage:
-    """A few elements that outlive a branch or a loop; LLVM keeps them in registers."""
+def stack_vector(code: Code, name: str, dtype: str, count: int, volatile: bool = False) -> Storage:
+    """A few elements that outlive a branch or a loop; LLVM keeps them in registers unless `volatile`."""
     flat = tirx.decl_buffer((index(count),), memory_dtype(dtype), name, scope="local", layout=None)
-    code.allocate(flat)
+    code.allocate(flat, volatile)
     return Storage(flat, dtype, (Linear(count),), Linear(count), unchanging=False)
 
 
@@ -114,7 +115,16 @@ def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Value:
     if len(parts) == 1 and parts[0].lanes == 1:
         return parts[0]
     loaded = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-    return lanes.code.shuffle(parts, np.searchsorted(loaded, spread.offsets).tolist())
+    value = lanes.code.shuffle(parts, np.searchsorted(loaded, spread.offsets).tolist())
+    repeats_many = _WIDEST_BYTES < len(loaded) < value.lanes
+    return _settled(value) if repeats_many and dtypes.itemsize(value.dtype) == 1 else value
+
+
+def _settled(value: Value) -> Value:
+    """Through memory. LLVM may never finish moving arithmetic across a wide shuffle of bytes."""
+    slot = stack_vector(value.code, "settled", value.dtype, value.lanes, volatile=True)
+    store_prefix(slot, value, value.lanes)
+    return load_prefix(value.code, slot, value.lanes)
 
 
 def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Value:

@@ -19,6 +19,7 @@ from compiler_ops._tvm import INDEX, identity, index, tirx
 UNBOUNDED = (-math.inf, math.inf)
 _ONE, _FIRST = [index(1)], [index(0)]
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+_VOLATILE = {"tirx.volatile": tirx.IntImm("bool", 1)}
 _ON_BOOLS = {tirx.Add: tirx.BitwiseOr, tirx.Sub: tirx.BitwiseXor, tirx.Mul: tirx.BitwiseAnd}
 
 
@@ -182,11 +183,12 @@ class Code:
     def emit(self, statement: Any) -> None:
         self.statements.append(statement)
 
-    def allocate(self, buffer: Any) -> None:
+    def allocate(self, buffer: Any, volatile: bool = False) -> None:
         """Put a "local" buffer on the stack, and any other on the heap."""
+        annotations = _ON_STACK if buffer.ty.storage_scope == "local" else {}
         self.emit(
             tirx.AllocBuffer(
-                buffer, annotations=_ON_STACK if buffer.ty.storage_scope == "local" else {}
+                buffer, annotations=annotations | _VOLATILE if volatile else annotations
             )
         )
 

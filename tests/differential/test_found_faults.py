@@ -120,3 +120,40 @@ WITH_RUN_TIME_EXTENTS = {
 @pytest.mark.parametrize("name", WITH_RUN_TIME_EXTENTS)
 def test_a_run_time_extent_is_scheduled(name, target):
     assert_right(RandomProgram(f"{WITH_RUN_TIME_EXTENTS[name]}results = [x1]"), target)
+
+
+ON_THE_CPU = {
+    "a product's epilogue that a window reads": """
+        x0 = given('int8', [2, 2], 'small', 30)
+        x2 = given('int8', [2, 32], 'small', 35)
+        x3 = reduce('sum', [32, 2], [2], lambda j, i, k: mul(x0[k, i], x2[k, j]))
+        x4 = compute([32, 2], lambda i, j: x3[i, j])
+        x1 = reduce('sum', [26, 2], [5, 1], lambda i, j, k, m: branch(
+            all_of(i + 2 * k >= 1, i + 2 * k < 33),
+            lambda: x4[i + 2 * k - 1, j + m],
+            lambda: const(100, 'int8')))
+        """,
+    "pieces that only an empty stage reads": """
+        x0 = given('float64', [1, 1], 'small', 80)
+        x2 = compute([1, 2], lambda i, j: branch(j < 1, lambda: x0[i, j], lambda: x0[i, j - 1]))
+        x1 = reduce('max', [0, 2], [2], lambda i, j, k: x2[i * 3 + k, j])
+        """,
+    "an epilogue with two reads along an axis of one": """
+        x0 = given('int32', [63, 9, 6], 'small', 85)
+        x2 = given('int32', [5], 'small', 11)
+        x3 = reduce('min', [63, 9, 1], [5], lambda i, j, m, k: mul(x0[i, j, m * 2 + k], x2[k]))
+        x4 = compute([63, 9, 1], lambda i, j, m: mul(x3[i, j, m], x3[i, j, 0 - m]))
+        x1 = compute([63, 9, 1], lambda i, j, m: x4[i, j, m])
+        """,
+    "repeated bytes, on which LLVM hung with AVX-512": """
+        x0 = given('int8', [3, 15, 5], 'wide', 54)
+        x2 = given('int8', [3, 3], 'normal', 40)
+        x1 = reduce('sum', [15, 5, 3], [3], lambda i, j, m, k: add(
+            const(2, 'int8'), mul(add(x0[k, i, j], x0[0, i, j]), x2[m, k])))
+        """,
+}
+
+
+@pytest.mark.parametrize("name", ON_THE_CPU)
+def test_it_compiles_for_the_cpu(name):
+    assert_right(RandomProgram(f"{ON_THE_CPU[name]}results = [x1]"))

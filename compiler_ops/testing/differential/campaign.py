@@ -3,6 +3,7 @@
 import multiprocessing
 import re
 import signal
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -16,7 +17,7 @@ from compiler_ops.testing.differential.program import RandomProgram
 from compiler_ops.testing.differential.shrinker import shrink
 from compiler_ops.testing.differential.trial import CRASHED, FAULTS, REFUSED, Verdict, judge
 
-MAX_SECONDS = 300
+MAX_SECONDS = 180
 """For one compile and run."""
 
 
@@ -97,9 +98,11 @@ def _examine(
     builds, pending = [], [program]
     while pending:
         program = pending.pop(0)
+        start = time.monotonic()
         verdict = worker.judge(program, target, seed)
+        hangs = time.monotonic() - start >= MAX_SECONDS  # Each smaller one might take as long.
         pending += verdict.variants
-        if verdict.kind in FAULTS:
+        if verdict.kind in FAULTS and not hangs:
 
             def fails_alike(smaller: RandomProgram, first: Verdict = verdict) -> bool:
                 return _signature(worker.judge(smaller, target, seed)) == _signature(first)
