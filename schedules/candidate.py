@@ -5,16 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_ops._tvm import tirx, tvm
+from compiler_ops._tvm import s_tir, tirx
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.schedules.checked import (
-    NOT_DIVISIBLE,
-    CheckedSchedule,
-    with_opaque_extents,
-    with_plain_extents,
-)
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import hoist_starts
+from compiler_ops.schedules.symbolic import scheduled
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
 
@@ -101,23 +96,14 @@ class Candidate:
     def apply(self, workload: Workload, knobs: Mapping[str, Any]) -> tirx.PrimFunc:
         if isinstance(workload.function.body.block.body, tirx.Evaluate):
             return workload.function  # Its results are empty, so it has no block to look up.
-        try:
-            return self._apply(workload.function, workload, knobs)
-        except tvm.error.InternalError as error:
-            if NOT_DIVISIBLE not in str(error):
-                raise
-        opaque = with_opaque_extents(workload.function)
-        return with_plain_extents(self._apply(opaque, workload, knobs))
-
-    def _apply(
-        self, function: tirx.PrimFunc, workload: Workload, knobs: Mapping[str, Any]
-    ) -> tirx.PrimFunc:
-        sch = CheckedSchedule(function)
         wants_workload = "workload" in inspect.signature(self.function).parameters
-        self.function(sch, **knobs, **({"workload": workload} if wants_workload else {}))
-        if workload.target.hoists_starts:
-            hoist_starts(sch)
-        return sch.mod["main"]
+
+        def steps(sch: s_tir.Schedule) -> None:
+            self.function(sch, **knobs, **({"workload": workload} if wants_workload else {}))
+            if workload.target.hoists_starts:
+                hoist_starts(sch)
+
+        return scheduled(workload.function, steps)
 
     def unregister(self) -> None:
         _replace_candidates([other for other in _candidates if other is not self])

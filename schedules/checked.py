@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from compiler_ops._tvm import find_all, index, ir, s_tir, tirx, tvm_ffi
-from compiler_ops.dtypes import MAX_BYTES
-
-NOT_DIVISIBLE = "CanProveDivisible"
-"""In the error that TVM may raise on splitting loops that were fused around an extent like n + 3."""
-
-_CEILING = index(MAX_BYTES)
+from compiler_ops._tvm import find_all, ir, s_tir, tirx
 
 
 class CheckedSchedule(s_tir.Schedule):
@@ -39,24 +33,3 @@ class CheckedSchedule(s_tir.Schedule):
                 "loop_partition would restart the total in each part; call decompose_reduction first"
             )
         return super().loop_partition(loop, *args, **kwargs)
-
-
-def with_opaque_extents(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """The same loops, with extents that TVM cannot multiply out, and so can divide by."""
-
-    def hidden(loop: tirx.For) -> tirx.For:
-        if isinstance(loop.extent, tirx.IntImm | ir.Var):
-            return loop
-        extent = tirx.Min(loop.extent, _CEILING)
-        return tirx.For(loop.loop_var, loop.min, extent, loop.kind, loop.body)
-
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, hidden)))
-
-
-def with_plain_extents(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Undoes `with_opaque_extents` after scheduling, in the loops and their guards."""
-
-    def plain(least: tirx.Min) -> ir.Expr:
-        return least.a if least.b.same_as(_CEILING) else least
-
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Min, plain)))

@@ -96,6 +96,16 @@ WITH_RUN_TIME_EXTENTS = {
         x1 = compute([3, n + 18, 20011], lambda i, j, k: branch(
             all_of(j >= 16, j < n + 16), lambda: x0[j - 16, i, k], lambda: const(2, 'float32')))
         """,
+    "an axis cut in eights and then padded": """
+        n = 48
+        x0 = given('float32', [5, n], 'small', 17)
+        x2 = compute([5, n], lambda i, j: add(x0[i, j], x0[i, j]))
+        x3 = compute([5, n // 8, 8], lambda i, j, m: x2[i, j * 8 + m])
+        x4 = reduce('sum', [n // 8, 8], [5], lambda j, m, k: x3[k, j, m])
+        x5 = compute([5, n // 8, 8], lambda i, j, m: add(x3[i, j, m], x4[j, m]))
+        x1 = compute([5, n // 8 + 17, 8], lambda i, j, m: branch(
+            all_of(j >= 16, j < n // 8 + 16), lambda: x5[i, j - 16, m], lambda: const(-2, 'float32')))
+        """,
     "rows that are normalised": """
         n = 37
         x0 = given('float32', [64, n], 'small', 1)
