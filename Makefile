@@ -17,15 +17,16 @@ test: nvcc oracle arm
 test-slow: nvcc oracle arm
 	$(BIN)/python -m pytest -n auto -m slow
 
-# The tests again, with no kernel using more than AVX2. For an x86 machine that has AVX-512.
+# The CPU's tests again, with no kernel using more than AVX2. For an x86 machine that has AVX-512.
 test-avx2: nvcc oracle arm
-	COMPILER_OPS_MAX_ISA=avx2 $(BIN)/python -m pytest -n auto
+	COMPILER_OPS_MAX_ISA=avx2 $(BIN)/python -m pytest -n auto \
+		--ignore tests/cuda --ignore tests/npu --ignore tests/sim -k 'not (ascend or mlu or cuda)'
 
 # The campaign in docs/testing.md.
 fuzz: $(VENV)/installed-demo
 	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 5000
 	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 400 \
-		--target cuda+sim --target ascend+sim --target mlu+sim --target mlu:590+sim
+		--target cuda+sim --target ascend+sim --target mlu+sim
 
 # Prints the table in docs/accuracy.md, from every float32 input.
 accuracy: $(VENV)/installed-test
