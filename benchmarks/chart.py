@@ -13,11 +13,11 @@ from compiler_ops.files import write_atomically
 from compiler_ops.tuning.report import new_figure
 
 LINES = {
-    "Focal loss, forward · torch.compile": r"focal forward .*speed over torch",
+    "Focal loss, forward · torch.compile": r"focal forward \[.*speed over torch",
     "Focal loss, backward · torch.compile": r"focal backward .*speed over torch",
     "fastText training · the original": r"epochs: speed",
     "fastText prediction · the original": r"after import: speed",
-    "Norms, softmax, reductions · torch.compile": r"^(?!focal|a user|sigmoid).*\]: speed over torch.compile",
+    "Memory-bound layers · torch.compile": r"^(?!focal|a user|.* pool).*\]: speed over torch.compile",
     "A user's swish · torch.compile": r"swish .*speed over torch",
     "matmul · OpenBLAS": r"speed over OpenBLAS",
     "ResNet-18, MobileNetV2 · ONNX Runtime": r"time over ONNX Runtime",

@@ -27,6 +27,8 @@ from compiler_ops.tuning import timing
 
 _TRIALS = 64
 _FINAL_ROUNDS = 301
+_SPINNING_SECONDS = 0.5
+"""Longer than TVM's idle workers keep their cores."""
 _BUILD_SECONDS = 600
 """On a small machine, the imports of MetaSchedule's builders outlast its own limit of 30."""
 
@@ -94,7 +96,8 @@ def against_metaschedule(rounds: int) -> Iterator[Row]:
             for result, wanted in zip(results, expected, strict=True):
                 assert_matches(result, wanted, co.Tolerance(absolute=1e-4 * np.abs(wanted).max()))
         plan = executable.plan([array.shape for array in arrays])
-        ours, theirs = race([partial(plan.run, arrays, outs), partial(function, *tensors)], rounds)
+        calls = [partial(plan.run, arrays, outs), partial(function, *tensors)]
+        ours, theirs = race(calls, rounds, pause=_SPINNING_SECONDS)
         detail = milliseconds(ours=ours, MetaSchedule=theirs)
         yield Row(f"{name}: speed over MetaSchedule's kernel", theirs / ours, 1, detail=detail)
         yield Row(
