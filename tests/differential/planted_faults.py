@@ -9,7 +9,9 @@ from compiler_ops.targets import forms
 from compiler_ops.targets.cpu import arithmetic, casts, expressions, memory, statements
 from compiler_ops.targets.cuda.writer import Writer
 from compiler_ops.targets.npu import expressions as npu_expressions
-from compiler_ops.targets.npu import passes, steps
+from compiler_ops.targets.npu import steps
+from compiler_ops.targets.npu.printer import Printer
+from compiler_ops.targets.npu.tile_ir import Sync
 
 FAULTS = {}
 """The target that each is looked for on."""
@@ -86,4 +88,5 @@ def the_last_tile_is_not_cut_short():
 
 @planted("mlu+sim")
 def pipes_are_not_synchronised():
-    passes.synchronise = lambda body, dialect: body
+    body = Printer.body
+    Printer.body = lambda self, found: body(self, [s for s in found if not isinstance(s, Sync)])
