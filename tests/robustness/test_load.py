@@ -58,7 +58,8 @@ def growth(step, warm_up, count):
         for number in numbers:
             step(number)
         gc.collect()
-        sizes.append(status_bytes("VmRSS"))
+        # Not VmRSS, which also grows when a new shape first runs some page of LLVM's library.
+        sizes.append(status_bytes("RssAnon"))
     return sizes[1] - sizes[0]
 
 
