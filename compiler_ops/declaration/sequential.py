@@ -16,6 +16,13 @@ OUTER_AXES = "compiler_ops.outer_axes"
 MUTATED = "compiler_ops.mutated"
 """How many of its inputs, just before those that the updates start as, it changes in place."""
 
+# Parsed from text because calling `T.prim_func` inspects the whole stack, which is slow.
+_EXPANSION = """
+@T.prim_func
+def program():
+    expand(*parameters)
+"""
+
 
 def sequential(
     body: Callable[..., None],
@@ -75,12 +82,8 @@ def prefetch(element: ir.TensorLoad) -> ir.Expr:
 
 def _parsed(body: Callable[..., None], *parameters: Any) -> tirx.Stmt:
     try:
-        expand = T.inline(body)
-
-        @T.prim_func(check_well_formed=False)
-        def program():  # type: ignore[no-untyped-def]
-            expand(*parameters)
-
+        names = {"T": T, "expand": T.inline(body), "parameters": parameters}
+        program = tvm.script.from_source(_EXPANSION, names, check_well_formed=False)
     except (OSError, ValueError) as error:
         raise ArgumentError(
             f"co.sequential: cannot read the body's source ({error}); expected a def in a file"
