@@ -58,8 +58,10 @@ def python():
     """Runs a script in a new process, and returns what it printed."""
 
     def run(script, **environment):
+        # TVM imports PyTorch if it can, which doubles the time that a process takes to start.
+        hiding = "" if "torch" in script else "import sys; sys.modules['torch'] = None\n"
         done = subprocess.run(
-            [sys.executable, "-c", textwrap.dedent(script)],
+            [sys.executable, "-c", hiding + textwrap.dedent(script)],
             env={**os.environ, **environment},
             capture_output=True,
             text=True,
