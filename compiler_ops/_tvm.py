@@ -1,6 +1,7 @@
 """The one place that imports TVM, and small helpers over its IR."""
 
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,12 +11,24 @@ import tvm  # noqa: E402
 import tvm_ffi  # noqa: E402
 from tvm import ir, s_tir, sym, te, tirx  # noqa: E402
 from tvm.script import tirx as T  # noqa: E402
+from tvm.script.parser.core.parser import ScriptMacro  # noqa: E402
 
 sys.excepthook = _excepthook
 
 __all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "tvm", "tvm_ffi"]
 
 INDEX = "int64"
+
+
+def _enclosing_parser(macro: Any) -> Any:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (parser := frame.f_globals.get(macro.parser_object_name)) is not None:
+            return parser
+    raise RuntimeError(f"{macro.parser_object_name} not available")
+
+
+# TVM's own search finds the same parser, but reads the source of every frame on each expansion.
+ScriptMacro._find_parser_def = _enclosing_parser
 
 
 def identity(node: Any) -> int:

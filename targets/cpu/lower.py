@@ -91,13 +91,15 @@ def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.
 
 
 def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
+    # Compacting analyses every access, which takes seconds in a long sequential body.
+    has_temporaries = any(block.alloc_buffers for block in find_all(function.body, s_tir.SBlock))
     module = tvm.IRModule({"main": _with_distinct_names(function)})
     for step in (
         s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
         s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
         s_tir.transform.ConvertBlocksToOpaque(),
-        *([s_tir.transform.CompactBufferAllocation()] if compact else []),
+        *([s_tir.transform.CompactBufferAllocation()] if compact and has_temporaries else []),
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.LowerOpaqueBlock(),
     ):
