@@ -54,14 +54,22 @@ def builds(monkeypatch):
 
 
 @pytest.fixture
-def python():
+def torchless(tmp_path_factory, monkeypatch):
+    """New processes find no PyTorch. TVM imports it if it can, which doubles their time to start."""
+    folder = tmp_path_factory.mktemp("torchless")
+    (folder / "torch.py").write_text("raise ModuleNotFoundError('hidden', name='torch')")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+@pytest.fixture
+def python(request):
     """Runs a script in a new process, and returns what it printed."""
 
     def run(script, **environment):
-        # TVM imports PyTorch if it can, which doubles the time that a process takes to start.
-        hiding = "" if "torch" in script else "import sys; sys.modules['torch'] = None\n"
+        if "torch" not in script:
+            request.getfixturevalue("torchless")
         done = subprocess.run(
-            [sys.executable, "-c", hiding + textwrap.dedent(script)],
+            [sys.executable, "-c", textwrap.dedent(script)],
             env={**os.environ, **environment},
             capture_output=True,
             text=True,

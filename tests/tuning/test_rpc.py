@@ -19,7 +19,7 @@ X = np.random.default_rng(0).standard_normal((64, 200), np.float32)
 
 
 @pytest.fixture
-def tracker():
+def tracker(torchless):
     started = Tracker("127.0.0.1", 19190, 19990, silent=True)
     yield f"127.0.0.1:{started.port}"
     started.terminate()

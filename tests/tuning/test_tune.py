@@ -73,6 +73,7 @@ def test_candidates_that_crash_hang_or_are_wrong_are_recorded_and_skipped(regist
     assert [line["outcome"] for line in lines_of(records)[before:]] == ["best"]
 
 
+@pytest.mark.usefixtures("torchless")
 def test_an_interrupted_run_resumes_and_a_fresh_process_uses_the_result(tmp_path, python):
     records, plot = tmp_path / "records.jsonl", tmp_path / "search.svg"
     arguments = ["tune", "softmax", "float32:64x200", "--records", str(records), "--trials"]
