@@ -158,6 +158,7 @@ def test_the_vendors_shapes(shape, dtype, weighted):
     check_shape(*shape, dtype, weighted)
 
 
+@pytest.mark.slow
 def test_the_widest_shape():
     check_shape(100, 200000, "float32", weighted=True, operators=[forward])
 

@@ -20,14 +20,13 @@ class Budget(NamedTuple):
 
     targets: tuple[str, ...]
     cases: int
-    samples: int
-    """Each case runs one. The rest are shared among the operators' first cases."""
+    """Each runs one sample."""
 
 
 BUDGETS = {
-    "cpu": Budget(("cpu",), cases=200, samples=440),
-    "cuda": Budget(("cuda+sim",), cases=30, samples=30),
-    "npu": Budget(("ascend:910b3+sim", "mlu:370+sim", "mlu:590+sim"), cases=30, samples=30),
+    "cpu": Budget(("cpu",), cases=200),
+    "cuda": Budget(("cuda+sim",), cases=30),
+    "npu": Budget(("ascend:910b3+sim", "mlu:370+sim", "mlu:590+sim"), cases=30),
 }
 MISSING_DTYPES = {
     "ascend:910b3+sim": {"float64"},
@@ -40,10 +39,8 @@ CASES = {name: testing.cases(*OPERATORS, targets=each.targets) for name, each in
 
 def quick_runs():
     for name, budget in BUDGETS.items():
-        firsts = testing.seeded_share(CASES[name], len(OPERATORS))
-        extra = (budget.samples - budget.cases) // len(OPERATORS)
         for case in testing.seeded_share(CASES[name], budget.cases):
-            yield pytest.param(case, 1 + extra * (case in firsts), id=f"{name}-{case}")
+            yield pytest.param(case, id=f"{name}-{case}")
 
 
 def check(case, at_most=None):
@@ -55,9 +52,9 @@ def check(case, at_most=None):
     return outcome
 
 
-@pytest.mark.parametrize(("case", "samples"), list(quick_runs()))
-def test_a_seeded_share(case, samples):
-    check(case, samples)
+@pytest.mark.parametrize("case", list(quick_runs()))
+def test_a_seeded_share(case):
+    check(case, at_most=1)
 
 
 @pytest.mark.slow

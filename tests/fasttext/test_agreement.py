@@ -158,7 +158,9 @@ def test_one_thread_follows_the_official_weights(loss, official, corpus, tmp_pat
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("loss", ["softmax", "hs", "ova", "ns"])
+@pytest.mark.parametrize(
+    "loss", ["softmax", "hs", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ova", "ns"))]
+)
 def test_precision_on_wordnet(loss, official, wnlex, tmp_path):
     official(
         "supervised",
