@@ -79,10 +79,22 @@ class Total:
             if self._in_vectors(op):
                 section.compute.append(tir.Vector(op, view, (view, upper), elements))
             else:
-                at = tir.variable("at")
-                section.compute.append(tir.For(at, elements, self._join(op, view, at, upper, at)))
+                section.compute.append(self._join_pieces(op, upper, count - kept, width, section))
             count = kept
         return count
+
+    def _join_pieces(
+        self, op: str, upper: tir.View, count: int, width: int, section: Section
+    ) -> tir.For:
+        """The scalar unit may not read a row's filler, as a vector may."""
+        piece, at, columns = tir.variable("piece"), tir.variable("at"), self._tile[-1]
+        if width == 1:
+            return tir.For(at, Linear(count), self._join(op, self.view, at, upper, at))
+        # A running total holds terms in all its columns, however short the last step was.
+        in_use = columns.extent if columns.reduces else section.extents[columns]
+        place = piece * width + at
+        each = tir.For(at, in_use, self._join(op, self.view, place, upper, place))
+        return tir.For(piece, Linear(count), (each,))
 
     def _along_rows(self, op: str, rows: int, columns: int, section: Section) -> tir.View:
         emitter, view, pitch = self._emitter, self.view, self._layout.pitch

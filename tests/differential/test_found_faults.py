@@ -167,3 +167,10 @@ ON_THE_CPU = {
 @pytest.mark.parametrize("name", ON_THE_CPU)
 def test_it_compiles_for_the_cpu(name):
     assert_right(RandomProgram(f"{ON_THE_CPU[name]}results = [x1]"))
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_the_scalar_unit_folds_no_filler_of_a_short_row(target):
+    x = np.random.default_rng(0).integers(0, 2**62, (3, 11, 37)).astype(np.uint64)
+    found = co.argmax(x, 1, target=target, schedule="stage_by_stage", knobs={"tile": 256})
+    np.testing.assert_array_equal(found, x.argmax(1))
