@@ -12,6 +12,8 @@ from compiler_ops.targets.cuda.expressions import Frame, Storage
 from compiler_ops.targets.cuda.writer import stored_type
 from compiler_ops.targets.linear import Linear, variable
 
+_LONG_LOOP = 64
+
 
 def print_body(statement: tirx.Stmt, frame: Frame) -> Frame:
     """Print a statement, and return the frame for those after it."""
@@ -59,9 +61,16 @@ def _loop(loop: tirx.For, frame: Frame) -> None:
         count = writer.define("long long", "count", bare(frame.value(loop.extent)))
         extent = variable(count, -math.inf)
     at = writer.names.variable(str(loop.loop_var.name), extent.bounds[1])
-    with writer.loop(at, extent, "unroll" if loop.kind == tirx.ForKind.UNROLLED else ""):
+    with writer.loop(at, extent, _pragma(loop, extent)):
         inside = {**frame.indices, identity(loop.loop_var): at}
         print_body(loop.body, replace(frame, indices=inside))
+
+
+def _pragma(loop: tirx.For, extent: Linear) -> str:
+    if loop.kind == tirx.ForKind.UNROLLED:
+        return "unroll"
+    # Left alone, nvcc may unroll a long loop over a scratch array whole, and then spills.
+    return "unroll 4" if (extent.value or 0) > _LONG_LOOP else ""
 
 
 def _stored_value(store: tirx.BufferStore, frame: Frame) -> str:
