@@ -169,4 +169,10 @@ def _load_run(code: Code, storage: Storage, start: Value, count: int) -> Value:
 
 
 def _store_run(code: Code, storage: Storage, start: Value, value: Value, count: int) -> None:
+    if count == 3 and dtypes.itemsize(storage.dtype) == 1:
+        # On Arm, LLVM 22 stores the wrong bytes if the three were narrowed from 64 bits.
+        _store_run(code, storage, start, value.pick([0, 1]), 2)
+        last = code.index_operation(tirx.Add, start, code.constant(2, INDEX))
+        _store_run(code, storage, last, value.pick([2]), 1)
+        return
     code.emit(tirx.BufferStore(storage.flat, value.widened(count), _span(start, count)))

@@ -9,6 +9,8 @@ import compiler_ops as co
 from compiler_ops import testing
 from compiler_ops.catalog import built_in_operators
 from compiler_ops.declaration.samples import Maker
+from compiler_ops.testing.differential.generator import Promise, generate
+from compiler_ops.testing.differential.trial import DECLINED, RIGHT, judge
 from compiler_ops.testing.suite import as_tuple, assert_agrees
 
 MAKE = Maker("float32")
@@ -66,6 +68,12 @@ def test_a_bad_label_is_named(operator, neon):
         operator(LOGITS, labels, target=neon)
 
 
+@pytest.mark.parametrize(("wide", "narrow"), [("int64", "int8"), ("uint64", "uint8")])
+def test_three_bytes_that_are_narrowed_from_64_bits(wide, narrow, neon):
+    x = np.array([257, 258, 259], wide)
+    np.testing.assert_array_equal(co.cast(x, narrow, target=neon), [1, 2, 3])
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_vector_math(name, neon):
     assert_within_its_bound(name, inputs(np.float32, 2000), neon)
@@ -104,3 +112,14 @@ def test_parallel_loops_run_on_the_pool(neon):
 )
 def test_every_sample(operator, dtype, neon):
     assert testing.Case(operator, dtype, neon).run().compared
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(500))
+def test_a_random_program(seed, neon):
+    program = generate(seed, Promise())
+    first = judge(program, neon, seed)
+    assert first.kind == RIGHT, f"{first.detail}\n{program!r}"
+    for variant in first.variants:
+        verdict = judge(variant, neon, seed)
+        assert verdict.kind in (RIGHT, DECLINED), f"{verdict.detail}\n{variant!r}"
