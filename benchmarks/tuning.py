@@ -1,6 +1,5 @@
 """The tuner against exhaustive search, random search and stock MetaSchedule."""
 
-import contextlib
 import importlib
 import logging
 import os
@@ -15,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import compiler_ops as co
-from compiler_ops._tvm import tvm
+from compiler_ops._tvm import identity, substitute, tirx, tvm, tvm_ffi
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.graph.fusion import Group
@@ -27,6 +26,7 @@ from compiler_ops.tuning import timing
 
 _TRIALS = 64
 _FINAL_ROUNDS = 301
+_TIME_IS_UP = "the time is up"
 _SPINNING_SECONDS = 0.5
 """Longer than TVM's idle workers keep their cores."""
 _BUILD_SECONDS = 600
@@ -115,7 +115,7 @@ def _by_metaschedule(executable: co.Executable, seconds: float) -> tuple[Any, in
 
     cpu: Any = get_target("cpu")
     group = Group(list(executable.program.nodes))
-    function = workload_of(group, executable.outputs, cpu).function
+    function = _without_lets(workload_of(group, executable.outputs, cpu).function)
     cores = {"num-cores": co.get_num_threads()}
     target = tvm.target.Target({**cpu.processor.llvm_target().export(), **cores})
     database, start, trials = ms.database.MemoryDatabase(), time.perf_counter(), []
@@ -125,27 +125,36 @@ def _by_metaschedule(executable: co.Executable, seconds: float) -> tuple[Any, in
         def apply(self, scheduler: Any, task: Any, candidates: Any, *results: Any) -> None:
             trials.extend(candidates)
             if time.perf_counter() - start > seconds:
-                raise RuntimeError("the time is up")  # tune_tir takes only a number of trials.
+                raise RuntimeError(_TIME_IS_UP)  # tune_tir takes only a number of trials.
 
     logging.getLogger("tvm.s_tir.meta_schedule").disabled = True
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.suppress(RuntimeError),
-    ):
-        ms.tune_tir(
-            function,
-            target,
-            folder,
-            max_trials_global=10**6,
-            builder=ms.builder.LocalBuilder(
-                max_workers=co.get_num_threads(), timeout_sec=_BUILD_SECONDS
-            ),
-            database=database,
-            measure_callbacks=[*ms.MeasureCallback.create("default"), Clock()],
-            num_tuning_cores=co.get_num_threads(),
-            seed=1,
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            ms.tune_tir(
+                function,
+                target,
+                folder,
+                max_trials_global=10**6,
+                builder=ms.builder.LocalBuilder(
+                    max_workers=co.get_num_threads(), timeout_sec=_BUILD_SECONDS
+                ),
+                database=database,
+                measure_callbacks=[*ms.MeasureCallback.create("default"), Clock()],
+                num_tuning_cores=co.get_num_threads(),
+                seed=1,
+            )
+        except RuntimeError as error:
+            if _TIME_IS_UP not in str(error):
+                raise
     spent = time.perf_counter() - start
-    assert spent > seconds, "MetaSchedule failed"
     built = tvm.compile(ms.tir_integration.compile_tir(database, function, target).mod, target)
     return built.jit()["main"], len(trials), spent
+
+
+def _without_lets(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """MetaSchedule's count of operations fails on a `Let`. LLVM shares the terms again."""
+
+    def inlined(let: tirx.Let) -> Any:
+        return substitute(let.body, {identity(let.var): let.value})
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, inlined)))
