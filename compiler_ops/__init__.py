@@ -5,6 +5,7 @@ Names are imported on first use, because importing TVM takes seconds.
 
 import importlib
 import importlib.util
+import time
 from typing import Any
 
 from compiler_ops.errors import (
@@ -16,6 +17,7 @@ from compiler_ops.errors import (
 )
 
 __version__ = "0.1.0"
+_IMPORT_TIME = time.time()
 
 _HOMES = {
     "catalog": ("Operator", "operator"),

@@ -19,6 +19,9 @@ class Lru(Generic[T]):
         self.capacity = capacity
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Lru, (self.capacity,)  # A copy of a cache starts empty.
+
     def __len__(self) -> int:
         return len(self._entries)
 

@@ -1,14 +1,18 @@
 """What every target provides to the compiler."""
 
+from __future__ import annotations
+
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compiler_ops._tvm import tirx
 from compiler_ops.errors import UnsupportedError
+
+if TYPE_CHECKING:  # A saved program runs without the compiler.
+    from compiler_ops._tvm import tirx
 
 PREFERENCES = ("fast", "high_precision", "ultrahigh_precision")
 """The accuracies that an operator's `prefer` may ask for, least accurate first."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_ops.files import write_atomically
+from compiler_ops.targets import versions
 
 FOLDER_VARIABLE = "COMPILER_OPS_CACHE"
 MAX_BYTES = 256 * 2**20
@@ -25,8 +26,13 @@ _HEADER = b"compiler-ops kernel 1\n"
 _OURS = re.compile(r"\.?[0-9a-f]{64}\.kernel(\.\w+\.partial)?")
 
 
-def key_of(*parts: str) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+def key_of(*parts: str, sources: tuple[Path, ...] = ()) -> str:
+    """It covers `parts`, and the whole compiler with the versions of its libraries.
+
+    For an entry that the Python compiler has no hand in, `sources` are the folders that it is made of.
+    """
+    version = versions.version_of(sources) if sources else versions.compiler_version()
+    return hashlib.sha256(json.dumps([version, *parts]).encode()).hexdigest()
 
 
 def folder() -> Path | None:
@@ -63,12 +69,13 @@ def read(key: str) -> dict[str, Any] | None:
 
 
 def write(key: str, entry: dict[str, Any]) -> None:
-    if (place := folder()) is None:
+    if (place := folder()) is None or versions.is_outdated():
         return
     payload = zlib.compress(json.dumps(entry).encode(), 1)
     with contextlib.suppress(OSError):
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(place / f"{key}.kernel", _preamble(key, payload) + payload, durable=False)
+        (path := place / f"{key}.kernel").unlink(missing_ok=True)  # Else its owner would be kept.
+        write_atomically(path, _preamble(key, payload) + payload, durable=False)
         _drop_least_recently_used(place)
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import errno
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops.lru import Lru
-from compiler_ops.targets import disk_cache, get_target
+from compiler_ops.targets import disk_cache, get_target, versions
 from compiler_ops.targets.cpu import CpuTarget, target
 
 X = np.arange(100, dtype=np.float32)
@@ -68,7 +69,7 @@ def test_the_key_covers_all_that_changes_the_code(folder, compiles, monkeypatch)
     for variant in variants * 2:
         variant()
     assert len(compiles) == len(variants)
-    monkeypatch.setattr(target, "_compiler_version", lambda: "another")
+    monkeypatch.setattr(versions, "compiler_version", lambda: "another")
     times(2.0)
     assert len(compiles) == len(variants) + 1
 
@@ -129,3 +130,33 @@ def test_the_cache_in_memory_keeps_what_was_used_last():
     cache = Lru(2)
     cache.put("a", 1), cache.put("b", 2), cache.get("a"), cache.put("c", 3)
     assert [cache.get(key) for key in "abc"] == [1, None, 3]
+
+
+def test_an_edit_to_any_source_changes_every_key(tmp_path, python):
+    package = tmp_path / "compiler_ops"
+    shutil.copytree(Path(co.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    script = f"""
+        import os, sys, time
+        sys.path.insert(0, {str(tmp_path)!r})
+        import compiler_ops as co
+        from compiler_ops.targets import disk_cache, versions
+
+        def key_in_a_new_process():
+            versions.compiler_version.cache_clear(), versions.version_of.cache_clear()
+            co._IMPORT_TIME = time.time()
+            return disk_cache.key_of("a kernel")
+
+        keys = [key_in_a_new_process(), key_in_a_new_process()]
+        for name in ("dtypes.py", "targets/linear.py", "operators/flip.py", "targets/cpu/pool.ll"):
+            with open(os.path.join(co.__path__[0], name), "a") as file:
+                file.write("\\n")
+            keys.append(key_in_a_new_process())
+        versions._VERSION_FILES["tvm"] = "__init__.py"
+        keys.append(key_in_a_new_process())
+        disk_cache.write(keys[-1], {{"a": 1}})
+        time.sleep(0.02)
+        os.utime(co.__file__)  # An upgrade, while this process goes on with the old code.
+        disk_cache.write(keys[0], {{"a": 2}})
+        print(len(set(keys)), disk_cache.read(keys[-1]), disk_cache.read(keys[0]))
+    """
+    assert python(script) == "6 {'a': 1} None"

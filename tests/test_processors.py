@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import tvm
 
 import compiler_ops as co
 from compiler_ops.declaration.samples import Maker
 from compiler_ops.targets import get_target
 from compiler_ops.targets.cpu import CpuTarget
-from compiler_ops.targets.cpu.hardware import Processor, host_processor, host_signature
+from compiler_ops.targets.cpu.hardware import Processor, host_processor
 from compiler_ops.testing.suite import as_tuple, assert_agrees
 
 MAKE = Maker("float32")
@@ -73,7 +74,9 @@ def test_a_limit_never_adds_an_instruction():
         old.limited_to("avx3")
 
 
-def test_a_limit_changes_the_signature_of_cached_code(monkeypatch):
-    before = host_signature()
-    monkeypatch.setenv("COMPILER_OPS_MAX_ISA", "sse4")
-    assert host_signature() != before
+def test_the_host_has_the_features_that_tvm_reports(monkeypatch):
+    monkeypatch.delenv("COMPILER_OPS_MAX_ISA", raising=False)
+    reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
+    assert {f[1:]: f[0] == "+" for f in host_processor().features} == {
+        str(name): bool(on.value) for name, on in reported.items()
+    }

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from compiler_ops._tvm import find_all, identity, ir, substitute, tirx
+from compiler_ops.declaration.buffers import shape_of
 from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.record import Record
-from compiler_ops.declaration.spec import shape_of
 from compiler_ops.declaration.stage import Axis, Reducer, Stage
 from compiler_ops.declaration.trace import Trace
 

@@ -28,8 +28,9 @@ from compiler_ops._tvm import (
     tirx,
     tvm_ffi,
 )
+from compiler_ops.declaration.buffers import is_empty
 from compiler_ops.declaration.sequential import MUTATED, OUTER_AXES
-from compiler_ops.declaration.spec import identifier, is_empty
+from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, SequentialStage, Stage
 from compiler_ops.declaration.translate import (
     COMPARISONS,

@@ -8,9 +8,9 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import find_all, identity, ir, te
+from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.conditions import Requirement, collecting_requirements
 from compiler_ops.declaration.sequential import OUTER_AXES
-from compiler_ops.declaration.spec import declare_buffer
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.statements import translate_sequential
 from compiler_ops.declaration.translate import (

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, static, sym, te, tirx, tvm_ffi
-from compiler_ops.declaration.spec import identifier, is_empty
+from compiler_ops.declaration.buffers import is_empty
+from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, Reducer, Stage
 from compiler_ops.errors import ArgumentError, UnsupportedError
 

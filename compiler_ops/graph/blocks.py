@@ -19,8 +19,8 @@ from compiler_ops._tvm import (
     tirx,
     tvm,
 )
+from compiler_ops.declaration.buffers import declare_buffer, is_empty
 from compiler_ops.declaration.pieces import pieces_of
-from compiler_ops.declaration.spec import declare_buffer, is_empty
 from compiler_ops.declaration.stage import Reducer, SequentialStage, Stage, needed_for
 from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, Pattern
 from compiler_ops.targets.base import SEQUENTIAL_BODY, Target

@@ -10,9 +10,9 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.cinn import methods as cinn
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.copies import Tracer
 from compiler_ops.declaration.record import Record
-from compiler_ops.declaration.spec import declare_buffer
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph.program import Node, Program, Variable
 from compiler_ops.runtime.arrays import as_arrays, spec_of

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops._tvm import ir, tirx
-from compiler_ops.declaration.spec import describe, identifier, shape_of
+from compiler_ops.declaration.buffers import shape_of
+from compiler_ops.declaration.spec import describe, identifier
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
@@ -56,6 +57,11 @@ class Kernel:
     @property
     def knobs(self) -> dict[str, Any]:
         return dict(self.decision.knobs)
+
+    def rebuilt(self) -> "Kernel":
+        """With a binary for this process."""
+        scheduled = _scheduled(self.name, self.nodes, len(self.inputs), self.decision, self.checks)
+        return replace(self, binary=self.target.build(scheduled))
 
     def source(self, language: str | None = None) -> str:
         """The target's source, or with "tir" the scheduled TIR."""
@@ -171,13 +177,7 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
 
     decision = schedule_kernel(group, outputs, request)
     checks = tuple(check(node, condition) for node in nodes for condition in node.trace.conditions)
-    scheduled = ScheduledKernel(
-        name,
-        decision.function,
-        tuple(check.decision.function for check in checks),
-        len(group.inputs),
-        prefer=_preference(nodes),
-    )
+    scheduled = _scheduled(name, nodes, len(group.inputs), decision, checks)
     try:
         binary = target.build(scheduled)
     except Error as error:
@@ -201,6 +201,13 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
         checks,
         binary,
     )
+
+
+def _scheduled(
+    name: str, nodes: Sequence[Node], input_count: int, decision: Decision, checks: Sequence[Check]
+) -> ScheduledKernel:
+    scans = tuple(check.decision.function for check in checks)
+    return ScheduledKernel(name, decision.function, scans, input_count, prefer=_preference(nodes))
 
 
 def _preference(nodes: Sequence[Node]) -> str:

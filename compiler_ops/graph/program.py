@@ -11,9 +11,10 @@ import numpy as np
 
 from compiler_ops._tvm import identity, ir, tirx
 from compiler_ops.cinn import methods as cinn
+from compiler_ops.declaration.buffers import shape_of
 from compiler_ops.declaration.copies import Tracer
 from compiler_ops.declaration.record import Record
-from compiler_ops.declaration.spec import Spec, describe, identifier, shape_of
+from compiler_ops.declaration.spec import Spec, describe, identifier
 from compiler_ops.declaration.stage import pattern_of
 from compiler_ops.declaration.trace import Trace
 from compiler_ops.errors import ArgumentError, brief
@@ -180,6 +181,14 @@ class Program:
     apply_pass = cinn.apply_pass
     test_benchmark = cinn.test_benchmark
     test_generate_code = cinn.test_generate_code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from compiler_ops.graph.pickling import reduced
+
+        return reduced(self, self.name)
+
+    def __copy__(self) -> Program:
+        return replace(self)
 
     def __repr__(self) -> str:
         lines = [f"program {_quoted(self.name)}({', '.join(map(repr, self.inputs))}):"]

@@ -114,6 +114,14 @@ def on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 
+def aligned(array: np.ndarray) -> np.ndarray:
+    """The array, or a copy of a large one that does not start on a cache line."""
+    if array.nbytes < _ALIGN_FROM_BYTES or array.ctypes.data % _CACHE_LINE == 0:
+        return array if array.flags.aligned else array.copy()
+    np.copyto(copy := on_a_cache_line(array.shape, array.dtype), array)
+    return copy
+
+
 def size_in_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
     return math.prod(shape) * dtype.itemsize
 

@@ -10,9 +10,9 @@ from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph.copies import distinct_results
 from compiler_ops.graph.fusion import fuse
 from compiler_ops.graph.kernel import Kernel, compile_kernels
+from compiler_ops.graph.listing import list_program, variables_of
 from compiler_ops.graph.program import Program, Variable
 from compiler_ops.runtime import arrays, saved
-from compiler_ops.runtime.listing import list_program, variables_of
 from compiler_ops.runtime.plan import Layout, Plan
 from compiler_ops.runtime.runnable import Runnable, compiling
 from compiler_ops.strategy import Request
@@ -49,13 +49,11 @@ class Executable(Runnable):
         with compiling:
             self.kernels: tuple[Kernel, ...] = tuple(compile_kernels(groups, wanted, request))
         request.check_honoured([kernel.decision for kernel in self.kernels])
-        binaries = [kernel.binary for kernel in self.kernels]
         super().__init__(
             request.target,
             list_program(program, self.kernels, self.results),
             [cast(np.ndarray, variable.constant) for variable in program.constants],
-            [binary.run for binary in binaries],
-            [binary.code for binary in binaries if isinstance(binary, CpuBinary)],
+            *_callables(self.kernels),
         )
 
     def source(self, language: str | None = None) -> str:
@@ -125,5 +123,26 @@ class Executable(Runnable):
             (found,) = Executable(self.program, [subject], Request(self._target)).run(inputs)
         return found
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from compiler_ops.graph.pickling import reduced
+
+        return reduced(self, self._name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runs": (), "_codes": ()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The kernels come scheduled, and are built for this process."""
+        vars(self).update(state)
+        with compiling:
+            self.kernels = tuple(kernel.rebuilt() for kernel in self.kernels)
+        self._runs, self._codes = _callables(self.kernels)
+
     def __repr__(self) -> str:
         return f"<Executable {self._name}: {', '.join(kernel.name for kernel in self.kernels)}>"
+
+
+def _callables(kernels: Sequence[Kernel]) -> tuple[list[Any], list[Any]]:
+    """A `Runnable`'s `runs` and `codes`."""
+    binaries = [kernel.binary for kernel in kernels]
+    return [b.run for b in binaries], [b.code for b in binaries if isinstance(b, CpuBinary)]

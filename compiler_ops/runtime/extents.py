@@ -4,9 +4,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from compiler_ops._tvm import identity, ir, tirx
-from compiler_ops.errors import UnsupportedError
-
 Extent = int | str | Sequence[Any]
 
 
@@ -25,21 +22,6 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "Min": min,
     "Max": max,
 }
-
-
-def extent_of(expr: ir.Expr, names: Mapping[int, str]) -> Extent:
-    """`names` has the name of each variable, by `identity`."""
-    if isinstance(expr, tirx.IntImm):
-        return int(expr)
-    if isinstance(expr, ir.Var):
-        return names[identity(expr)]
-    if isinstance(expr, tirx.Cast):
-        return extent_of(expr.value, names)
-    if (name := type(expr).__name__) not in OPERATIONS:
-        raise UnsupportedError(
-            f"the extent {expr} holds a {name}; expected +, -, *, //, %, min or max"
-        )
-    return name, extent_of(expr.a, names), extent_of(expr.b, names)
 
 
 def evaluate(extent: Extent, known: Mapping[str, int]) -> int:

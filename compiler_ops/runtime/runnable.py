@@ -18,6 +18,7 @@ from compiler_ops.runtime.extents import Extent, evaluate
 from compiler_ops.runtime.linked import LinkedPlan
 from compiler_ops.runtime.listing import Listing, Tensor
 from compiler_ops.runtime.plan import Layout, Plan, Step, destinations, place_of
+from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu.machine_code import MachineCode
 
@@ -39,20 +40,25 @@ class Runnable:
 
     def __init__(
         self,
-        target: Target,
+        target: Target | str,
         listing: Listing,
         constants: Sequence[np.ndarray],
         runs: Sequence[Callable[..., int]],
         codes: Sequence[MachineCode],
     ) -> None:
         """Each launch has its function in `runs`, and on the CPU its code in `codes`."""
-        self._target = target
+        self._given_target = target
         self._codes = codes
         self._listing = listing
         self._constants = constants
         self._runs = runs
         self._name = listing.name
         self._plans: Lru[Plan | GpuPlan] = Lru(64)
+
+    @property
+    def _target(self) -> Target:
+        """Making one from its name imports the compiler."""
+        return get_target(self._given_target)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self.run(args, kwargs)

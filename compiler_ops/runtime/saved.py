@@ -35,8 +35,7 @@ from compiler_ops.runtime.listing import Listing, Tensor
 from compiler_ops.runtime.manifest import Manifest, checked
 from compiler_ops.runtime.plan import Layout, Plan
 from compiler_ops.runtime.runnable import Runnable, compiling
-from compiler_ops.targets import get_target
-from compiler_ops.targets.cpu.hardware import host_processor
+from compiler_ops.targets.cpu.hardware import Processor, host_processor
 from compiler_ops.targets.cpu.machine_code import MachineCode
 
 if TYPE_CHECKING:
@@ -63,14 +62,13 @@ class SavedProgram(Runnable):
     """What `co.load` returns. It is called as the `Executable` that was saved is."""
 
     def __init__(
-        self,
-        listing: Listing,
-        constants: Sequence[np.ndarray],
-        codes: Sequence[MachineCode],
-        explanation: str,
+        self, manifest: Manifest, constants: Sequence[np.ndarray], assemblies: Mapping[int, str]
     ) -> None:
-        super().__init__(get_target("cpu"), listing, constants, [code.run for code in codes], codes)
-        self._explanation = explanation
+        with compiling:
+            loaded = {n: MachineCode(text, host_processor()) for n, text in assemblies.items()}
+        codes = [loaded[number] for number in manifest.kernels]
+        super().__init__("cpu", manifest.listing, constants, [code.run for code in codes], codes)
+        self._manifest, self._assemblies = manifest, assemblies
 
     def run(
         self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *, out: Any = None
@@ -85,7 +83,7 @@ class SavedProgram(Runnable):
 
     def explain(self) -> str:
         """What the executable's `explain()` gave when it was saved."""
-        return self._explanation
+        return self._manifest.explanation
 
     def _new_plan(
         self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
@@ -108,6 +106,9 @@ class SavedProgram(Runnable):
 
     def _mismatch(self, cause: str) -> ArgumentError:
         return ArgumentError(f"{self._name}: its manifest does not match its kernels: {cause}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._manifest, self._constants, self._assemblies)
 
     def __repr__(self) -> str:
         return f"<SavedProgram {self._name}({', '.join(t.name for t in self._listing.inputs)})>"
@@ -181,25 +182,32 @@ def _read_manifest(archive: zipfile.ZipFile) -> Manifest:
 
 
 def _read(archive: zipfile.ZipFile, manifest: Manifest) -> SavedProgram:
-    built_for, host, listing = manifest.processor, host_processor(), manifest.listing
-    if missing := host.lacks(built_for):
-        raise UnsupportedError(
-            f"it was compiled for {built_for.model}, and this processor, {host.model}, lacks "
-            f"{', '.join(missing)}; compile the program again on this machine"
-        )
+    listing = manifest.listing
+    _require_features(manifest.processor)
     constants = [
         _read_constant(
             archive, f"constants/{number}.bin", listing.tensors[listing.input_count + number]
         )
         for number in range(manifest.constant_count)
     ]
-    with compiling:
-        codes = {
-            number: MachineCode(archive.read(f"kernels/{number}.s").decode(), host)
-            for number in set(manifest.kernels)
-        }
-    launched = [codes[number] for number in manifest.kernels]
-    return SavedProgram(listing, constants, launched, manifest.explanation)
+    assemblies = {n: archive.read(f"kernels/{n}.s").decode() for n in set(manifest.kernels)}
+    return SavedProgram(manifest, constants, assemblies)
+
+
+def _require_features(built_for: Processor) -> None:
+    host = host_processor()
+    if missing := host.lacks(built_for):
+        raise UnsupportedError(
+            f"it was compiled for {built_for.model}, and this processor, {host.model}, lacks "
+            f"{', '.join(missing)}; compile the program again on this machine"
+        )
+
+
+def _unpickled(
+    manifest: Manifest, constants: Sequence[np.ndarray], assemblies: Mapping[int, str]
+) -> SavedProgram:
+    _require_features(manifest.processor)
+    return SavedProgram(manifest, list(map(arrays.aligned, constants)), assemblies)
 
 
 def _read_constant(archive: zipfile.ZipFile, name: str, tensor: Tensor) -> np.ndarray:

@@ -1,15 +1,12 @@
 """One kernel to tune, with its data and its right answer, in a form that another process can take."""
 
-import importlib
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
-from compiler_ops import catalog
 from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.declaration.record import Record
 from compiler_ops.declaration.samples import Sample, Tolerance, usual_tolerance
@@ -19,6 +16,7 @@ from compiler_ops.graph.builder import NetBuilder
 from compiler_ops.graph.fusion import Group, fuse
 from compiler_ops.graph.kernel import description_of
 from compiler_ops.graph.passes import optimise
+from compiler_ops.graph.pickling import OperatorPickler, is_ours
 from compiler_ops.graph.program import Program, Variable
 from compiler_ops.runtime import arrays, eager
 from compiler_ops.runtime.executable import Executable
@@ -28,7 +26,6 @@ from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu.threads import get_num_threads
 from compiler_ops.testing.suite import as_tuple
 
-_OURS = "compiler_ops."
 _ROUNDINGS_IN_A_KERNEL = 10
 _FAST_MODE_ERROR = 3e-3
 
@@ -87,10 +84,10 @@ class Task:
 
     def pickled(self) -> bytes:
         """With the users' schedules and the number of threads, which a new process would lack."""
-        schedules = [c for c in registered() if not _is_ours(c.function)]
+        schedules = [c for c in registered() if not is_ours(c.function)]
         file = io.BytesIO()
         try:
-            _Pickler(file).dump((self, schedules, get_num_threads()))
+            OperatorPickler(file).dump((self, schedules, get_num_threads()))
         except Exception as error:
             raise ArgumentError(
                 f"the operator or a schedule cannot be sent to a worker process: {cause_of(error)}"
@@ -167,24 +164,3 @@ def _by_size(expected: np.ndarray, is_fast: bool) -> Tolerance:
     share = max(_ROUNDINGS_IN_A_KERNEL * rounding, _FAST_MODE_ERROR * is_fast)
     sizes = np.abs(expected.astype(np.float64))
     return Tolerance(absolute=share * sizes.max(initial=0, where=np.isfinite(sizes)))
-
-
-def _is_ours(function: Any) -> bool:
-    module = getattr(function, "__module__", None) or ""
-    return module.startswith(_OURS) and "<locals>" not in getattr(function, "__qualname__", "")
-
-
-def _our_record(module: str, name: str) -> Record:
-    found = vars(importlib.import_module(module)).values()
-    return next(v.record for v in found if isinstance(v, catalog.Operator) and v.name == name)
-
-
-class _Pickler(cloudpickle.Pickler):
-    """Our operators go by name, as our schedules know them by identity. Users' go by value."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, catalog.Operator):
-            return catalog.Operator, (value.record,)
-        if isinstance(value, Record) and _is_ours(value.declaration):
-            return _our_record, (value.declaration.__module__, value.name)
-        return super().reducer_override(value)

@@ -1,15 +1,14 @@
 """What the processor offers."""
 
 import functools
-import itertools
 import math
 import os
-import platform
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from compiler_ops import _ffi
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 
 VARIABLE = "COMPILER_OPS_MAX_ISA"
@@ -27,7 +26,6 @@ _NEVER_GENERATED = re.compile(
     r"|fxsr|hreset|invpcid|lwp|movdir\w+|mwaitx|pconfig|pku|ptwrite|rd(pid|pru|rnd|seed)|rtm|serialize"
     r"|sgx|shstk|tsxldtrk|uintr|usermsr|waitpkg|wbnoinvd|xsave\w*"
 )
-_IDENTIFYING = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
 
 
 @dataclass(frozen=True)
@@ -91,46 +89,35 @@ class Processor:
         architecture, _vendor, *system = self.triple.split("-")
         return [architecture, *system]
 
-    def llvm_target(self) -> Any:
-        from compiler_ops._tvm import tvm
-
-        config = {
+    def llvm_config(self) -> dict[str, Any]:
+        return {
             "kind": "llvm",
             "mtriple": self.triple,
             "mcpu": self.model,
             "mattr": list(self.features),
         }
-        return tvm.target.Target(config, host=config)
+
+    def llvm_target(self) -> Any:
+        from compiler_ops._tvm import tvm
+
+        return tvm.target.Target(self.llvm_config(), host=self.llvm_config())
 
 
 def host_processor() -> Processor:
     """This processor, with the features it reports: a virtual machine may hide its model's."""
-    from compiler_ops._tvm import tvm
+    limit = os.environ.get(VARIABLE, "").strip().lower()
+    return _whole_host().limited_to(limit) if limit else _whole_host()
 
-    reported = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
-    host = Processor(
-        triple=str(tvm.target.codegen.llvm_get_system_triple()),
-        model=str(tvm.target.codegen.llvm_get_system_cpu()),
-        features=tuple(
-            sorted(f"{'+' if on.value else '-'}{name}" for name, on in reported.items())
-        ),
+
+@functools.cache
+def _whole_host() -> Processor:
+    reported = _ffi.call("ffi.ReprPrint", _ffi.call("tvm.codegen.llvm.GetHostCPUFeatures"))
+    features = re.findall(r'"([^"]+)": T\.bool\((True|False)\)', reported)
+    return Processor(
+        triple=_ffi.call("target.llvm_get_system_triple"),
+        model=_ffi.call("target.llvm_get_system_cpu"),
+        features=tuple(sorted(f"{'+' if on == 'True' else '-'}{name}" for name, on in features)),
     )
-    return host.limited_to(_limit()) if _limit() else host
-
-
-def _limit() -> str:
-    return os.environ.get(VARIABLE, "").strip().lower()
-
-
-def host_signature() -> str:
-    """Differs wherever `host_processor` does, and needs no compiler."""
-    try:
-        with open("/proc/cpuinfo") as file:
-            first = itertools.takewhile(str.strip, file)
-            facts = [line for line in first if line.startswith(_IDENTIFYING)]
-    except OSError:
-        facts = []
-    return "".join([platform.machine(), _limit(), *(facts or [platform.node()])])
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -1,13 +1,14 @@
 """Loads LLVM IR and assembly into this process, with no compiler or linker installed."""
 
 import functools
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from compiler_ops._ffi import global_function, tvm_ffi
+from compiler_ops import _ffi
 from compiler_ops.targets.cpu.hardware import Processor
 
 ENTRY = "kernel"
@@ -21,21 +22,26 @@ module asm "{assembly}"
 {declarations}
 declare i32 @assembled_entry(ptr, ptr, i32, ptr)
 
-define i32 @__tvm_ffi_entry(ptr %handle, ptr %arguments, i32 %count, ptr %result) {{
-  %error = tail call i32 @assembled_entry(ptr %handle, ptr %arguments, i32 %count, ptr %result)
-  ret i32 %error
-}}
-
 define i32 @__tvm_ffi_link(ptr %handle, ptr %arguments, i32 %count, ptr %result) {{
 {stores}
+  store i64 1, ptr %result
+  %payload = getelementptr i8, ptr %result, i64 8
+  store ptr @assembled_entry, ptr %payload
   ret i32 0
 }}
 """
 
 
-def load_assembly(
-    assembly: str, processor: Processor | None, pointers: Mapping[str, int]
-) -> tvm_ffi.Function:
+class Entry:
+    """A packed function and its address. The code stays loaded for as long as `function` lives."""
+
+    def __init__(self, module: _ffi.Object) -> None:
+        self.address = call_in(module, "link")
+        self.function = _ffi.PackedFunction(self.address)
+        vars(self.function)["module"] = module
+
+
+def load_assembly(assembly: str, processor: Processor, pointers: Mapping[str, int]) -> Entry:
     """The packed function `ENTRY`. `pointers` are addresses for the code's variables of those names.
 
     TVM loads object code only through a linker. Assembly inside an IR module needs none, and
@@ -52,21 +58,28 @@ def load_assembly(
             for name, address in used.items()
         ),
     )
-    module = load_ir(text, processor)
-    module["link"]()
-    return module["entry"]
+    return Entry(load_ir(text, processor))
 
 
-def load_ir(definitions: str, processor: Processor | None = None) -> tvm_ffi.Module:
+def load_ir(definitions: str, processor: Processor | None = None) -> _ffi.Object:
     """Load IR that has no header, compiled for `processor` or else for this one's baseline."""
     with _readable_at_a_path((_header(processor) + definitions).encode()) as path:
-        return global_function("ffi.Module.load_from_file.ll")(path, "ll")
+        return _ffi.call("ffi.Module.load_from_file.ll", path, "ll")
+
+
+def call_in(module: _ffi.Object, name: str) -> int:
+    """Call a module's packed function that takes nothing."""
+    return _ffi.call("ffi.ModuleGetFunction", module, name, False)()
+
+
+def source_of(module: _ffi.Object, language: str) -> str:
+    return _ffi.call("ffi.ModuleInspectSource", module, language)
 
 
 @functools.cache
 def _header(processor: Processor | None) -> str:
-    target = str(processor.llvm_target()) if processor else "llvm"
-    return global_function("codegen.LLVMModuleCreate")(target, "loaded").inspect_source("ll")
+    target = json.dumps(processor.llvm_config()) if processor else "llvm"
+    return source_of(_ffi.call("codegen.LLVMModuleCreate", target, "loaded"), "ll")
 
 
 @contextmanager

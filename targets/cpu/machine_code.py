@@ -5,38 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops._tvm import tvm_ffi
-from compiler_ops.targets.cpu import casts, threads
+from compiler_ops._ffi import BoundCall
+from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import load_assembly
 
 
 class MachineCode:
-    """`function` is the packed function, and `run` calls it on any contiguous NumPy arrays."""
+    """`entry` is the packed function, which takes contiguous NumPy arrays and then floats."""
 
     def __init__(self, assembly: str, processor: Processor) -> None:
         self.assembly = assembly
         self.processor = processor
-        self.function = load_assembly(assembly, processor, threads.runtime_functions())
-        self.run = _caller(self.function)
+        self.entry = load_assembly(assembly, processor, threads.runtime_functions())
 
+    def run(self, *arguments: Any) -> int:
+        arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
+        scalars = arguments[len(arrays) :]
+        return BoundCall(self.entry.function, arrays, len(scalars))(*scalars)
 
-def _caller(function: Callable[..., int]) -> Callable[..., int]:
-    def run(*arguments: Any) -> int:
-        try:
-            return function(*arguments)
-        except (BufferError, TypeError, ValueError):  # Refused before the kernel started.
-            return function(*map(_exportable, arguments))
+    def quick_caller(self) -> Callable[..., int]:
+        """`run` through the compiler's extension module, which takes a few microseconds less."""
+        from compiler_ops._tvm import tvm_ffi
 
-    return run
+        function = tvm_ffi.Function.__from_extern_c__(self.entry.address)
 
+        def run(*arguments: Any) -> int:
+            try:
+                return function(*arguments)
+            except (BufferError, TypeError, ValueError):  # Refused before the kernel started.
+                return self.run(*arguments)
 
-def _exportable(argument: Any) -> Any:
-    """The same memory, in a form that passes DLPack and the kernel's checks of its arguments."""
-    if not isinstance(argument, np.ndarray):
-        return argument
-    array = argument.view(casts.memory_dtype(argument.dtype.name))
-    if array.size == 0:
-        steps = np.cumprod((array.itemsize, *array.shape[:0:-1]))[::-1]
-        array = np.lib.stride_tricks.as_strided(np.zeros(1, array.dtype), array.shape, steps)
-    return tvm_ffi.from_dlpack(array.__dlpack__(max_version=(1, 0)))
+        return run

@@ -3,18 +3,21 @@
 %Any = type { i64, i64 }                          ; TVMFFIAny: a type index and a value
 %Call = type { ptr, ptr, i64 }                    ; a packed function, its arguments, their count
 
-declare i32 @TVMFFIFunctionCall(ptr, ptr, i32, ptr)
+; A packed function that returns the address of `run`.
+define i32 @__tvm_ffi_locate(ptr %handle, ptr %arguments, i32 %given, ptr %result) {
+  store i64 1, ptr %result                        ; kTVMFFIInt
+  %payload = getelementptr %Any, ptr %result, i32 0, i32 1
+  store ptr @run, ptr %payload
+  ret i32 0
+}
 
 ; run(table, count) returns how many kernels had all their conditions hold. If that is fewer than
-; `count`, the status word of the next one is in the word before the table.
-define i32 @__tvm_ffi_run(ptr %handle, ptr %arguments, i32 %given, ptr %result) {
+; `count`, the status word of the next one is in the word before the table. It returns -1 if one
+; raised an error.
+define internal i64 @run(ptr %table, i64 %count) {
 entry:
   %returned = alloca %Any
   %status_field = getelementptr %Any, ptr %returned, i32 0, i32 1
-  %table_field = getelementptr %Any, ptr %arguments, i32 0, i32 1
-  %count_field = getelementptr %Any, ptr %arguments, i32 1, i32 1
-  %table = load ptr, ptr %table_field
-  %count = load i64, ptr %count_field
   br label %next
 
 next:
@@ -30,7 +33,7 @@ call:
   %wide_count = extractvalue %Call %fields, 2
   %its_count = trunc i64 %wide_count to i32
   store %Any zeroinitializer, ptr %returned
-  %error = call i32 @TVMFFIFunctionCall(ptr %function, ptr %its_arguments, i32 %its_count, ptr %returned)
+  %error = call i32 %function(ptr null, ptr %its_arguments, i32 %its_count, ptr %returned)
   %ran = icmp eq i32 %error, 0
   br i1 %ran, label %check, label %raise
 
@@ -46,11 +49,8 @@ stop:
   br label %done
 
 done:
-  store i64 1, ptr %result                        ; kTVMFFIInt
-  %payload = getelementptr %Any, ptr %result, i32 0, i32 1
-  store i64 %number, ptr %payload
-  ret i32 0
+  ret i64 %number
 
 raise:
-  ret i32 %error
+  ret i64 -1
 }

@@ -1,30 +1,21 @@
 """Writes the table of calls that `sequence.ll` runs."""
 
+import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
 import numpy as np
 
-from compiler_ops._ffi import keep_forever
-from compiler_ops._tvm import identity, tvm_ffi
+from compiler_ops import _ffi
 from compiler_ops.targets.base import ALL_HOLD
-from compiler_ops.targets.cpu import casts
-from compiler_ops.targets.cpu.jit import load_ir
+from compiler_ops.targets.cpu.jit import call_in, load_ir
 from compiler_ops.targets.cpu.machine_code import MachineCode
 
-# DLTensor, TVMFFIAny and their codes, which are part of tvm-ffi's stable ABI.
-_TENSOR = np.dtype(
-    [
-        *(("data", "u8"), ("device", "i4", 2), ("ndim", "i4")),
-        *(("code", "u1"), ("bits", "u1"), ("lanes", "u2")),
-        *(("shape", "u8"), ("strides", "u8"), ("byte_offset", "u8")),
-    ]
-)
+_TENSOR = np.dtype(",".join(_ffi.TENSOR.format))
+"""Its first field is the address."""
 _ANY = np.dtype([("type", "u8"), ("value", "u8")])
-_CPU, _FLOAT, _TENSOR_POINTER = (1, 0), 3, 7
-_KINDS = {"i": 0, "u": 1, "f": 2}
 
 
 @dataclass(frozen=True)
@@ -45,30 +36,29 @@ class KernelSequence:
         self._extents = np.array([extent for shape, _ in layouts for extent in shape], np.int64)
         tensors, place = [], address_of(self._extents)
         for shape, dtype in layouts:
-            stored = np.dtype(casts.memory_dtype(dtype.name))
-            element = _KINDS[stored.kind], 8 * stored.itemsize, 1
-            tensors.append((0, _CPU, len(shape), *element, place, 0, 0))
+            tensors.append((0, _ffi.CPU, 0, len(shape), *_ffi.element_of(dtype), place, 0, 0))
             place += 8 * len(shape)
         self._tensors = np.array(tensors, _TENSOR)
-        self.addresses = self._tensors["data"]
+        self.addresses = self._tensors["f0"]
 
         arguments, first = [], address_of(self._tensors)
         for call in calls:
-            arguments += [(_TENSOR_POINTER, first + n * _TENSOR.itemsize) for n in call.tensors]
-            arguments += [(_FLOAT, int(np.float64(x).view(np.uint64))) for x in call.scalars]
+            arguments += [(_ffi.TENSOR_POINTER, first + n * _TENSOR.itemsize) for n in call.tensors]
+            arguments += [(_ffi.FLOAT, int(np.float64(x).view(np.uint64))) for x in call.scalars]
         self._arguments = np.array(arguments, _ANY)
 
         words, place = [ALL_HOLD], address_of(self._arguments)
         for call in calls:
             count = len(call.tensors) + len(call.scalars)
-            words += identity(call.code.function), place, count
+            words += call.code.entry.address, place, count
             place += count * _ANY.itemsize
         self._words = np.array(words, np.uint64)
         self._run = functools.partial(_runner(), address_of(self._words[1:]), len(calls))
 
     def run(self) -> tuple[int, int] | None:
         """Returns the position and status word of the call that found a bad value, if one did."""
-        finished = self._run()
+        if (finished := self._run()) < 0:
+            raise _ffi.last_error()
         return None if finished == len(self._calls) else (finished, int(self._words[0]))
 
 
@@ -77,6 +67,7 @@ def address_of(array: np.ndarray) -> int:
 
 
 @functools.cache
-def _runner() -> tvm_ffi.Function:
+def _runner() -> Callable[[int, int], int]:
     text = resources.files(__package__).joinpath("sequence.ll").read_text()
-    return keep_forever(load_ir(text)["run"])
+    address = call_in(_ffi.keep_forever(load_ir(text)), "locate")
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(address)

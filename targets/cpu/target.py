@@ -1,13 +1,10 @@
 """Builds CPU kernels, through the caches."""
 
-import functools
-import hashlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
-from compiler_ops import __version__, dtypes
-from compiler_ops._tvm import tvm, tvm_ffi
+from compiler_ops import dtypes
+from compiler_ops._tvm import tvm
 from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache
 from compiler_ops.targets.base import Binary, ScheduledKernel, Target
@@ -59,7 +56,6 @@ class CpuTarget(Target):
     def build(self, kernel: ScheduledKernel) -> Binary:
         functions = map(tvm.ir.save_json, (kernel.main, *kernel.checks))
         key = disk_cache.key_of(
-            _compiler_version(),
             repr(self.processor),
             kernel.prefer,
             str(kernel.input_count),
@@ -82,14 +78,4 @@ class CpuTarget(Target):
             module = generate_code(lower(kernel, self.processor).function, self.processor)
             return module.inspect_source("ll")
 
-        return CpuBinary(code.run, source, tuple(entry["notes"]), code)
-
-
-@functools.cache
-def _compiler_version() -> str:
-    """Covers the lowering's own source, which changes more often than the version number."""
-    digest = hashlib.sha256()
-    folder = Path(__file__).parent
-    for path in sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")]):
-        digest.update(path.read_bytes())
-    return f"{__version__} {tvm.__version__} {tvm_ffi.__version__} {digest.hexdigest()}"
+        return CpuBinary(code.quick_caller(), source, tuple(entry["notes"]), code)

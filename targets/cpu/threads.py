@@ -12,7 +12,7 @@ from importlib import resources
 from compiler_ops._ffi import keep_forever
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.targets.cpu.hardware import usable_cores
-from compiler_ops.targets.cpu.jit import load_ir
+from compiler_ops.targets.cpu.jit import call_in, load_ir
 
 MAX_THREADS = 1024  # `pool.ll` has room for the tasks of this many.
 VARIABLE = "COMPILER_OPS_NUM_THREADS"
@@ -100,7 +100,7 @@ def _load_pool() -> _Table:
     )
 
     module = load_ir(resources.files(__package__).joinpath("pool.ll").read_text())
-    table = _Table.from_address(module["table"]())
+    table = _Table.from_address(call_in(module, "table"))
     keep_forever(module)  # The workers run its code until the process ends.
     if _libc.pthread_key_create(table.host_key, None):
         raise MemoryError("the process has no thread-specific key left")

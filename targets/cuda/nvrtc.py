@@ -2,10 +2,11 @@
 
 import base64
 import functools
+from pathlib import Path
 from typing import Any
 
 from compiler_ops.errors import DeviceUnavailableError, UnsupportedError, cause_of
-from compiler_ops.targets import disk_cache
+from compiler_ops.targets import disk_cache, versions
 
 _INSTALL = "install it with: pip install 'compiler-ops[cuda]'"
 _MAX_LOG_LINES = 20
@@ -23,11 +24,13 @@ def capabilities() -> list[int]:
 
 def cubin_of(source: str, capability: int) -> bytes:
     options = ["--std=c++17", f"--gpu-architecture=sm_{capability}"]
-    key = disk_cache.key_of("cubin", str(version()), *options, source)
-    if entry := disk_cache.read(key):
-        return base64.b64decode(entry["data"])
+    tools = [_library_stamp()]
     if "#include" in source:
         options.append(f"--include-path={_headers()}")
+        tools.append(versions.stamp_of(*Path(_headers()).glob("cuda*.h*")))
+    key = disk_cache.key_of("cubin", *tools, *options, source)
+    if entry := disk_cache.read(key):
+        return base64.b64decode(entry["data"])
     cubin = _compile(source, options)
     disk_cache.write(key, {"data": base64.b64encode(cubin).decode()})
     return cubin
@@ -67,6 +70,15 @@ def _api() -> Any:
             f"NVRTC does not load ({cause_of(error)}); {_INSTALL}"
         ) from None
     return nvrtc
+
+
+@functools.cache
+def _library_stamp() -> str:
+    """`version` leaves out the patch level."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    release, path = version(), load_nvidia_dynamic_lib("nvrtc").abs_path
+    return f"{release} {versions.stamp_of(path) if path else ''}"
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import atexit
 import base64
 import functools
-import hashlib
 import os
 import platform
 import re
@@ -18,6 +17,7 @@ from compiler_ops.errors import SimulationError
 from compiler_ops.files import write_atomically
 from compiler_ops.targets import disk_cache
 from compiler_ops.targets.sim.vendor import Vendor
+from compiler_ops.targets.versions import digest_of, stamp_of
 
 COMPILER_VARIABLE = "COMPILER_OPS_CXX"
 INCLUDE = Path(__file__).resolve().parent / "include"
@@ -28,6 +28,7 @@ _INSTALL = (
     "the simulators need Linux and g++ 12 or later: install it (`apt install g++`, "
     f"`dnf install gcc-c++` or `conda install gxx`), or name it in {COMPILER_VARIABLE}"
 )
+_COMPILER_SETTINGS = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX")
 _COMMON_FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-pipe")
 # A fortified longjmp refuses to change stacks.
 _RUNTIME_FLAGS = (*_COMMON_FLAGS, "-O2", "-fno-math-errno", "-U_FORTIFY_SOURCE")
@@ -56,16 +57,16 @@ def simulator_path(vendor: Vendor) -> Path:
         objects = [*map(_runtime_object, shared), _runtime_object(own, vendor.include)]
         _compile(["-rdynamic", *objects, "-ldl", "-o", output], "the simulator")
 
-    return _artefact("simulator", _key(_RUNTIME, *vendor.runtime, vendor.include), link)
+    return _artefact("simulator", _key([*vendor.runtime, vendor.include], "simulator"), link)
 
 
 def compile_kernel(
     vendor: Vendor, flags: Sequence[str], text: str, name: str, include: Sequence[Path]
 ) -> bytes:
     """The shared library for one translation unit."""
-    key = disk_cache.key_of(_key(vendor.include), *_KERNEL_FLAGS, *flags, text, *map(str, include))
+    key = _key([vendor.include], *flags, text, *map(str, include))
     entry = disk_cache.read(key)
-    if entry and all(_digest(Path(path)) == digest for path, digest in entry["headers"].items()):
+    if entry and all(digest_of(Path(path)) == digest for path, digest in entry["headers"].items()):
         return base64.b64decode(entry["data"])
     flags = [*_KERNEL_FLAGS, *flags, f"-I{INCLUDE}", f"-I{vendor.include.resolve()}"]
     prelude = _prelude(vendor, flags)
@@ -80,7 +81,8 @@ def compile_kernel(
         ]
         _compile(command, name, folder)
         library = (folder / "library").read_bytes()
-        headers = {str(path): _digest(path) for path in _users_headers(folder / "headers")}
+        paths = _with_rivals(_users_headers(folder / "headers"), include)
+        headers = {str(path): digest_of(path) for path in paths}
     disk_cache.write(key, {"data": base64.b64encode(library).decode(), "headers": headers})
     return library
 
@@ -107,7 +109,6 @@ def _scratch(owner: int) -> Path:
 
 def _artefact(suffix: str, key: str, make: Callable[[Path], None]) -> Path:
     """A file that comes from the disk cache, or else from `make`."""
-    key = disk_cache.key_of(suffix, key)
     path = scratch() / f"{key}.{suffix}"
     if path.exists():
         return path
@@ -131,7 +132,7 @@ def _runtime_object(sources: Path, *include: Path) -> Path:
         folders = [f"-I{folder.resolve()}" for folder in (INCLUDE, _RUNTIME, sources, *include)]
         _compile([*_RUNTIME_FLAGS, *folders, "-c", unit, "-o", output], "the simulator")
 
-    return _artefact("o", _key(_RUNTIME, sources, *include), make)
+    return _artefact("o", _key([sources, *include], "object"), make)
 
 
 def _prelude(vendor: Vendor, flags: Sequence[str]) -> Path:
@@ -144,9 +145,9 @@ def _prelude(vendor: Vendor, flags: Sequence[str]) -> Path:
             [*flags, "-x", "c++-header", "prelude.h", "-o", output], "the header", output.parent
         )
 
-    header = _artefact("h.gch", disk_cache.key_of(_key(vendor.include), *flags), make).with_suffix(
-        ""
-    )
+    header = _artefact(
+        "h.gch", _key([vendor.include], "header", vendor.header, *flags), make
+    ).with_suffix("")
     if not header.exists():
         write_atomically(header, text)
     return header
@@ -159,21 +160,17 @@ def _users_headers(rule: Path) -> list[Path]:
     return [path for path in paths if path.is_absolute() and not path.is_relative_to(scratch())]
 
 
-def _digest(path: Path) -> str:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError:
-        return ""
+def _with_rivals(headers: Sequence[Path], include: Sequence[Path]) -> set[Path]:
+    """And the files, so far absent, that the compiler might find in their place."""
+    folders = {*include, *(header.parent for header in headers)}
+    names = {h.relative_to(f) for h in headers for f in folders if h.is_relative_to(f)}
+    return {*headers, *(folder / name for folder in folders for name in names)}
 
 
-def _key(*folders: Path) -> str:
-    return disk_cache.key_of(_compiler()[1], *_RUNTIME_FLAGS, *map(_contents, (INCLUDE, *folders)))
-
-
-@functools.cache
-def _contents(folder: Path) -> str:
-    files = sorted(path for path in folder.rglob("*") if path.suffix in (".h", ".cpp"))
-    return disk_cache.key_of(*(f"{path.relative_to(folder)} {_digest(path)}" for path in files))
+def _key(folders: Sequence[Path], *parts: str) -> str:
+    """`folders` are a vendor's sources. This folder has the shared ones, and the flags."""
+    settings = [f"{name}={os.environ.get(name, '')}" for name in _COMPILER_SETTINGS]
+    return disk_cache.key_of(_compiler()[1], *settings, *parts, sources=(INCLUDE.parent, *folders))
 
 
 def _compiler() -> tuple[str, str]:
@@ -194,7 +191,7 @@ def _identify(compiler: str) -> str:
     major = re.search(r"#define __GNUC__ (\d+)", macros)
     if not major or int(major[1]) < 12 or "__clang__" in macros or "__linux__" not in macros:
         raise SimulationError(f"{compiler} will not do; {_INSTALL}")
-    return disk_cache.key_of(compiler, *sorted(macros.splitlines()), *platform.libc_ver())
+    return "\n".join([stamp_of(compiler), *sorted(macros.splitlines()), *platform.libc_ver()])
 
 
 def _compile(arguments: Sequence[str | Path], what: str, folder: Path | None = None) -> None:

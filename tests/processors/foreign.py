@@ -13,7 +13,7 @@ import numpy as np
 from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import CpuTarget, casts
 from compiler_ops.targets.cpu.hardware import Processor
-from compiler_ops.targets.cpu.jit import load_ir
+from compiler_ops.targets.cpu.jit import load_ir, source_of
 from compiler_ops.targets.cpu.lower import generate_code, lower
 from compiler_ops.targets.cpu.target import _DEBUG_INFORMATION
 
@@ -55,7 +55,7 @@ class Neon(Unloaded):
         pool = resources.files("compiler_ops.targets.cpu").joinpath("pool.ll").read_text()
         self._runner = self._link(
             "runner",
-            load_ir(pool, NEON).inspect_source("asm"),
+            source_of(load_ir(pool, NEON), "asm"),
             *(Path(__file__).with_name("runner.c"), "-O1", "-rdynamic", "-pthread", "-ldl"),
         )
 

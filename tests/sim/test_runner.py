@@ -257,6 +257,18 @@ def test_a_kernel_is_compiled_again_only_when_it_must_be(compilations, tmp_path)
     assert [run_with_header(folder), len(compilations)] == [2, 3]
 
 
+def test_a_new_header_that_hides_a_cached_one_is_seen(compilations, tmp_path):
+    source, found = '#include "n.h"\nvoid k(float* z) { z[0] = n; }', []
+    folders = [tmp_path / "first", tmp_path / "second"]
+    for folder in folders:
+        folder.mkdir()
+    for number, folder in enumerate(reversed(folders), start=1):
+        (folder / "n.h").write_text(f"int n = {number};")
+        Kernel(source, entry="k", chip="ascend", include=folders).run([z := floats()])
+        found.append(z[0])
+    assert found == [1, 2]
+
+
 @pytest.mark.parametrize("setting", ["off", "/dev/null/cache"])
 def test_the_cache_is_not_needed(setting, compilations, monkeypatch, tmp_path):
     monkeypatch.setenv(disk_cache.FOLDER_VARIABLE, setting)

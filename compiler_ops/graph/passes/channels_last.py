@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from compiler_ops._tvm import identity, index, ir, static, substitute, tirx, tvm_ffi
-from compiler_ops.declaration.spec import shape_of
+from compiler_ops.declaration.buffers import shape_of
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph.passes.convolutions import (

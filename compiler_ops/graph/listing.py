@@ -1,0 +1,79 @@
+"""Describes a compiled program as the plain data that the runtime takes."""
+
+from collections.abc import Mapping, Sequence
+
+from compiler_ops._tvm import find_all, identity, ir, tirx
+from compiler_ops.errors import UnsupportedError
+from compiler_ops.graph.kernel import Check, Kernel
+from compiler_ops.graph.program import Program, Variable
+from compiler_ops.runtime.extents import OPERATIONS, Extent
+from compiler_ops.runtime.listing import Guard, Launch, Listing, Tensor
+
+
+def variables_of(program: Program, kernels: Sequence[Kernel]) -> list[Variable]:
+    """In the order of a listing's tensors."""
+    written = (variable for kernel in kernels for variable in kernel.outputs)
+    return [*program.inputs, *program.constants, *written]
+
+
+def list_program(
+    program: Program, kernels: Sequence[Kernel], results: Sequence[Variable]
+) -> Listing:
+    variables = variables_of(program, kernels)
+    positions = {variable: position for position, variable in enumerate(variables)}
+    names: dict[int, str] = {}
+    for extent in find_all([variable.buffer.ty.shape for variable in program.inputs], ir.Var):
+        is_taken = extent.name in names.values()
+        names.setdefault(
+            identity(extent), f"{extent.name}'{len(names)}" if is_taken else extent.name
+        )
+
+    def shape(buffer: ir.Var) -> list[Extent]:
+        return [extent_of(extent, names) for extent in buffer.ty.shape]
+
+    def guard(check: Check) -> Guard:
+        return Guard(
+            check.node.record.name,
+            check.condition.subject,
+            check.condition.expected,
+            shape(check.subject.buffer),
+            positions[check.subject] if check.subject in program.inputs else None,
+        )
+
+    def launch(kernel: Kernel) -> Launch:
+        return Launch(
+            [positions[variable] for variable in kernel.inputs],
+            [positions[variable] for variable in kernel.outputs],
+            [(name, node.attributes[name]) for node in kernel.nodes for name in node.scalars],
+            list(map(guard, kernel.checks)),
+        )
+
+    stages = [
+        Tensor(stage.name, str(stage.outputs[0].ty.dtype), shape(stage.outputs[0]))
+        for kernel in (kernels if names else ())
+        for node in kernel.nodes
+        for stage in node.trace.stages
+    ]
+    return Listing(
+        program.name or "program",
+        [Tensor(v.id(), v.type(), shape(v.buffer)) for v in variables],
+        len(program.inputs),
+        list(map(launch, kernels)),
+        [positions[variable] for variable in results],
+        stages,
+    )
+
+
+def extent_of(expr: ir.Expr, names: Mapping[int, str]) -> Extent:
+    """`names` has the name of each variable, by `identity`."""
+    if isinstance(expr, tirx.IntImm):
+        return int(expr)
+    if isinstance(expr, ir.Var):
+        return names[identity(expr)]
+    if isinstance(expr, tirx.Cast):
+        return extent_of(expr.value, names)
+    if (name := type(expr).__name__) not in OPERATIONS:
+        raise UnsupportedError(
+            f"the extent {expr} holds a {name}; expected +, -, *, //, %, min or max"
+        )
+    return name, extent_of(expr.a, names), extent_of(expr.b, names)
