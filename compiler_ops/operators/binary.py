@@ -37,30 +37,6 @@ def _divide_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (x - np.fmod(x, y)) // y
 
 
-def _has_wrong_sign(rest: ir.Expr, divisor: ir.Expr) -> ir.Expr:
-    zero = number(0, rest)
-    return te.any(te.all(rest < zero, divisor > zero), te.all(rest > zero, divisor < zero))
-
-
-def _floor_remainder(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    if dtype_of(a) in dtypes.INTEGERS:
-        return tirx.FloorMod(a, b)
-    rest = tirx.fmod(a, b)
-    return tirx.Select(_has_wrong_sign(rest, b), rest + b, rest)
-
-
-def _floor_quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    if dtype_of(a) in dtypes.INTEGERS:
-        return tirx.FloorDiv(a, b)
-    # floor(a / b) would disagree with the remainder where the quotient rounds up, as 1 / 0.1 does.
-    rest = tirx.fmod(a, b)
-    nearly = (a - rest) / b
-    nearly = tirx.Select(_has_wrong_sign(rest, b), nearly - number(1, a), nearly)
-    whole = te.floor(nearly)
-    whole = tirx.Select(nearly - whole > number(0.5, a), whole + number(1, a), whole)
-    return tirx.Select(tirx.EQ(b, number(0, b)), a / b, whole)
-
-
 _number = functools.partial(binary, accepted=dtypes.NUMBERS)
 _basic = functools.partial(_number, samples=_every_shape)
 
@@ -75,13 +51,13 @@ divide = _basic(
 )
 floor_divide = _number(
     "floor_divide",
-    _floor_quotient,
+    tirx.FloorDiv,
     np.floor_divide,
     "`x / y` rounded down, as NumPy's `//`. Integers give 0 where `y` is 0, and wrap.",
 )
 mod = _number(
     "mod",
-    _floor_remainder,
+    tirx.FloorMod,
     np.mod,
     "`x % y`, also called `remainder`. It has the sign of `y`; integers give 0 where `y` is 0.",
 )

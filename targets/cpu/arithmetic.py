@@ -50,8 +50,6 @@ def remainder(a: Value, b: Value) -> Value:
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    if a.dtype in dtypes.FLOATS:
-        return a.code.intrinsic("llvm.floor", a / b)
     return _rounded_up(remainder(a, b), b).where(divide(a, b) - 1, divide(a, b))
 
 

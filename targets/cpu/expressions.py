@@ -9,6 +9,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
+from compiler_ops.targets import floor_division
 from compiler_ops.targets.cpu import arithmetic, casts, memory, trigonometry, vector_math
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
@@ -69,6 +70,8 @@ class Frame:
                 else expr.value
             )
             return self.lanes.code.constant(number, dtypes.computed_in(dtype))
+        if floor_division.is_of_floats(expr):
+            return self.value(floor_division.expanded(expr))
         if type(expr) in BINARY:
             return BINARY[type(expr)](self.value(expr.a), self.value(expr.b))
         if type(expr) not in _OTHERS:

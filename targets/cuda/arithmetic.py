@@ -106,8 +106,6 @@ def binary(writer: Writer, node: type, a: str, b: str, dtype: str) -> str:
         return f"__{type_[0]}mul_rn({bare(a)}, {bare(b)})"
     if node is tirx.Mod:
         return _library("fmod", dtype, a, b)
-    if node is tirx.FloorDiv:
-        return _library("floor", dtype, f"{a} / {b}")
     return f"({a} {_FLOAT_SIGNS[node]} {b})"
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets import floor_division
 from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.arithmetic import bare, held_type
 from compiler_ops.targets.cuda.writer import TYPES, Writer, index_type, stored_type
@@ -96,6 +97,8 @@ class Frame:
             return f"(long long){writer.factor(form)}"
         if isinstance(expr, ir.Var):
             return self.values[identity(expr)]
+        if floor_division.is_of_floats(expr):
+            return self.value(floor_division.expanded(expr))
         if isinstance(expr, arithmetic.BINARY):
             return self._binary(expr)
         if isinstance(expr, tirx.Cast):

@@ -11,6 +11,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, sym, tirx
 from compiler_ops.errors import MissingDtypeError, UnsupportedError
+from compiler_ops.targets import floor_division
 from compiler_ops.targets.linear import Linear, flat_offset, linear_form
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
@@ -82,6 +83,8 @@ class Frame:
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             number = self.graph.constant(expr.value, dtype).number
             return self.graph.constant(number, dtype if dtype == "float64" else held_in(dtype))
+        if floor_division.is_of_floats(expr):
+            return self.value(floor_division.expanded(expr))
         if type(expr) in _BINARY or isinstance(expr, tirx.NE):
             return self._binary(expr)
         if type(expr) not in _OTHERS:
@@ -318,10 +321,6 @@ def _call(frame: Frame, call: ir.Call) -> Value:
 
 def _floor_division(frame: Frame, expr: tirx.FloorDiv | tirx.FloorMod) -> Value:
     a, b = frame.value(expr.a), frame.value(expr.b)
-    if a.dtype in dtypes.FLOATS:
-        if isinstance(expr, tirx.FloorMod):
-            raise UnsupportedError(f"{frame.dialect.chip.name} has no remainder of floats: {expr}")
-        return (a / b).apply("floor")
     rest = a.apply("mod", b)
     above = (~rest.apply("eq", 0)).apply("and", rest.apply("lt", 0).apply("xor", b.apply("lt", 0)))
     if isinstance(expr, tirx.FloorMod):
