@@ -11,6 +11,11 @@ def _instruction(op: str) -> Callable[[Value], Value]:
     return lambda x: x.apply(op)
 
 
+def _keeping_zeros(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """For a function through the origin whose formula would turn -0.0 into 0.0."""
+    return lambda x: x.apply("eq", 0).where(x, function(x))
+
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{op: _instruction(op) for op in ("exp", "log", "sqrt", "floor", "ceil", "trunc", "round")},
     "nearbyint": _instruction("round"),
@@ -28,13 +33,13 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sinh": exponentials.sinh,
     "cosh": exponentials.cosh,
     "tanh": exponentials.tanh,
-    "asinh": exponentials.asinh,
+    "asinh": _keeping_zeros(exponentials.asinh),
     "acosh": exponentials.acosh,
-    "atanh": exponentials.atanh,
+    "atanh": _keeping_zeros(exponentials.atanh),
     "pow": exponentials.power,
-    "sin": trigonometry.sin,
+    "sin": _keeping_zeros(trigonometry.sin),
     "cos": trigonometry.cos,
-    "tan": trigonometry.tan,
+    "tan": _keeping_zeros(trigonometry.tan),
     "asin": trigonometry.asin,
     "acos": trigonometry.acos,
     "atan": trigonometry.atan,

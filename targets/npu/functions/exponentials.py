@@ -22,7 +22,9 @@ def log1p(x: Value) -> Value:
     """Adds back what rounding `1 + x` lost."""
     rounded = x + 1
     lost = x - (rounded - 1)
-    return rounded.apply("log") + (lost if _is_at_most_one(x) else x.apply("lt", 1).where(lost, 0))
+    if _is_at_most_one(x):
+        return rounded.apply("log") + lost
+    return x.apply("eq", 0).where(x, rounded.apply("log") + x.apply("lt", 1).where(lost, 0))
 
 
 def sigmoid(x: Value) -> Value:
