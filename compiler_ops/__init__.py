@@ -30,6 +30,7 @@ _HOMES = {
         "is_compiled_with_cudnn",
     ),
     "cinn.frontend": (
+        "CinnBuilder",
         "ComparisonKind",
         "Computation",
         "Interpreter",
@@ -42,7 +43,7 @@ _HOMES = {
     "declaration.spec": ("Spec",),
     "dtypes": ("BFloat16", "Bool", "Float", "Float16", "Int", "UInt", "type_of"),
     "errors": ("OutOfMemoryError", "TuningWarning"),
-    "graph.builder": ("CinnBuilder", "NetBuilder"),
+    "graph.builder": ("NetBuilder",),
     "graph.program": ("Program", "Variable"),
     "importers.paddle": ("load_paddle_model",),
     "runtime.executable": ("Executable",),

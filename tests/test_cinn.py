@@ -124,3 +124,87 @@ def test_paddle_models_by_their_own_names():
     interpreter.run()
     for tensor in (converted, interpreter.get_tensor(name)):
         np.testing.assert_allclose(tensor.numpy(HOST), expected, atol=1e-5)
+
+
+def results_of(build):
+    """What the variables that `build` returns hold. Arrays become constants."""
+    builder = NetBuilder()
+    outputs = build(builder)
+    return builder.build().compile(outputs=outputs, optimize=False)()
+
+
+@pytest.mark.parametrize(("channels", "taps"), [(3, (3, 3)), (2, (1, 3))])
+def test_nhwc_filters_have_their_channels_last(channels, taps):
+    make = co.Maker("float32")
+    x, w = make((2, 5, 6, channels)), make((4, *taps, channels))
+    each_channel = make((channels, *taps, 1))
+    windows = np.lib.stride_tricks.sliding_window_view(x, taps, (1, 2))
+    y = np.einsum("nhwcij,oijc->nhwo", windows, w)
+    dx = np.zeros_like(x)
+    for i, j in np.ndindex(taps):
+        dx[:, i : i + y.shape[1], j : j + y.shape[2]] += y @ w[:, i, j]
+    results = results_of(
+        lambda builder: [
+            builder.conv2d(x, w, [1, 1], [0, 0], [1, 1], 1, "NHWC"),
+            builder.conv(x, w, data_format="NHWC"),
+            builder.depthwise_conv2d(x, each_channel, groups=channels, data_format="NHWC"),
+            builder.conv(w, y, conv_type="backward_data", data_format="NHWC", output_shape=x.shape),
+            builder.conv(
+                x, y, conv_type="backward_filter", data_format="NHWC", output_shape=w.shape
+            ),
+            builder.apply(co.conv2d, x, w.transpose(0, 3, 1, 2), data_format="NHWC"),
+        ]
+    )
+    depthwise = np.einsum("nhwcij,cij->nhwc", windows, each_channel[..., 0])
+    dw = np.einsum("nhwcij,nhwo->oijc", windows, y)
+    for result, expected in zip(results, (y, y, depthwise, dx, dw, y), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-3, strict=True)
+
+
+def test_filters_in_the_other_layout_are_refused_by_name():
+    builder = NetBuilder()
+    x = builder.create_input(Float(32), (1, 5, 5, 2), "x")
+    with pytest.raises(
+        co.ArgumentError, match=r"\[O, kh, kw, I\], and w was given as float32\[4, 2"
+    ):
+        builder.conv2d(x, np.ones((4, 2, 3, 3), np.float32), data_format="NHWC")
+    assert builder.build().size() == 0
+
+
+def test_pools_count_as_cinns_do():
+    x = np.arange(1, 17, dtype=np.float32).reshape(1, 1, 4, 4)
+    dy = np.ones((1, 1, 2, 2), np.float32)
+    cut_short = {"kernel_size": 3, "stride": 2, "ceil_mode": True, "exclusive": False}
+    padded, whole, gradient, highest, mean = results_of(
+        lambda builder: [
+            builder.pool2d(x, "MAX", [1, 2], [1, 1], [0, 1, 0, 0]),
+            builder.pool2d(x, "avg", **cut_short),
+            builder.pool2d_grad(x, dy, dy, "avg", **cut_short),
+            builder.pool2d(x, "max", 1, 2, ceil_mode=True),
+            builder.pool2d(x, "avg", 1, 2, ceil_mode=True),
+        ]
+    )
+    np.testing.assert_array_equal(padded, x)
+    np.testing.assert_allclose(whole[0, 0], np.array([[54, 45], [72, 54]]) / 9, rtol=1e-6)
+    np.testing.assert_allclose(gradient[0, 0], np.outer([1, 1, 2, 1], [1, 1, 2, 1]) / 9, rtol=1e-6)
+    for result, filler in ((highest, np.finfo(np.float32).min), (mean, 0)):
+        expected = np.pad(x[0, 0, ::2, ::2], (0, 1), constant_values=filler)
+        np.testing.assert_array_equal(result[0, 0], expected)
+
+
+def test_the_other_readings_of_cinn():
+    row = np.arange(26, dtype=np.int32).reshape(1, 1, 1, 26)
+    columns, number, quotient, truncated, flat, nearest = results_of(
+        lambda builder: [
+            builder.broadcast_to([1, 2, 3], (3, 3)),
+            builder.constant(1.5),
+            builder.floor_divide(np.float32([1]), np.float32([0.1])),
+            builder.resize(3 * row[..., :2], [1, 4]),
+            builder.resize(np.full((1, 1, 5, 7), 100, np.int32), [11, 13], "bicubic"),
+            builder.resize(row, [1, 22], "nearest"),
+        ]
+    )
+    assert columns.tolist() == [[1, 1, 1], [2, 2, 2], [3, 3, 3]]
+    assert (number.tolist(), quotient.tolist()) == ([1.5], [10])
+    assert truncated.ravel().tolist() == [0, 0, 2, 3] and (flat == 100).all()
+    assert nearest.ravel()[11] == int(np.float32(26) / np.float32(22) * np.float32(11)) == 12

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from compiler_ops.cinn.builder import CinnBuilder, ComparisonKind, NetBuilder, ReduceKind
 from compiler_ops.cinn.computation import Computation
 from compiler_ops.cinn.framework import Tensor
-from compiler_ops.cinn.methods import ComparisonKind, ReduceKind
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
-from compiler_ops.graph.builder import CinnBuilder, NetBuilder
 from compiler_ops.graph.program import Program, Variable
 from compiler_ops.importers.paddle import import_model
 from compiler_ops.importers.paddle.conversion import Imported

@@ -1,10 +1,9 @@
-"""The methods that CINN has on `Program` and `CinnBuilder`, which our classes take from here."""
+"""The methods that CINN has on `Program`, which ours takes from here."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,48 +15,7 @@ from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from compiler_ops.graph.builder import NetBuilder
     from compiler_ops.graph.program import Node, Program, Variable
-
-
-class ReduceKind(Enum):
-    kSum = "reduce_sum"
-    kProd = "reduce_prod"
-    kMax = "reduce_max"
-    kMin = "reduce_min"
-    kAll = "reduce_all"
-    kAny = "reduce_any"
-
-
-class ComparisonKind(Enum):
-    kEq = "equal"
-    kNe = "not_equal"
-    kGe = "greater_equal"
-    kGt = "greater_than"
-    kLe = "less_equal"
-    kLt = "less_than"
-
-
-def const_scalar(builder: NetBuilder, value: Any, name: str = "") -> Variable:
-    """A constant of shape `[1]`. Python's numbers are bool, int32 or float32."""
-    dtype = {int: "int32", float: "float32"}.get(type(value), "")
-    return builder.fill_constant([1], value, name, dtype)
-
-
-def reduce(
-    builder: NetBuilder,
-    a: Variable,
-    kind: ReduceKind = ReduceKind.kSum,
-    dim: Sequence[int] = (),
-    keep_dim: bool = False,
-) -> Variable:
-    return getattr(builder, _operator("reduce", kind, ReduceKind))(a, dim, keep_dim)
-
-
-def compare(
-    builder: NetBuilder, lhs: Variable, rhs: Variable, kind: ComparisonKind = ComparisonKind.kEq
-) -> Variable:
-    return getattr(builder, _operator("compare", kind, ComparisonKind))(lhs, rhs)
 
 
 def size(program: Program) -> int:
@@ -137,9 +95,3 @@ def _fed(
     for variable, array in zip(feeds, data, strict=True):
         computation.get_tensor(variable).from_numpy(array)
     return computation
-
-
-def _operator(method: str, kind: Any, kinds: type[Enum]) -> str:
-    if not isinstance(kind, kinds):
-        raise arguments.refuse(f"{method}: kind", kind, f"a {kinds.__name__}")
-    return kind.value

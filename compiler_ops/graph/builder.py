@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.cinn import methods as cinn
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.copies import Tracer
@@ -103,10 +102,6 @@ class NetBuilder:
         self._append(node)
         return node
 
-    const_scalar = cinn.const_scalar
-    reduce = cinn.reduce
-    compare = cinn.compare
-
     def __getattr__(self, name: str) -> Callable[..., Any]:
         from compiler_ops.catalog import known_operators
 
@@ -147,6 +142,3 @@ class NetBuilder:
 
     def _fresh_id(self, prefix: str) -> str:
         return next(id_ for n in self._numbers if (id_ := f"{prefix}_{n}") not in self._variables)
-
-
-CinnBuilder = NetBuilder

@@ -112,6 +112,11 @@ def _check_broadcast_to(x: Spec, out_shape: Any, broadcast_axes: Any) -> dict[st
         axes = arguments.axes("broadcast_axes", broadcast_axes, len(shape))
     elif x.ndim == 1 and x.shape[0] in shape:
         axes = (shape.index(x.shape[0]),)
+        if x.shape[0] == shape[-1] != 1 and axes[0] != len(shape) - 1:
+            raise ArgumentError(
+                f"x has shape {list(x.shape)}, which fits several axes of out_shape {list(shape)}; "
+                f"expected broadcast_axes: [{len(shape) - 1}] as in NumPy, or {list(axes)} as in CINN"
+            )
     else:
         axes = tuple(range(len(shape))[max(0, len(shape) - x.ndim) :])
     if len(axes) != x.ndim or any(
@@ -139,13 +144,15 @@ def _broadcast_to_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(make.anything(()), (3, 7))
     yield Sample(make.anything((1, 2)), (3, 0, 2))
     yield Sample(make.anything((5, 1)), (3, 5, 37))
-    yield Sample(make.anything((7,)), (2, 7, 7))
+    yield Sample(make.anything((7,)), (2, 7, 5))
+    yield Sample(make.anything((7,)), (2, 7, 7), [2])
     yield Sample(make.anything((13, 3)), (3, 5, 13), (2, 0))
 
 
 def _broadcast_to_invalid(make: Maker) -> Iterator[Invalid]:
     for call in (((2, 4),), ((3,),), ((2, 3), (0,)), ((2, 3), (1, 0))):
         yield Invalid(Sample(make((2, 3)), *call), "x has shape [2, 3]")
+    yield Invalid(Sample(make((3,)), (3, 3)), "[1] as in NumPy, or [0] as in CINN")
     yield Invalid(Sample(make((2, 3)), (-1, 3)), "out_shape is")
 
 
@@ -162,8 +169,9 @@ def broadcast_to(
 ) -> te.Tensor:
     """Copy `x` along new axes, and along its axes of extent 1, up to `out_shape`.
 
-    Axis `k` of `x` becomes axis `broadcast_axes[k]`. By default the last axes line up, as in NumPy,
-    with CINN's exception: a 1-d `x` goes to the **first** axis that has its extent.
+    Axis `k` of `x` becomes axis `broadcast_axes[k]`. By default the last axes line up, as in NumPy.
+    A 1-d `x` that does not fit the last axis goes to the first that it fits, as in CINN. One that fits
+    the last and an earlier one needs `broadcast_axes`, since the two would disagree.
     """
     assert broadcast_axes is not None
     pairs = list(zip(x.shape, broadcast_axes, strict=True))

@@ -143,7 +143,8 @@ def conv2d(
 ) -> te.Tensor:
     """Slide the filters `w` `[O, C / groups, kh, kw]`, unflipped, over the images `x`.
 
-    `data_format`, "NCHW" or "NHWC", is the layout of `x` and of the result, never of `w`.
+    `data_format`, "NCHW" or "NHWC", is the layout of `x` and of the result, never of `w`; the
+    [CINN layer](paddle.md#coming-from-cinn) differs.
     `paddings` adds zeros: `[rows, columns]` on both sides, or `[top, bottom, left, right]`.
     `padding_algorithm="VALID"` pads nothing. "SAME" pads so that the result has
     `ceil(size / stride)` pixels a side, more at the end than at the start, and as in Paddle it

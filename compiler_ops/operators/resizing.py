@@ -109,7 +109,7 @@ def resize(x: te.Tensor, out_shape: Sequence[int], mode: str = "bilinear") -> te
 
     "nearest" takes row `floor(i * H / height)`. "bilinear" and "bicubic" line up the pixels' centres
     and repeat the edges, as PyTorch does with `align_corners=False`. Integers are rounded to the
-    nearest, where CINN truncates them, and kept in their dtype's range.
+    nearest, and kept in their dtype's range.
     """
     shape = [*x.shape[:2], *map(index, out_shape)]
     if mode == "nearest":

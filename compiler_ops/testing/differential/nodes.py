@@ -46,6 +46,8 @@ def _move(draft: Draft, x: Named) -> Named:
     axis, order = draft.random.randrange(rank), draft.random.sample(range(rank), rank)
     shuffled = [x.shape[at] for at in order]
     pads = [[pick((0, 0, 1, 2, 5)), pick((0, 0, 1, 3))] for _ in x.shape]
+    # A vector that fitted the new axis too would need `broadcast_axes`.
+    copies = [count for count in (1, 2, 5) if rank > 1 or count != x.shape[0].value]
     call = pick(
         (
             f"flip({x}, {order[: axis + 1]})",
@@ -57,7 +59,7 @@ def _move(draft: Draft, x: Named) -> Named:
             f"slice({x}, [{axis}], [{pick((0, 1, 3))}], [{pick((-1, 5, 99999))}], "
             f"strides=[{pick((1, 2))}])",
             f"repeat({x}, {pick((2, 3))}, {axis})",
-            f"broadcast_to({x}, {listed([pick((1, 2, 5)), *x.shape])})",
+            f"broadcast_to({x}, {listed([pick(copies), *x.shape])})",
             f"pad({x}, {pads}, {pick(('constant', 'constant', 'edge', 'reflect', 'wrap'))!r})",
             f"identity({x})",
         )
