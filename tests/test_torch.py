@@ -217,6 +217,30 @@ def test_autocast():
 
 
 @pytest.mark.parametrize(
+    ("ours", "plain"),
+    [
+        (lambda x: cot.dense_sigmoid_focal_loss(x, SOFT), lambda x: focal(x, SOFT)),
+        (
+            lambda x: cot.sigmoid_focal_loss(x, LABELS, reduction="none"),
+            lambda x: focal(x, ONE_HOT),
+        ),
+        (lambda x: cot.FocalLoss(reduction="none")(x, LABELS), lambda x: focal(x, ONE_HOT)),
+        (
+            lambda x: cot.softmax_focal_loss(x, CLASSES, reduction="none"),
+            lambda x: softmax_focal(x, CLASSES),
+        ),
+    ],
+)
+def test_every_loss_is_float32_under_autocast(ours, plain):
+    logits = LOGITS.bfloat16().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = ours(logits)
+    expected = plain(logits.double())
+    torch.testing.assert_close(loss, expected.float())
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), logits) for x in (loss, expected)))
+
+
+@pytest.mark.parametrize(
     ("rows", "loss_of"),
     [
         (0, lambda x: cot.sigmoid_focal_loss(x, LABELS[:0], 1.5, 0.4)),

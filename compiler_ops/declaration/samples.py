@@ -42,6 +42,8 @@ class Tolerance:
 
     relative: float = 0.0
     absolute: float = 0.0
+    signed_zeros: bool = False
+    """Where both are zero, their signs must agree too."""
 
 
 EXACT = Tolerance()
@@ -50,6 +52,11 @@ _ROUNDING = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6
 
 
 def exact(dtype: str, sample: Sample) -> Tolerance:
+    return Tolerance(signed_zeros=True)
+
+
+def equal_in_value(dtype: str, sample: Sample) -> Tolerance:
+    """For maxima and minima: NumPy's choice between 0.0 and -0.0 depends on the processor."""
     return EXACT
 
 
@@ -62,7 +69,8 @@ def relative_tolerance(dtype: str, sample: Sample) -> Tolerance:
     """For results with no cancellation, which are accurate however small they are."""
     if dtype not in _ROUNDING:
         return EXACT
-    return Tolerance(_ROUNDING[dtype], {"float64": 1e-300, "float16": 6e-8}.get(dtype, 1e-30))
+    absolute = {"float64": 1e-300, "float16": 6e-8}.get(dtype, 1e-30)
+    return Tolerance(_ROUNDING[dtype], absolute, signed_zeros=True)
 
 
 class Maker:

@@ -7,7 +7,13 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, index, ir, te, tirx
-from compiler_ops.declaration.samples import SHAPES, Maker, Sample, relative_tolerance
+from compiler_ops.declaration.samples import (
+    SHAPES,
+    Maker,
+    Sample,
+    equal_in_value,
+    relative_tolerance,
+)
 from compiler_ops.operators.broadcasting import (
     binary,
     broadcast,
@@ -61,8 +67,9 @@ mod = _number(
     np.mod,
     "`x % y`, also called `remainder`. It has the sign of `y`; integers give 0 where `y` is 0.",
 )
-max = _number("max", tirx.Max, np.maximum, "The larger of `x` and `y`, or NaN if either is.")
-min = _number("min", tirx.Min, np.minimum, "The smaller of `x` and `y`, or NaN if either is.")
+_extreme = functools.partial(_number, tolerance=equal_in_value)
+max = _extreme("max", tirx.Max, np.maximum, "The larger of `x` and `y`, or NaN if either is.")
+min = _extreme("min", tirx.Min, np.minimum, "The smaller of `x` and `y`, or NaN if either is.")
 atan2 = binary(
     "atan2",
     tirx.atan2,

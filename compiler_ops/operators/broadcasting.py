@@ -108,12 +108,19 @@ def binary(
     function: Callable[[np.ndarray, np.ndarray], np.ndarray],
     summary: str,
     accepted: Sequence[str],
+    promotes: bool = True,
     **options: Any,
 ) -> Operator:
-    """An operator that applies `formula` to each pair of elements, with broadcasting."""
+    """An operator that applies `formula` to each pair of elements, with broadcasting.
+
+    Unless it `promotes` them, the elements keep their own dtypes.
+    """
+
+    def element(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        return applied(formula, *(promoted(a, b) if promotes else (a, b)))
 
     def declaration(x: te.Tensor, y: te.Tensor, axis: int = -1) -> te.Tensor:
-        return broadcast(lambda a, b: applied(formula, *promoted(a, b)), [x, y], name, axis)
+        return broadcast(element, [x, y], name, axis)
 
     doc = summary if "\n" in summary else f"{summary}\n\n{_AS_IN_ADD}"
     return declare_binary(function, accepted, **options)(named(declaration, name, doc))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, ir, te, tirx
+from compiler_ops._tvm import dtype_of, ir, literal, te, tirx
 from compiler_ops.catalog import Operator, operator
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 
@@ -17,7 +17,7 @@ def number(value: float, like: ir.Expr) -> ir.Expr:
     """A constant in the dtype of `like`. TVM would read a bare Python float as a float32."""
     dtype = dtype_of(like)
     if dtype not in dtypes.FLOATS:
-        return tirx.const(value, dtype)
+        return literal(value, dtype)
     with np.errstate(over="ignore"):
         return tirx.FloatImm(dtype, float(dtypes.NUMPY[dtype].type(value)))
 
@@ -57,10 +57,11 @@ def in_float64(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]
 
 
 def assorted(make: Maker) -> np.ndarray:
-    """A prime number of values: special and large ones, small ones, and exact halves."""
-    halves = (np.arange(-7, 8) / 2).astype("int8" if make.dtype in BITS else "float64")
+    """A prime number of values: special and large ones, small ones, exact halves and both zeros."""
+    halves = np.append(np.arange(-7, 8) / 2, -0.0)
+    halves = halves.astype("int8" if make.dtype in BITS else "float64")
     return np.concatenate(
-        [make.anything((131,)), make((65,), -1.5, 1.5), halves.astype(make.dtype)]
+        [make.anything((131,)), make((64,), -1.5, 1.5), halves.astype(make.dtype)]
     )
 
 

@@ -1,6 +1,7 @@
 """Comparisons, logic, bits and selection."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, ir, te, tirx
+from compiler_ops._tvm import dtype_of, index, ir, te, tirx
 from compiler_ops.catalog import Operator, operator
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
@@ -16,6 +17,7 @@ from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.operators.broadcasting import (
     binary,
+    binary_samples,
     broadcast,
     broadcast_shape,
     check_pair,
@@ -26,18 +28,67 @@ from compiler_ops.operators.elementwise import BITS, applied, as_unsigned, is_tr
 
 Formula = Callable[[ir.Expr, ir.Expr], ir.Expr]
 
+_NEIGHBOURS = list(itertools.product((1, -1), (-1, 0, 1)))
+
+
+def _compared(node: Formula, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Exact for any two dtypes, although no dtype may hold the values of both."""
+    left, right = dtype_of(a), dtype_of(b)
+    if left == right == "bool":
+        return node(a.astype("uint8"), b.astype("uint8"))
+    if (right in dtypes.INTEGERS and left in dtypes.FLOATS) or (
+        right == "uint64" and left in dtypes.SIGNED
+    ):
+        return _compared(lambda second, first: node(first, second), b, a)
+    if left == "uint64" and right in dtypes.SIGNED:
+        return _unless(b < number(0, b), node(index(1), index(0)), node(a, b.astype(left)))
+    if left in dtypes.INTEGERS and right in dtypes.FLOATS and a.ty.dtype.bits >= b.ty.dtype.bits:
+        # Rounding keeps the order, so only a tie is in doubt, and then `b` is a whole number.
+        rounded, beyond = a.astype(right), number(dtypes.extremes(left)[1] + 1, b)
+        tie = _unless(b >= beyond, node(index(0), index(1)), node(a, b.astype(left)))
+        return _unless(tirx.EQ(rounded, b), tie, node(rounded, b))
+    return node(*promoted(a, b))
+
+
+def _unless(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
+    return tirx.Or(tirx.And(condition, then), tirx.And(tirx.Not(condition), otherwise))
+
 
 def _comparison(name: str, node: Formula, function: np.ufunc, sign: str) -> Operator:
-    def compare(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        return node(a.astype("uint8"), b.astype("uint8")) if dtype_of(a) == "bool" else node(a, b)
+    def reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Python compares an int with a float exactly, and NumPy does not."""
+        if x.dtype == y.dtype:
+            return function(x, y)
+        x, y = (a.astype(float) if a.dtype.name in dtypes.FLOATS else a for a in (x, y))
+        return np.asarray(function(x.astype(object), y.astype(object)), bool)
 
-    summary = f"`x {sign} y`, as bools. It is {sign == '!='} where either is NaN."
-    return binary(name, compare, function, summary, dtypes.ALL)
+    summary = f"""`x {sign} y`, as bools. It is {sign == "!="} where either is NaN.
+
+Shapes broadcast as in `add`. Arrays of different dtypes are compared exactly."""
+    formula = functools.partial(_compared, node)
+    return binary(name, formula, reference, summary, dtypes.ALL, False, samples=_mixed_samples)
+
+
+def _mixed_samples(make: Maker) -> Iterator[Sample]:
+    """Also neighbours that a common dtype would round together."""
+    yield from binary_samples(make)
+    if make.dtype not in ("int32", "uint32", "int64", "uint64"):
+        return
+    lowest, highest = dtypes.extremes(make.dtype)
+    near = [sign * 2**k + step for k in (0, 24, 31, 32, 53, 63, 64) for sign, step in _NEIGHBOURS]
+    own = np.array([n for n in near if lowest <= n <= highest], make.dtype)[:, None]
+    yield Sample(own, np.array([*near, 0.5, math.nan, math.inf, -math.inf], np.float32))
+    yield Sample(np.array(near, np.float64), own)
+    yield Sample(own, np.array([n for n in near if abs(n) < 2**63], np.int64))
+    yield Sample(own, np.array([n for n in near if 0 <= n < 2**64], np.uint64))
 
 
 def _logical(name: str, node: Formula, function: np.ufunc, which: str) -> Operator:
-    summary = f"Whether {which} of `x` and `y` is other than zero."
-    return binary(name, lambda a, b: node(is_true(a), is_true(b)), function, summary, dtypes.ALL)
+    def formula(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        return node(is_true(a), is_true(b))
+
+    summary = f"Whether {which} of `x` and `y` is other than zero.\n\nShapes broadcast as in `add`."
+    return binary(name, formula, function, summary, dtypes.ALL, False)
 
 
 def _bitwise(
@@ -100,6 +151,8 @@ def _check_select(condition: Spec, true_value: Spec, false_value: Spec) -> None:
 def _select_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(make((67,), dtype="bool"), make.anything((67,)), make.anything((67,)))
     yield Sample(make((5, 1), dtype="bool"), make.anything((3, 1, 13)), make(()))
+    yield Sample(make((19,), dtype="bool"), make((19,)), 0.1)
+    yield Sample(make((19,), dtype="bool"), 3, make((19,), dtype="int8"))
     yield Sample(make((19,), dtype="bool"), make((19,), dtype="int8"), make((19,), dtype="int32"))
 
 

@@ -43,8 +43,10 @@ def _check_matmul(
     if any(a != b and 1 not in (a, b) for a, b in batches):
         raise mismatch("leading axes that broadcast", x=x, y=y)
     low, high = dtypes.extremes(x.dtype)
-    if x.dtype in dtypes.INTEGERS and not (factor.is_integer() and low <= factor <= high):
-        raise arguments.refuse("alpha", alpha, f"a whole number that fits {x.dtype}")
+    if x.dtype in dtypes.INTEGERS:
+        if not (factor.is_integer() and low <= int(alpha) <= high):
+            raise arguments.refuse("alpha", alpha, f"a whole number that fits {x.dtype}")
+        factor = int(alpha)
     return {"transpose_x": transpose_x, "transpose_y": transpose_y, "alpha": factor}
 
 
@@ -67,6 +69,8 @@ def _matmul_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(make((37,)), make((2, 37, 11)))
     yield Sample(make((9,)), make((9,)))
     yield Sample(make((3, 0)), make((0, 5)))
+    if make.dtype == "int64":
+        yield Sample(make((3, 2)), make((2, 5)), alpha=2**53 + 1)
 
 
 def _matmul_invalid(make: Maker) -> Iterator[Invalid]:

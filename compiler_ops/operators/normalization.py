@@ -14,9 +14,7 @@ from compiler_ops.declaration.samples import (
     Invalid,
     Maker,
     Sample,
-    Tolerance,
     relative_tolerance,
-    usual_tolerance,
 )
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -46,6 +44,14 @@ def inverse_deviation(variance: ir.Expr, epsilon: float) -> ir.Expr:
     return te.rsqrt(variance + number(epsilon, variance))
 
 
+def _log_of_total(sweep: Sweep, powers: te.Tensor) -> te.Tensor:
+    """The powers that are 1 are added apart, or they would round the small ones away."""
+    zero, one = (tirx.const(value, powers.dtype) for value in (0, 1))
+    ones = sweep.total(te.sum, lambda *i: tirx.Select(powers(*i) < one, zero, powers(*i)), "ones")
+    rest = sweep.total(te.sum, lambda *i: tirx.Select(powers(*i) < one, powers(*i), zero), "rest")
+    return sweep.each_row(lambda *row: tirx.log1p(ones(*row) - one + rest(*row)), "offset")
+
+
 def _check_softmax(x: Spec, axes: Any, mode: Any, data_format: Any) -> dict[str, Any]:
     arguments.one_of("mode", mode, ("fast", "accurate", "log"))
     arguments.one_of("data_format", data_format, LAYOUTS)
@@ -58,7 +64,7 @@ def _check_softmax(x: Spec, axes: Any, mode: Any, data_format: Any) -> dict[str,
 def _softmax_reference(x: np.ndarray, axes: Any = -1, mode: str = "fast") -> np.ndarray:
     along = tuple(np.ravel(axes).tolist()) if x.ndim else None
     shifted = x - np.max(x, along, keepdims=True, initial=-np.inf)
-    logarithms = shifted - np.log(np.exp(shifted).sum(along, keepdims=True))
+    logarithms = shifted - np.logaddexp.reduce(shifted, along, keepdims=True)
     return logarithms if mode == "log" else np.exp(logarithms)
 
 
@@ -69,12 +75,9 @@ def _softmax_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(awkward)
     yield Sample(make((3, 7, 67)), [1])
     yield Sample(make((5, 11, 3)), [0, 2], "log")
+    yield Sample(awkward[:37, 5:8], [1], "log")
     yield Sample(make((3, 0)))
     yield Sample(make(()))
-
-
-def _softmax_tolerance(dtype: str, sample: Sample) -> Tolerance:
-    return (usual_tolerance if "log" in sample.args[2:] else relative_tolerance)(dtype, sample)
 
 
 @operator(
@@ -87,7 +90,7 @@ def _softmax_tolerance(dtype: str, sample: Sample) -> Tolerance:
         Invalid(Sample(make((2, 3)), []), "at least one axis"),
         Invalid(Sample(make((2, 3)), mode="slow"), "mode is 'slow'"),
     ],
-    tolerance=_softmax_tolerance,
+    tolerance=relative_tolerance,
 )
 def softmax(
     x: te.Tensor, axes: Sequence[int] = (-1,), mode: str = "fast", data_format: str = "AnyLayout"
@@ -105,12 +108,12 @@ def softmax(
         return below_peak(x(*i), peak(*sweep.row(i)))
 
     powers = te.compute(x.shape, lambda *i: te.exp(shifted(i)), "powers")
-    total = sweep.total(te.sum, powers, "total")
     if mode == "log":
-        offset = sweep.each_row(lambda *row: te.log(total(*row)), "offset")
+        offset = _log_of_total(sweep, powers)
         return te.compute(
             x.shape, lambda *i: (shifted(i) - offset(*sweep.row(i))).astype(x.dtype), "softmax"
         )
+    total = sweep.total(te.sum, powers, "total")
     share = sweep.each_row(lambda *row: number(1, total(*row)) / total(*row), "share")
     return te.compute(
         x.shape, lambda *i: (powers(*i) * share(*sweep.row(i))).astype(x.dtype), "softmax"

@@ -16,6 +16,7 @@ from compiler_ops.declaration.samples import (
     Invalid,
     Maker,
     Sample,
+    equal_in_value,
     exact,
     relative_tolerance,
 )
@@ -209,6 +210,9 @@ def _check_clip(x: Spec, min: Any, max: Any) -> dict[str, Any]:
 def _clip_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(assorted(make), *((-0.3, 1.7) if make.dtype in dtypes.FLOATS else (-3, 1000)))
     yield Sample(make.anything((3, 7)), max=2)
+    if make.dtype in ("int64", "uint64"):
+        highest = dtypes.extremes(make.dtype)[1]
+        yield Sample(assorted(make), 2**53 + 1, highest - 1)
 
 
 @operator(
@@ -221,7 +225,7 @@ def _clip_samples(make: Maker) -> Iterator[Sample]:
         Invalid(Sample(make((3,)), math.nan), "min is nan"),
         Invalid(Sample(make((3,), dtype="int32"), max=0.5), "whole number"),
     ],
-    tolerance=exact,
+    tolerance=equal_in_value,
 )
 def clip(x: te.Tensor, min: float | None = None, max: float | None = None) -> te.Tensor:
     """Limit `x` to the numbers `min` and `max`, of which either may be None. NaN stays NaN."""

@@ -16,7 +16,7 @@ from compiler_ops.declaration.samples import (
     Maker,
     Sample,
     Tolerance,
-    exact,
+    equal_in_value,
     usual_tolerance,
 )
 from compiler_ops.declaration.spec import Spec
@@ -143,7 +143,7 @@ _declare = functools.partial(
     operator, dtypes=dtypes.NUMBERS, check=_check, aliases=_CINN_SPELLINGS, invalid=_invalid
 )
 _extreme = functools.partial(
-    _declare, check=_check_not_empty, invalid=_invalid_or_empty, tolerance=exact
+    _declare, check=_check_not_empty, invalid=_invalid_or_empty, tolerance=equal_in_value
 )
 _product = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), "product")
 

@@ -43,6 +43,10 @@ def _cube_root(v: ir.Expr) -> ir.Expr:
     return tirx.Select(is_ordinary, tirx.Select(v < number(0, v), -root, root), v)
 
 
+def _exp_minus_one(v: ir.Expr) -> ir.Expr:
+    return te.tanh(v * number(0.5, v)) * (te.exp(v) + number(1, v))  # Nothing cancels.
+
+
 def _is_finite(v: ir.Expr) -> ir.Expr:
     return te.abs(v) < number(math.inf, v)
 
@@ -65,7 +69,8 @@ def _negated(v: ir.Expr) -> ir.Expr:
 
 def _sign(v: ir.Expr) -> ir.Expr:
     zero, one = number(0, v), number(1, v)
-    return tirx.Select(v > zero, one, tirx.Select(v < zero, _negated(one), v))
+    neither = te.abs(v) if dtype_of(v) in dtypes.FLOATS else v  # 0.0 for both zeros, or NaN.
+    return tirx.Select(v > zero, one, tirx.Select(v < zero, _negated(one), neither))
 
 
 def _ones(v: ir.Expr) -> ir.Expr:
@@ -88,7 +93,7 @@ def _clz_reference(x: np.ndarray) -> np.ndarray:
     return np.frompyfunc(lambda v: 8 * x.itemsize - int(v).bit_length(), 1, 1)(_bits_of(x))
 
 
-def erf_reference(x: np.ndarray) -> np.ndarray:
+def _erf_reference(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
 
 
@@ -100,13 +105,15 @@ _count = functools.partial(unary, accepted=dtypes.INTEGERS)
 # fmt: off
 exp = _real("exp", te.exp, np.exp, "The exponential.", samples=every_shape)
 log = _real("log", te.log, np.log, "The natural logarithm: -inf at zero, and NaN below.", samples=every_shape)
+expm1 = _real("expm1", _exp_minus_one, np.expm1, "`exp(x) - 1`, accurate near 0.")
+log1p = _real("log1p", tirx.log1p, np.log1p, "`log(1 + x)`, accurate near 0.")
 log2 = _real("log2", te.log2, np.log2, "The logarithm to base 2.")
 log10 = _real("log10", te.log10, np.log10, "The logarithm to base 10.")
 sqrt = _real("sqrt", te.sqrt, np.sqrt, "The square root: NaN below zero.")
 rsqrt = _real("rsqrt", te.rsqrt, lambda x: 1 / np.sqrt(x), "`1 / sqrt(x)`.")
 cbrt = _real("cbrt", _cube_root, np.cbrt, "The cube root, which has the sign of `x`.")
 reciprocal = _real("reciprocal", lambda v: number(1, v) / v, np.reciprocal, "`1 / x`.")
-erf = _real("erf", te.erf, erf_reference, "The error function.")
+erf = _real("erf", te.erf, _erf_reference, "The error function.")
 
 sin = _real("sin", te.sin, np.sin, "The sine of an angle in radians.")
 cos = _real("cos", te.cos, np.cos, "The cosine of an angle in radians.")

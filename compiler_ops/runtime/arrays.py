@@ -26,15 +26,16 @@ def as_arrays(
 ) -> dict[str, np.ndarray]:
     """Convert the inputs of one call.
 
-    As in NumPy, a Python number takes the dtype of the first array if it is of that kind. `beside`
-    holds the dtypes of inputs that are not among `given`. The inputs in `unrounded` adopt no dtype.
+    As in NumPy, a Python number takes the dtype of an array: a float that of the first array of
+    floats, and an int that of the first array of numbers. `beside` holds the dtypes of inputs that are
+    not among `given`. The inputs in `unrounded` adopt no dtype.
     """
     arrays = {name: as_array(name, value) for name, value in given.items() if not _is_number(value)}
-    first = next(iter([*beside, *(array.dtype.name for array in arrays.values())]), None)
+    present = [*beside, *(array.dtype.name for array in arrays.values())]
     return {
         name: arrays[name]
         if name in arrays
-        else _number(name, given[name], None if name in unrounded else first)
+        else _number(name, given[name], () if name in unrounded else present)
         for name in given
     }
 
@@ -47,6 +48,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError):
             array = np.asarray(None)
+        if array.dtype == np.float64 and isinstance(value, list | tuple):
+            array = _with_whole_numbers_kept(name, value, array)
     if array.dtype.hasobject or (
         array.dtype.kind in "SU" and not isinstance(value, np.ndarray | list | tuple)
     ):
@@ -188,9 +191,29 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _number(name: str, number: float, beside: str | None) -> np.ndarray:
-    adopts = beside in dtypes.FLOATS or (beside in dtypes.INTEGERS and isinstance(number, int))
-    dtype = beside if beside and adopts else "float64" if isinstance(number, float) else "int64"
+def _with_whole_numbers_kept(name: str, listed: Any, rounded: np.ndarray) -> np.ndarray:
+    """NumPy makes floats of a list that holds an int past int64, or an int beside a float."""
+    if not (np.abs(rounded) >= 2**53).any():
+        return rounded
+    items = [np.asarray(item).item() for item in np.array(listed, object).flat]
+    if all(isinstance(item, int) and item >= 0 for item in items):
+        return np.array(items, np.uint64).reshape(rounded.shape)
+    for item in items:
+        if isinstance(item, int) and float(item) != item:
+            raise ArgumentError(
+                f"{name} holds {item} among numbers that together fit only float64, which would "
+                "round it; expected an array of the dtype that is meant"
+            )
+    return rounded
+
+
+def _number(name: str, number: float, beside: Sequence[str]) -> np.ndarray:
+    kind: Sequence[str]
+    if isinstance(number, float):
+        kind, own = dtypes.FLOATS, "float64"
+    else:
+        kind, own = dtypes.NUMBERS, "int64" if number < 2**63 else "uint64"
+    dtype = next((dtype for dtype in beside if dtype in kind), own)
     try:
         with np.errstate(over="ignore"):
             return np.array(

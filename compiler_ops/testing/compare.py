@@ -48,7 +48,10 @@ def _agree(got: np.ndarray, wanted: np.ndarray, tolerance: Tolerance) -> np.ndar
         rounded = wanted.astype(got.dtype).astype(np.float64)
         got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         close = np.abs(got - wanted) <= tolerance.absolute + tolerance.relative * np.abs(wanted)
-    return (got == rounded) | (np.isnan(got) & np.isnan(wanted)) | (close & np.isfinite(wanted))
+    agree = (got == rounded) | (np.isnan(got) & np.isnan(wanted)) | (close & np.isfinite(wanted))
+    if tolerance.signed_zeros:
+        agree &= (got != 0) | (rounded != 0) | (np.signbit(got) == np.signbit(rounded))
+    return agree
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,15 @@ def register_loss(
         lambda upstream, logits, *_: logits.new_empty(logits.shape),
     )
     loss_op.register_autograd(differentiate, setup_context=remember)
-    return loss_op
+
+    def autocast(logits: Any, *given: Any) -> Any:
+        """Autocast gives every loss in float32, which a sum or a mean is already."""
+        device = logits.device.type
+        if given[-1] == "none" and device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
+            logits = logits.float() if logits.dtype in (torch.float16, torch.bfloat16) else logits
+        return loss_op(logits, *given)
+
+    return autocast
 
 
 focal_loss_sigmoid = register_loss(co.focal_loss_sigmoid, co.focal_loss_sigmoid_backward)
