@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops._tvm import tvm
+from compiler_ops.declaration.samples import Tolerance
 from compiler_ops.graph.fusion import Group
 from compiler_ops.graph.kernel import schedule_kernel, workload_of
 from compiler_ops.lru import Lru
@@ -22,7 +23,7 @@ from compiler_ops.testing.layouts import GuardedOutput
 from compiler_ops.tuning import roofline, timing
 from compiler_ops.tuning.records import MEASURED, Choice, Result, Subject
 from compiler_ops.tuning.space import Space, space_of
-from compiler_ops.tuning.tasks import Task
+from compiler_ops.tuning.tasks import Allowance, Task
 
 _TRIAL_ROUNDS = 9
 _HOPELESS = 2.0
@@ -125,7 +126,7 @@ class Examiner:
         profile = self._target.profile(run) if self._is_estimated else run()
         try:
             for out, wanted, tolerance in zip(outs, task.expected, task.tolerances, strict=True):
-                assert_matches(out.array, wanted, tolerance)
+                _assert_within(out.array, wanted, tolerance)
         except AssertionError as error:
             raise WrongResult(str(error)) from None
         if any(out.is_overrun for out in outs):
@@ -133,3 +134,15 @@ class Examiner:
         if self._is_estimated:
             return lambda: profile.microseconds / 1e6
         return timing.timer_of(executable, inputs)
+
+
+def _assert_within(found: np.ndarray, wanted: np.ndarray, allowance: Allowance) -> None:
+    if isinstance(allowance, Tolerance):
+        assert_matches(found, wanted, allowance)
+        return
+    if found.shape == wanted.shape:
+        with np.errstate(all="ignore"):
+            error = np.abs(found.astype(np.float64) - wanted.astype(np.float64))
+        is_near = (error <= allowance) & (allowance > 0) & np.isfinite(error)
+        found = np.where(is_near, wanted.astype(found.dtype), found)
+    assert_matches(found, wanted)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +25,10 @@ from compiler_ops.strategy import Request
 from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu.threads import get_num_threads
 from compiler_ops.testing.suite import as_tuple
+from compiler_ops.tuning.slack import slack_of
 
-_ROUNDINGS_IN_A_KERNEL = 10
-_FAST_MODE_ERROR = 3e-3
+Allowance = Tolerance | np.ndarray
+"""An array has the absolute error that each element may have."""
 
 
 class Step(NamedTuple):
@@ -80,7 +81,7 @@ class Task:
     target: str
     inputs: Sequence[np.ndarray]
     expected: Sequence[np.ndarray]
-    tolerances: Sequence[Tolerance]
+    tolerances: Sequence[Allowance]
 
     def pickled(self) -> bytes:
         """With the users' schedules and the number of threads, which a new process would lack."""
@@ -129,7 +130,9 @@ def task_of_call(
             own = tolerance or (record.tolerance or usual_tolerance)(output.type(), sample)
             tolerances.append(own if isinstance(own, Tolerance) else own[number])
     recipe = Recipe.of(group, program.outputs)
-    return Task(recipe, target.name, list(inputs.values()), expected, tolerances)
+    task = Task(recipe, target.name, list(inputs.values()), expected, tolerances)
+    is_usual = tolerance is None and record.tolerance in (None, usual_tolerance)
+    return _tightened(task, is_foreign=target.kind != "cpu") if is_usual else task
 
 
 def tasks_of_program(
@@ -137,7 +140,8 @@ def tasks_of_program(
 ) -> list[Task]:
     """One for each distinct kernel, on the data that reaches it.
 
-    A fused kernel has no reference, so the answer is that of its loops as declared, on the CPU.
+    A fused kernel has no reference, so the answer is that of its loops as declared, on the CPU, and
+    each element has its own allowance.
     """
     program = optimise(program.returning(None), target)
     groups = fuse(program.nodes, program.outputs)
@@ -152,15 +156,27 @@ def tasks_of_program(
             continue
         recipe, inputs = Recipe.of(group, outputs), [values[v] for v in group.inputs]
         expected = recipe.build().compile(schedule="serial", optimize=False)(*inputs)
-        is_fast = any(node.prefer == "fast" for node in group.nodes)
-        tolerances = [tolerance or _by_size(array, is_fast) for array in expected]
+        tolerances: list[Allowance] = (
+            [tolerance] * len(expected)
+            if tolerance
+            else [*slack_of(recipe.build(), inputs, is_foreign=target.kind != "cpu")]
+        )
         tasks[description] = Task(recipe, target.name, inputs, expected, tolerances)
     return list(tasks.values())
 
 
-def _by_size(expected: np.ndarray, is_fast: bool) -> Tolerance:
-    """Sums may cancel, so the error that is allowed follows the largest result."""
-    rounding = usual_tolerance(expected.dtype.name, Sample()).relative
-    share = max(_ROUNDINGS_IN_A_KERNEL * rounding, _FAST_MODE_ERROR * is_fast)
-    sizes = np.abs(expected.astype(np.float64))
-    return Tolerance(absolute=share * sizes.max(initial=0, where=np.isfinite(sizes)))
+def _tightened(task: Task, is_foreign: bool) -> Task:
+    """The usual tolerance is for results of size one, and would pass anything far smaller."""
+    program = task.recipe.build()
+    declared = program.compile(schedule="serial", optimize=False)(*task.inputs)
+    slacks, allowances = slack_of(program, task.inputs, is_foreign), []
+    for own, wanted, found, slack in zip(
+        task.tolerances, task.expected, declared, slacks, strict=True
+    ):
+        if isinstance(own, Tolerance) and own.absolute and wanted.shape == found.shape:
+            with np.errstate(all="ignore"):
+                exact = wanted.astype(np.float64)
+                near = slack + np.abs(found.astype(np.float64) - exact)
+                own = np.fmin(own.absolute, near) + own.relative * np.abs(exact)
+        allowances.append(own)
+    return replace(task, tolerances=allowances)

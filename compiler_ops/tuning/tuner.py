@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from compiler_ops._tvm import tvm
@@ -174,7 +175,9 @@ def _tune_kernel(
 ) -> TunedKernel:
     crew.load(task.pickled())
     survey: Survey = crew.ask("survey", settings.seed, patience=_SETUP_PATIENCE)
-    subject = replace(survey.subject, tolerance=str(settings.tolerance or ""))
+    is_measured = any(isinstance(each, np.ndarray) for each in task.tolerances)
+    tolerance = "each element's own" if is_measured else str(settings.tolerance or "")
+    subject = replace(survey.subject, tolerance=tolerance)
     survey = replace(survey, subject=subject)
     crew.keep_those_with(survey.subject.hardware)
     with tqdm(
