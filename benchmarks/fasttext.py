@@ -42,7 +42,7 @@ import sys, time
 from compiler_ops import fasttext
 lines = open(sys.argv[2]).read().splitlines()
 start = time.perf_counter()
-labels, _ = fasttext.load_model(sys.argv[1]).predict(lines)
+labels, _ = fasttext.load_model(sys.argv[1], mmap=True).predict(lines)
 print(time.perf_counter() - start, *(found[0] for found in labels), sep="\\n")
 """
 
@@ -100,7 +100,7 @@ def prediction(rounds: int) -> Iterator[Row]:
     one.write_text(_SHORT_TEXT)
     _train(_OURS, "supervised", train, "-wordNgrams", 2, "-epoch", 1)
     _, seconds = (_in_python(_folder() / "model.bin", one, 1)[0] for _ in range(2))
-    work = f"loading a model of {(_folder() / 'model.bin').stat().st_size >> 20} MB and predicting a line"
+    work = f"mapping a model of {(_folder() / 'model.bin').stat().st_size >> 20} MB and predicting a line"
     yield Row(work, seconds, at_most=0.2, unit="s")
 
     _train(_official(), "supervised", train)

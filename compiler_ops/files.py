@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 _LONGEST_STEM_BYTES = 200  # A name may have 255.
 _LOCKING_SECONDS = 60
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
@@ -25,6 +26,7 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` only if all goes well.
 
+    It keeps the permissions of the file that it replaces, and until then only its owner can read it.
     With `durable` it first reaches the disk, which is when some file systems find that they are full.
     """
     if path.exists() and not (path.is_file() or path.is_dir()):
@@ -38,8 +40,9 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             if is_abandoned(earlier):
                 with suppress(OSError):
                     earlier.unlink()
-        with claimed(partial) as file:
+        with claimed(partial, 0o600 if path.exists() else 0o666) as file:
             yield partial
+            keep_permissions(path, partial)
             if durable:
                 os.fsync(file.fileno())
             os.replace(partial, path)
@@ -50,9 +53,47 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             partial.unlink()
 
 
-def claimed(path: Path) -> BinaryIO:
+def keep_permissions(old: Path, new: Path) -> None:
+    """Give `new` the owner, group, access list and mode of `old`, if that exists.
+
+    Where the group or the list cannot be kept, the mode is cut so that nobody gains access.
+    """
+    try:
+        info = old.stat()
+    except FileNotFoundError:
+        return
+    mode = info.st_mode & 0o777
+    with suppress(OSError):
+        os.chown(new, -1, info.st_gid)
+    if new.stat().st_gid != info.st_gid or not _copy_access_list(old, new):
+        common = mode & mode >> 3 & 0o7 if _access_list(old) is None else 0
+        mode = mode & 0o700 | common << 3 | common
+    with suppress(OSError):  # Some file systems have one mode for all files.
+        new.chmod(mode)
+    with suppress(OSError):  # Only root can.
+        os.chown(new, info.st_uid, -1)
+
+
+def _access_list(path: Path) -> bytes | None:
+    with suppress(OSError, AttributeError):
+        return os.getxattr(path, _ACCESS_LIST)
+    return None
+
+
+def _copy_access_list(old: Path, new: Path) -> bool:
+    try:
+        if (entries := _access_list(old)) is not None:
+            os.setxattr(new, _ACCESS_LIST, entries)
+        elif _access_list(new) is not None:  # It came from the folder's default.
+            os.removexattr(new, _ACCESS_LIST)
+    except OSError:
+        return False
+    return True
+
+
+def claimed(path: Path, mode: int) -> BinaryIO:
     """A new, empty file. It is not abandoned until it is closed, or its process has gone."""
-    file = path.open("xb", buffering=0)
+    file = open(path, "xb", 0, opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     with suppress(OSError):  # Where there are no locks, nothing is ever taken for abandoned.
         fcntl.flock(file, fcntl.LOCK_EX)
     return file

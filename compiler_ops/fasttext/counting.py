@@ -47,7 +47,8 @@ class Counter:
         is_kept = before >= np.maximum(np.where(is_label, args.minCountLabel, args.minCount), 1)
         self._require_something(args, is_label, is_kept)
         if extra_words:
-            self.add(b" ".join(extra_words))
+            # A word that is empty or holds a space is never a token.
+            self.add(b" ".join(word for word in extra_words if word.split() == [word]))
             is_label = self._labels(args)
             grown = (0, self._size - len(before))
             is_kept = np.pad(is_kept, grown) | (self._counts[: self._size] > np.pad(before, grown))

@@ -1,4 +1,4 @@
-"""The `.bin` and `.ftz` format. A file is mapped, and every size in it is checked before its use."""
+"""The `.bin` and `.ftz` format. Every size in a file is checked before its use."""
 
 import mmap
 import os
@@ -28,7 +28,9 @@ _SHAPING = ("dim", "wordNgrams", "bucket", "minn", "maxn")
 _TAIL = np.dtype([("end", "u1"), ("count", "<i8"), ("is_label", "u1")])
 """What follows each word."""
 MAX_PRUNED_BUCKETS = 2**26
-_WRITE_BYTES = 2**24
+_PIECE_BYTES = 2**24
+"""Ctrl-C is heard between pieces."""
+_HEAD_BYTES, _CACHE_LINE = 256, 64
 
 
 class Contents(NamedTuple):
@@ -37,19 +39,37 @@ class Contents(NamedTuple):
     output: Matrix
 
 
-def load(name: str) -> Contents:
+def load(name: str, is_mapped: bool = False) -> Contents:
     with corpus.opened(name, "the model") as file:
-        size = os.fstat(file.fileno()).st_size
         try:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+            return parse(_mapped(file) if is_mapped else _whole(file))
         except OSError as error:
-            raise ArgumentError(f"the model {name} cannot be mapped: {error.strerror}") from None
-    try:
-        return parse(data)
-    except Error as error:
-        raise type(error)(f"{name}: {error}") from None
-    except MemoryError as error:
-        raise out_of_memory(name, error) from None
+            raise ArgumentError(f"the model {name} cannot be read: {error.strerror}") from None
+        except Error as error:
+            raise type(error)(f"{name}: {error}") from None
+        except MemoryError as error:
+            raise out_of_memory(name, error) from None
+
+
+def _mapped(file: BinaryIO) -> Any:
+    is_empty = not os.fstat(file.fileno()).st_size
+    return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _whole(file: BinaryIO) -> np.ndarray:
+    """The file's bytes, placed so that a dense input matrix starts on a cache line."""
+    reader = _Reader(as_bytes(file.read(_HEAD_BYTES)))
+    args = _read_args(reader)  # What is no model is refused before it is read.
+    _, words, labels = reader.numbers("3i", "the header")
+    rows = words + args.bucket + (labels if args.is_supervised else words)
+    size = os.fstat(file.fileno()).st_size
+    matrix_start = size - 4 * rows * args.dim - struct.calcsize("<?2q")
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    data = memory[-(memory.ctypes.data + matrix_start) % _CACHE_LINE :][:size]
+    file.seek(done := 0)
+    while count := file.readinto(data[done : done + _PIECE_BYTES].data):  # type: ignore[attr-defined]
+        done += count
+    return data[:done]
 
 
 def parse(data: Any) -> Contents:
@@ -125,7 +145,7 @@ class _Reader:
 
 
 def _read_args(reader: _Reader) -> Args:
-    head = reader.data[:256].tobytes()
+    head = reader.data[:_HEAD_BYTES].tobytes()
     if not struct.pack("<i", MAGIC).startswith(head[:4]) or not head:
         raise ArgumentError(f"it is {_kind_of(head)}; expected a fastText model, .bin or .ftz")
     _, version = reader.numbers("2i", "the header")
@@ -239,7 +259,6 @@ def _write_matrix(file: BinaryIO, matrix: Matrix) -> None:
 
 
 def _write_array(file: BinaryIO, array: np.ndarray) -> None:
-    """In pieces, between which Ctrl-C is heard."""
     data = array.reshape(-1).view(np.uint8)
-    for start in range(0, len(data), _WRITE_BYTES):
-        file.write(data[start : start + _WRITE_BYTES].data)
+    for start in range(0, len(data), _PIECE_BYTES):
+        file.write(data[start : start + _PIECE_BYTES].data)

@@ -25,9 +25,13 @@ _CHARACTER = re.compile(rb"[^\x80-\xbf][\x80-\xbf]*")
 _MOST = 2**31 - 1
 
 
-def load_model(path: Any) -> "FastText":
-    """Map a `.bin` or `.ftz` file. It may be replaced or deleted afterwards, but not overwritten."""
-    return FastText(files.load(file_name("path", path)))
+def load_model(path: Any, mmap: bool = False) -> "FastText":
+    """Read a `.bin` or `.ftz` file.
+
+    With `mmap` it is mapped, which takes no time and lets processes share its memory. The file may
+    then be replaced or deleted, but writing into it, as `cp` does, ends the process.
+    """
+    return FastText(files.load(file_name("path", path), bool(mmap)))
 
 
 class FastText:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.files import keep_permissions
 
 FORMAT = 1
 """The version of the project's layout, its C entry point and its manifest."""
@@ -63,7 +64,10 @@ def _update(root: Path, contents: Mapping[str, bytes]) -> None:
             )
     staging = root / _staging_name()
     try:
+        staging.mkdir(0o700)  # The files that it replaces may be private.
         _write_all(staging, contents)
+        for name in contents:
+            keep_permissions(root / name, staging / name)
         for name in ours - contents.keys():
             (root / name).unlink()
         for name in contents:

@@ -3,6 +3,7 @@
 import gzip
 import multiprocessing
 import pickle
+import shutil
 import struct
 from concurrent.futures import ProcessPoolExecutor
 
@@ -92,11 +93,20 @@ def test_a_model_is_pickled_whole_and_works_in_another_process(model, official_l
         assert pool.submit(model.predict, "中国").result()[0] == (official_label("中国"),)
 
 
+def test_a_loaded_model_outlives_a_copy_over_its_file(trained, tmp_path, official_label):
+    shutil.copy(trained("hs"), path := tmp_path / "model.bin")
+    read, mapped = fasttext.load_model(path), fasttext.load_model(path, mmap=True)
+    np.testing.assert_array_equal(mapped["中国"], read["中国"])
+    assert read.contents.input.ctypes.data % 64 == 0
+    path.write_bytes(b"")
+    assert read.predict("中国")[0] == (official_label("中国"),)
+
+
 def test_cached_kernels_run_without_the_compiler(trained, python, official_label):
     script = f"""
         import sys
         from compiler_ops import fasttext
-        print(*fasttext.load_model({str(trained("hs"))!r}).predict("中国")[0], "tvm" in sys.modules)
+        print(*fasttext.load_model({str(trained("hs"))!r}).predict("中国")[0], "tvm_ffi" in sys.modules)
     """
     python(script)
     assert python(script) == f"{official_label('中国')} False"

@@ -57,7 +57,6 @@ def model_trial(path, seeds, use, names):
         data = mutated_model(draw, fields, names)
         if draw.random() < 0.2:
             data = data[:56] + mutated_bytes(draw, packed(fields)[56:])
-        path.unlink(missing_ok=True)  # The last model may still be mapped.
         path.write_bytes(data)
         use(fasttext.load_model(path))
         return "used"

@@ -124,7 +124,7 @@ def test_a_line_of_vectors_past_the_limit_is_not_read_as_two(tmp_path):
 
 def test_vectors_that_need_more_memory_than_there_is(tmp_path):
     with (tmp_path / "words.vec").open("wb") as file:
-        file.write(b"2000000 300\n")
+        file.write(b"2000000 300\n" + (b"a" + b" 0" * 300 + b"\n") * 200)
         file.truncate(2**31)
     assert "Unable to allocate 2.24 GiB" in refusal(fasttext.load_vectors, tmp_path / "words.vec")
 
