@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 
-.PHONY: demo test test-slow test-avx2 test-gpu fuzz accuracy nvcc oracle arm lint bench docs
+.PHONY: demo test test-wide test-slow test-avx2 test-gpu fuzz accuracy nvcc oracle arm lint bench docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -12,6 +12,10 @@ demo: $(VENV)/installed-demo
 
 test: nvcc oracle arm
 	$(BIN)/python -m pytest -n auto
+
+# Every operator once on each simulator, and a sample for every schedule.
+test-wide: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n auto -m wide
 
 # Every sample in every dtype, arrays past 2**31 elements, and installing from a wheel.
 test-slow: nvcc oracle arm
@@ -24,8 +28,8 @@ test-avx2: nvcc oracle arm
 
 # The campaign in docs/testing.md.
 fuzz: $(VENV)/installed-demo
-	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 5000
-	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 400 \
+	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 20000
+	$(BIN)/compiler-ops fuzz --jobs $$(nproc) --programs 1000 \
 		--target cuda+sim --target ascend+sim --target mlu+sim
 
 # Prints the table in docs/accuracy.md, from every float32 input.

@@ -55,7 +55,9 @@ def _against_stage_3(work: str, chip: Chip) -> Row:
 
 
 def pool() -> Iterator[Row]:
-    yield _against_stage_3("Pool 512 x 512 by 7 x 7, over the hand-written", find_chip("ascend"))
+    yield _against_stage_3(
+        "Pool 512 x 512 by 7 x 7, over our own im2col kernel", find_chip("ascend")
+    )
     for name, schedule in (("ascend", "across_pixels"), ("ascend", "im2col"), ("mlu", None)):
         found = profiled(co.dual_max_pool, _pool_sample(), find_chip(name), schedule=schedule)
         yield Row(
@@ -65,7 +67,7 @@ def pool() -> Iterator[Row]:
 
 def assumptions() -> Iterator[Row]:
     chip = find_chip("ascend")
-    for figure in chip.assumed():
+    for figure in (name for name, each in chip.figures.items() if each.basis != "published"):
         for factor in (0.5, 2):
             yield _against_stage_3(f"Pool, {figure} x {factor}", chip.scaled(figure, factor))
 

@@ -49,6 +49,7 @@ _HOMES = {
     "runtime.executable": ("Executable",),
     "runtime.gpu.deferred": ("deferred_checks",),
     "runtime.saved": ("SavedProgram", "load"),
+    "runtime.seeds": ("seed",),
     "schedules.candidate": ("Decline", "Knob", "Workload", "schedule"),
     "schedules.pattern": ("Pattern",),
     "simulation": ("simulate",),

@@ -9,13 +9,13 @@ from typing import Any
 _excepthook = sys.excepthook
 import tvm  # noqa: E402
 import tvm_ffi  # noqa: E402
-from tvm import ir, s_tir, sym, te, tirx  # noqa: E402
+from tvm import ir, s_tir, sym, te, tirx, topi  # noqa: E402
 from tvm.script import tirx as T  # noqa: E402
 from tvm.script.parser.core.parser import ScriptMacro  # noqa: E402
 
 sys.excepthook = _excepthook
 
-__all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "tvm", "tvm_ffi"]
+__all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "topi", "tvm", "tvm_ffi"]
 
 INDEX = "int64"
 
@@ -75,6 +75,15 @@ def conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
         yield from conjuncts(condition.b)
     else:
         yield condition
+
+
+def choice_of(expr: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr] | None:
+    """The condition and the arms of a `Select` or an `if_then_else`."""
+    if isinstance(expr, tirx.Select):
+        return expr.condition, expr.true_value, expr.false_value
+    if isinstance(expr, ir.Call) and expr.op.name.endswith(".if_then_else"):
+        return expr.args[0], expr.args[1], expr.args[2]
+    return None
 
 
 def substitute(root: Any, replacements: Mapping[int, Any]) -> Any:

@@ -80,6 +80,7 @@ def operator(
     integers: Sequence[str] = (),
     named_by: str | None = None,
     mutates: Sequence[str] = (),
+    seeds: Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Make an operator from a function that takes `te` tensors and returns `te.compute` results.
 
@@ -112,6 +113,7 @@ def operator(
         named_by: An attribute that gives the result's id in a graph.
         mutates: Inputs that a `co.sequential` body changes in place. Such an operator runs only
             eagerly and on the CPU, and may lack a reference, as the generic suite cannot run it.
+        seeds: Run-time scalars for which 0 means a fresh whole number below 2**53 on every run.
     """
     if declaration is not None or (reference is None and not mutates):
         raise ArgumentError(
@@ -141,6 +143,7 @@ def operator(
                 integers,
                 named_by,
                 mutates,
+                seeds,
             )
         )
         _declared[new.name] = new

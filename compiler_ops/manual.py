@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from compiler_ops import support
 from compiler_ops.catalog import Operator
+from compiler_ops.errors import Error
 
 _INTRODUCTION = """\
 # Operators
@@ -24,11 +25,18 @@ def page(operators: Sequence[Operator]) -> str:
     return "\n".join([_INTRODUCTION, support.table(operators), *map(section, operators)])
 
 
+def _patterns(operator: Operator) -> str:
+    try:
+        return ", ".join(support.patterns_of(operator))
+    except Error as error:
+        return f"unknown, since {error}"
+
+
 def section(operator: Operator) -> str:
     record = operator.record
     facts = {
         "Dtypes": "any" if record.any_dtype else ", ".join(record.dtypes or ["not restricted"]),
-        "Pattern": ", ".join(support.patterns_of(operator)),
+        "Pattern": _patterns(operator),
         "Changes without a recompile": ", ".join(
             dict.fromkeys(
                 filter(

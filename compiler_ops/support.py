@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from compiler_ops.catalog import Operator
 from compiler_ops.declaration.samples import Maker
-from compiler_ops.errors import Error
+from compiler_ops.errors import ArgumentError, Error
 from compiler_ops.runtime.eager import trace_call
 from compiler_ops.schedules.candidate import registered
 from compiler_ops.schedules.pattern import Pattern
@@ -20,16 +20,18 @@ KINDS = {"cpu": "CPU", "cuda": "CUDA", "ascend": "Ascend", "mlu": "MLU"}
 def patterns_of(operator: Operator) -> list[Pattern]:
     """The kinds that its samples have; a reduction over no axis, for one, is elementwise."""
     record = operator.record
-    try:
-        samples, _ = samples_of(operator, Maker((record.dtypes or ["float32"])[0]))
-        found = {trace_call(record, sample.args, sample.kwargs).pattern for sample in samples}
-    except Error:
-        return []
+    samples, problem = samples_of(operator, Maker((record.dtypes or ["float32"])[0]))
+    if not samples:
+        raise ArgumentError(f"{operator.name}: {problem}")
+    found = {trace_call(record, sample.args, sample.kwargs).pattern for sample in samples}
     return [kind for kind in Pattern if kind in found]
 
 
 def is_supported(operator: Operator, target: str) -> bool:
-    """Whether the target has a schedule for the operator, or for each of its pattern kinds."""
+    """Whether the target has a schedule for the operator, or for each of its pattern kinds.
+
+    It raises the error of an operator that cannot be traced on its samples.
+    """
     kind = Request.of(target).target.kind
     own = [candidate for candidate in registered() if candidate.target == kind]
     served = {pattern for candidate in own for pattern in candidate.patterns}
@@ -38,11 +40,18 @@ def is_supported(operator: Operator, target: str) -> bool:
     )
 
 
+def verdict(operator: Operator, target: str) -> str:
+    try:
+        return "yes" if is_supported(operator, target) else "no"
+    except Error:
+        return "unknown"
+
+
 def table(operators: Sequence[Operator]) -> str:
     """Markdown, with a row for the operators that run on the same targets."""
     rows = defaultdict(list)
     for operator in operators:
-        cells = tuple("yes" if is_supported(operator, kind) else "no" for kind in KINDS)
+        cells = tuple(verdict(operator, kind) for kind in KINDS)
         rows[cells].append(f"[{operator.name}](#{operator.name})")
     lines = [("Operators", *KINDS.values()), ["---"] * (1 + len(KINDS))]
     lines += [(", ".join(names), *cells) for cells, names in sorted(rows.items(), reverse=True)]

@@ -155,8 +155,8 @@ def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | Non
         key=lambda load: -size_of(load.source),
     )
     # A load at an index from data follows the load that gave the index, which is counted.
-    found = [offset(load.source, load.indices) for load in loads]
-    offsets = [offset(store.buffer, store.indices), *(form for form in found if form is not None)]
+    plain = [load for load in loads if not find_all(load.indices, ir.TensorLoad)]
+    offsets = [offset(store.buffer, store.indices), *(offset(x.source, x.indices) for x in plain)]
 
     as_values: list[ir.Var] = []
     for statement in find_all(block.body, (tirx.BufferStore, tirx.Bind)):

@@ -1,5 +1,6 @@
 """The blocks of a kernel, and which of them are better computed where they are read."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx
@@ -10,6 +11,7 @@ from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, Pattern
 _FUNCTION_COST = 16
 _CHEAP = 8
 _MAX_INLINED_COST = 600
+_MAX_INLINED_INDEX_NODES = 1000
 _OPERATIONS = (
     tirx.Add,
     tirx.Sub,
@@ -69,7 +71,10 @@ def inline_maps(
         )
         cost = cost_of(sch, block)
         repeated = uses > 4 * _iterations(sch, block)
-        swells = cost * sum(reads) > _MAX_INLINED_COST
+        swells = cost * sum(reads) > _MAX_INLINED_COST or any(
+            _inlined_index_nodes(sch, reader, block) > _MAX_INLINED_INDEX_NODES
+            for reader in readers
+        )
         if not swells and (cost <= _CHEAP or not repeated):
             sch.compute_inline(block)
 
@@ -94,6 +99,19 @@ def _loads_of(sch: s_tir.Schedule, reader: Block, producer: Block) -> list[ir.Te
         for load in find_all(sch.get(reader).body, ir.TensorLoad)
         if load.source.same_as(buffer)
     ]
+
+
+def _inlined_index_nodes(sch: s_tir.Schedule, reader: Block, producer: Block) -> int:
+    """Each use of an axis becomes a copy of the reader's index, so a chain of moves doubles."""
+    block = sch.get(producer)
+    uses = Counter(map(identity, find_all(block.body.value, ir.Var)))
+    return max(
+        sum(
+            uses[identity(axis.var)] * len(find_all(position, ir.Expr))
+            for axis, position in zip(block.iter_vars, load.indices, strict=False)
+        )
+        for load in _loads_of(sch, reader, producer)
+    )
 
 
 def _slides_over(sch: s_tir.Schedule, reader: Block, producer: Block) -> bool:

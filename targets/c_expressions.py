@@ -23,7 +23,10 @@ _INFIX = {
     **{"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
     **{"and": "&", "or": "|", "xor": "^"},
 }
+_DIVISIONS = {"floordiv": "/", "mod": "%"}
+_ON_INDICES = {"min": "lesser", "max": "greater", "floordiv": "floor_div", "mod": "floor_mod"}
 _HELPERS = {
+    "floor_mod": "int64_t floor_mod(int64_t a, int64_t b) { return (a % b + b) % b; }",
     "lesser": "int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }",
     "greater": "int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }",
     "floor_div": "int64_t floor_div(int64_t a, int64_t b) "
@@ -54,11 +57,7 @@ class Expressions:
         """An int64 expression, which needs brackets before it is multiplied."""
         if isinstance(index, int):
             return str(index)
-        terms, parts = dict(index.terms), []
-        for atom, weight in index.terms.items():
-            if (remainder := self._remainder(atom, terms)) is not None:
-                parts.append((-weight // remainder[1], remainder[0]))
-        parts = [*((weight, self._atom(atom)) for atom, weight in terms.items() if weight), *parts]
+        parts = [(weight, self._atom(atom)) for atom, weight in index.terms.items()]
         signed = [(w < 0, text if abs(w) == 1 else f"{text} * {abs(w)}") for w, text in parts]
         if index.constant or not signed:
             signed.append((index.constant < 0, str(abs(index.constant))))
@@ -117,6 +116,8 @@ class Expressions:
             return f"({parts[0]} ? {parts[1]} : {parts[2]})"
         if op == "not":
             return f"!{parts[0]}" if dtype == "bool" else f"static_cast<{type_}>(~{parts[0]})"
+        if op not in _INFIX:  # A function of doubles. C's own `round` takes halves away from zero.
+            return f"__builtin_{'nearbyint' if op == 'round' else op}({', '.join(parts)})"
         if dtype not in dtypes.INTEGERS:
             doubled = 2 if op in ("and", "or") else 1
             return f"({parts[0]} {_INFIX[op] * doubled} {parts[1]})"
@@ -125,26 +126,14 @@ class Expressions:
             parts = [f"static_cast<{wide}>({part})" for part in parts]
         return f"static_cast<{type_}>({parts[0]} {_INFIX[op]} {parts[1]})"
 
-    def _remainder(self, atom: Atom, terms: dict[Atom, int]) -> tuple[str, int] | None:
-        """Take `k * (x - x // c * c)` out of `terms`, and give `x % c` and c."""
-        if isinstance(atom, Symbol) or atom.op != "floordiv" or atom.left.bounds[0] < 0:
-            return None
-        divisor, weight = atom.right.value, terms[atom]
-        if not divisor or not weight or weight % divisor or atom.left.constant:
-            return None
-        if any(terms.get(a) != -weight // divisor * w for a, w in atom.left.terms.items()):
-            return None
-        terms.update(dict.fromkeys((atom, *atom.left.terms), 0))
-        return f"({self._factor(atom.left)} % {divisor})", divisor
-
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return str(atom.var.name)
         if atom.op == "mul":
             return f"static_cast<int64_t>({self.index(atom.left)}) * {self._factor(atom.right)}"
-        if atom.op == "floordiv" and atom.left.bounds[0] >= 0 and atom.right.bounds[0] > 0:
-            return f"({self._factor(atom.left)} / {self._factor(atom.right)})"
-        name = self._helper({"min": "lesser", "max": "greater", "floordiv": "floor_div"}[atom.op])
+        if atom.op in _DIVISIONS and atom.left.bounds[0] >= 0 and atom.right.bounds[0] > 0:
+            return f"({self._factor(atom.left)} {_DIVISIONS[atom.op]} {self._factor(atom.right)})"
+        name = self._helper(_ON_INDICES[atom.op])
         return f"{name}({self.index(atom.left)}, {self.index(atom.right)})"
 
     def _factor(self, index: Linear) -> str:

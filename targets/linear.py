@@ -1,21 +1,23 @@
 """Index expressions in a normal form, from which strides and bounds can be read.
 
-A `Linear` is a constant plus a weighted sum of atoms. `x % c` is kept as `x - c * (x // c)`, so a
-loop that was fused and split again flattens back to a plain sum wherever memory allows.
+A `Linear` is a constant plus a weighted sum of atoms. `x % c` is an atom with bounds of its own, so
+no part of an index grows past the values that it stands for. It merges again with `c * (x // c)`,
+so a loop that was fused and split flattens back to a plain sum wherever memory allows.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
+from compiler_ops.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Apply:
-    """An operation that has no linear form."""
+    """An operation that has no linear form. The `right` of a "mod" is a positive constant."""
 
     op: str
     left: Linear
@@ -45,12 +47,19 @@ class Apply:
             return min(a, c), min(b, d)
         if self.op == "max":
             return max(a, c), max(b, d)
+        if self.op == "mod":
+            return 0, d - 1
         if self.op == "mul":
             corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
             return min(corners), max(corners)
         if c == d and c > 0:
             return (a if math.isinf(a) else a // c), (b if math.isinf(b) else b // c)
         return (0, b) if a >= 0 and c >= 0 else (-math.inf, math.inf)
+
+    @cached_property
+    def division(self) -> tuple[Linear, Linear]:
+        """Both results, if this is one of them."""
+        return self.left._divided(self.right.constant)
 
 
 Atom = Symbol | Apply
@@ -103,6 +112,22 @@ class Linear:
         return low, high
 
     @cached_property
+    def reach(self) -> float:
+        """The largest size of any term or partial sum, in whatever order they are added."""
+        sizes = (abs(weight) * max(map(abs, atom.bounds)) for atom, weight in self.terms.items())
+        return sum(sizes, abs(self.constant))
+
+    @cached_property
+    def fits_int64(self) -> bool:
+        """Whether every part does. Those that grow with run-time extents were proved when traced."""
+        total: float = abs(self.constant)
+        for atom, weight in self.terms.items():
+            if isinstance(atom, Apply) and not (atom.left.fits_int64 and atom.right.fits_int64):
+                return False
+            total += abs(weight) * max([1, *filter(math.isfinite, map(abs, atom.bounds))])
+        return total < 2**63
+
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset(symbol for atom in self.terms for symbol in symbols_of(atom))
 
@@ -110,7 +135,7 @@ class Linear:
         other = _linear(other)
         total = Linear(self.constant + other.constant)
         if self.terms and other.terms:
-            return Linear(total.constant, [*self.terms.items(), *other.terms.items()])
+            return Linear(total.constant, [*self.terms.items(), *other.terms.items()])._merged()
         total.terms = self.terms or other.terms
         return total
 
@@ -124,15 +149,16 @@ class Linear:
         return other * self if self.value is not None else _apply("mul", self, other)
 
     def __mod__(self, other: Linear | int) -> Linear:
-        return self - (self // other) * other
+        other = _linear(other)
+        if (other.value or 0) <= 0:
+            return self - (self // other) * other
+        return self._divided(other.constant)[1]
 
     def __floordiv__(self, other: Linear | int) -> Linear:
         other = _linear(other)
-        divisor = other.value
-        if divisor is None or divisor <= 0:
+        if (other.value or 0) <= 0:
             return _apply("floordiv", self, other)
-        whole, rest = self._split_multiples(divisor)
-        return whole + rest._divide_remainder(divisor)
+        return self._divided(other.constant)[0]
 
     def minimum(self, other: Linear | int) -> Linear:
         low, high = (self - other).bounds
@@ -186,23 +212,57 @@ class Linear:
             Linear(self.constant % divisor, [(a, w) for a, w in terms if w % divisor]),
         )
 
-    def _divide_remainder(self, divisor: int) -> Linear:
-        low, high = self.bounds
+    def _divided(self, divisor: int) -> tuple[Linear, Linear]:
+        """The quotient and the remainder."""
+        whole, rest = self._split_multiples(divisor)
+        low, high = rest.bounds
         if math.isfinite(low) and math.isfinite(high) and low // divisor == high // divisor:
-            return Linear(int(low // divisor))
+            return whole + int(low // divisor), rest - int(low // divisor) * divisor
         # (16 * o + lane) // 80 is o // 5 while lane stays below 16.
-        for common in sorted(
-            {math.gcd(w, divisor) for w in self.terms.values()} - {1}, reverse=True
-        ):
-            whole, rest = self._split_multiples(common)
-            if rest.bounds[0] >= 0 and rest.bounds[1] < common:
-                return whole // (divisor // common)
-        if len(self.terms) == 1:
-            ((atom, weight),) = self.terms.items()
-            inner = atom.right.value if isinstance(atom, Apply) and atom.op == "floordiv" else None
-            if isinstance(atom, Apply) and inner and inner > 0 and weight == 1:
-                return (atom.left + self.constant * inner) // (inner * divisor)
-        return _apply("floordiv", self, Linear(divisor))
+        factors = {math.gcd(weight, divisor) for weight in rest.terms.values()} - {1}
+        for common in sorted(factors, reverse=True):
+            coarse, fine = rest._split_multiples(common)
+            if fine.bounds[0] >= 0 and fine.bounds[1] < common:
+                quotient, remainder = coarse._divided(divisor // common)
+                return whole + quotient, remainder * common + fine
+        quotient = _apply("floordiv", rest, Linear(divisor))
+        (atom, weight), *others = rest.terms.items()
+        if _is_division(atom) and weight == 1 and not others:
+            inner = atom.right.constant
+            if atom.op == "floordiv":
+                quotient = (atom.left + rest.constant * inner) // (inner * divisor)
+            elif inner % divisor == 0 and not rest.constant:
+                quotient = atom.left // divisor % (inner // divisor)
+        for atom, weight in rest.terms.items():
+            # The inner remainder only takes multiples of the divisor away.
+            if _is_division(atom, "mod") and weight * atom.right.constant % divisor == 0:
+                simpler = _without(rest, [atom]) + atom.left * weight
+                if simpler.reach < 2**31:
+                    return whole + quotient, simpler % divisor
+        return whole + quotient, _apply("mod", rest, Linear(divisor))
+
+    def _merged(self) -> Linear:
+        """With `x % c + c * (x // c)` as `x`, and `x % c + c * (x // c % d)` as `x % (c * d)`."""
+        remainders = [atom for atom in self.terms if _is_division(atom, "mod")]
+        if not remainders or len(self.terms) < 2:
+            return self
+        inner = (atom for remainder in remainders for atom in remainder.left.terms)
+        for atom in filter(_is_division, (*self.terms, *inner)):
+            (quotient, low), divisor = atom.division, atom.right.constant
+            weight = next((self.terms.get(a, 0) // w for a, w in low.terms.items()), 0)
+            if not weight or not _holds(self, low, weight):
+                continue
+            rest = _without(self, low.terms) - weight * low.constant
+            if _holds(rest, quotient, weight * divisor):
+                rest = _without(rest, quotient.terms) - weight * divisor * quotient.constant
+                return rest + atom.left * weight
+            for high in remainders:
+                if rest.terms.get(high) == weight * divisor and _holds(high.left, quotient, 1):
+                    shift = _without(high.left, quotient.terms) - quotient.constant
+                    both = (atom.left + shift * divisor) % (high.right * divisor)
+                    if high not in both.terms:
+                        return _without(rest, [high]) + both * weight
+        return self
 
 
 def variable(name: str, low: float = 0, high: float = math.inf) -> Linear:
@@ -227,7 +287,7 @@ def symbols_of(atom: Atom) -> Iterator[Symbol]:
 
 
 def linear_form(expr: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
-    """The normal form of an expression of constants and `known` variables, else None."""
+    """The normal form of an expression of constants and `known` variables, unless it may wrap."""
     if isinstance(expr, ir.Var):
         return known.get(identity(expr))
     if isinstance(expr, tirx.IntImm):
@@ -238,7 +298,8 @@ def linear_form(expr: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
     if combine is None or (left := linear_form(expr.a, known)) is None:
         return None
     right = linear_form(expr.b, known)
-    return None if right is None else combine(left, right)
+    form = None if right is None else combine(left, right)
+    return form if form is not None and form.fits_int64 else None
 
 
 def flat_offset(shape: Iterable[Linear], indices: Iterable[Linear]) -> Linear:
@@ -246,7 +307,25 @@ def flat_offset(shape: Iterable[Linear], indices: Iterable[Linear]) -> Linear:
     offset = Linear()
     for extent, position in zip(shape, indices, strict=True):
         offset = offset * extent + position
+    if not offset.fits_int64:
+        raise UnsupportedError("the position of an element may not fit 64 bits")
     return offset
+
+
+def _is_division(atom: Atom, *ops: str) -> TypeGuard[Apply]:
+    """Whether it is a quotient or a remainder by a positive constant."""
+    kinds = ops or ("floordiv", "mod")
+    return isinstance(atom, Apply) and atom.op in kinds and (atom.right.value or 0) > 0
+
+
+def _holds(form: Linear, part: Linear, times: int) -> bool:
+    """Whether each term of `part` is a term of `form`, with `times` the weight."""
+    terms = part.terms.items()
+    return bool(terms) and all(form.terms.get(atom) == times * weight for atom, weight in terms)
+
+
+def _without(form: Linear, atoms: Collection[Atom]) -> Linear:
+    return Linear(form.constant, [term for term in form.terms.items() if term[0] not in atoms])
 
 
 def _linear(value: Linear | int) -> Linear:
@@ -261,6 +340,7 @@ _INDEX_DTYPES = ("int32", "int64")
 _NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
     "mul": operator.mul,
     "floordiv": operator.floordiv,
+    "mod": operator.mod,
     "min": np.minimum,
     "max": np.maximum,
 }

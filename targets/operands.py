@@ -64,6 +64,14 @@ class Constant:
     value: float
     dtype: str
 
+    def __eq__(self, other: object) -> bool:
+        """Unlike Python's floats, 0.0 and -0.0 differ."""
+        return isinstance(other, Constant) and self._key == other._key
+
+    @property
+    def _key(self) -> tuple[float, float, str]:
+        return self.value, math.copysign(1, self.value), self.dtype
+
 
 @dataclass(frozen=True)
 class Named:

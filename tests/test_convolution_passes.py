@@ -27,13 +27,13 @@ def start(x):
     return builder, builder.create_input("float32", x.shape, "x")
 
 
-def checked_steps(builder, x, outputs):
+def checked_steps(builder, x, outputs, **options):
     """Compare each output with its tensor, and name the operators that the passes leave."""
     program = builder.build(outputs=list(outputs))
-    for result, expected in zip(program.compile()(x), outputs.values(), strict=True):
+    for result, expected in zip(program.compile(**options)(x), outputs.values(), strict=True):
         allowed = co.Tolerance(absolute=2e-5 * float(expected.abs().max()))
         assert_matches(result, expected.float().numpy(), allowed)
-    return [node.record.name for node in optimise(program, get_target("cpu")).nodes]
+    return [node.record.name for node in optimise(program, get_target("cpu"), **options).nodes]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -87,5 +87,36 @@ def test_winograd_with_tiles_that_overhang(pixels, padding):
     x, w = normal(3, 35, *pixels), normal(40, 35, 3, 3)
     builder, image = start(x)
     result = builder.relu(builder.conv2d(image, w, paddings=[padding] * 2))
-    steps = checked_steps(builder, x, {result: F.conv2d(*wide(x, w), padding=padding).relu()})
-    assert "_packed_matmul" in steps
+    outputs = {result: F.conv2d(*wide(x, w), padding=padding).relu()}
+    assert "_packed_matmul" in checked_steps(builder, x, outputs, prefer="fast")
+
+
+@pytest.mark.parametrize("outlier", [1e7, np.inf])
+def test_by_default_a_pixel_reaches_only_the_windows_that_hold_it(outlier):
+    x, w = normal(3, 35, 28, 28), normal(40, 35, 3, 3)
+    builder, image = start(x)
+    executable = builder.build(outputs=builder.conv2d(image, w, paddings=[1, 1])).compile()
+    (before,) = executable(x)
+    x[0, 0, 5, 5] = outlier
+    changed = executable(x)[0] != before
+    assert changed[0, :, 4:7, 4:7].all() and changed.sum() == 40 * 9
+
+
+@pytest.mark.parametrize(
+    ("pixel", "weight", "slope", "folds"),
+    [
+        (1e-30, 1e20, 1e20, False),
+        (1e30, 1e-25, 1e-25, False),
+        (1, 1, 0, False),
+        (1, 1e20, 1e9, True),
+    ],
+)
+def test_a_scaling_is_folded_only_if_no_weight_overflows_or_vanishes(pixel, weight, slope, folds):
+    x, w = normal(1, 3, 4, 4) * np.float32(pixel), normal(4, 3, 1, 1) * np.float32(weight)
+    slopes = np.array([1, slope, 1, 1], np.float32).reshape(4, 1, 1)
+    builder, image = start(x)
+    program = builder.build(outputs=builder.multiply(builder.conv2d(image, w), slopes))
+    executable = program.compile()
+    expected = (F.conv2d(*wide(x, w)) * wide(slopes)[0]).numpy()
+    np.testing.assert_allclose(executable(x)[0], expected, rtol=1e-4)
+    assert folds != ("multiply" in [node.record.name for node in executable.program.nodes])

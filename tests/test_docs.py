@@ -7,8 +7,12 @@ import re
 import runpy
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
+from tvm import tirx
 
+import compiler_ops as co
 from compiler_ops.schedules.candidate import registered
 
 ROOT = Path(__file__).parent.parent
@@ -44,3 +48,13 @@ def test_page(page):
         exec(compile(block, page.name, "exec"), namespace)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_running_total_of_the_manual_counts_past_256_in_bfloat16(tmp_path):
+    """A serial body is read from its file, so `test_page` cannot run it."""
+    text = (ROOT / "docs/adding-an-operator.md").read_text()
+    (block,) = (b for b in re.findall(r"```py\n(.*?)```", text, re.DOTALL) if "running_total" in b)
+    (tmp_path / "total.py").write_text(block)
+    page = runpy.run_path("total.py", {"co": co, "np": np, "tirx": tirx})
+    totals = page["running_total"](np.ones((2, 1024), ml_dtypes.bfloat16))
+    np.testing.assert_array_equal(totals[1], np.arange(1, 1025).astype(ml_dtypes.bfloat16))

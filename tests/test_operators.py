@@ -9,6 +9,9 @@ import pytest
 import compiler_ops as co
 from compiler_ops import support, testing
 from compiler_ops.catalog import built_in_operators
+from compiler_ops.schedules.candidate import registered
+from compiler_ops.strategy import Request
+from compiler_ops.testing.suite import declining
 
 LINES = Path(__file__).with_name("refusals.txt").read_text().splitlines()
 REFUSALS = {line for line in LINES if line and not line.startswith("#")}
@@ -55,6 +58,44 @@ def check(case, at_most=None):
 @pytest.mark.parametrize("case", list(quick_runs()))
 def test_a_seeded_share(case):
     check(case, at_most=1)
+
+
+def wide_runs():
+    """Each operator once on each simulator. The two MLUs share one, and take turns."""
+    for targets in (["cuda+sim"], ["ascend+sim"], ["mlu:370+sim", "mlu:590+sim"]):
+        for case in testing.seeded_share(
+            testing.cases(*OPERATORS, targets=targets), len(OPERATORS)
+        ):
+            yield pytest.param(case, id=str(case))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("case", list(wide_runs()))
+def test_every_operator_on_each_simulator(case):
+    check(case, at_most=1)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("target", ["cpu", "cuda", "ascend", "mlu"])
+def test_every_schedule_accepts_a_sample(target):
+    kind = Request.of(target).target.kind
+    for candidate in (each for each in registered() if each.target == kind):
+        served = (
+            operator
+            for operator in OPERATORS
+            if candidate.operator is operator.record
+            or set(candidate.patterns) & set(support.patterns_of(operator))
+        )
+        assert any(declining(each, candidate.name, target) is None for each in served), (
+            candidate.name
+        )
+
+
+def test_an_operator_that_cannot_be_traced_is_not_called_supported():
+    broken = co.operator(reference=abs, name="broken")(lambda x: x.no_such_attribute)
+    with pytest.raises(co.ArgumentError, match="no_such_attribute"):
+        support.is_supported(broken, "cpu")
+    assert "yes" not in support.table([broken])
 
 
 @pytest.mark.slow

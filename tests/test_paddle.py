@@ -10,6 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import compiler_ops as co
+from compiler_ops.importers.paddle.conversion import convert
+from compiler_ops.importers.paddle.legacy_names import translate
+from compiler_ops.importers.paddle.model import Model, TensorType, Value
 from compiler_ops.testing import assert_matches
 
 DATA = Path(__file__).parent / "data/paddle"
@@ -163,3 +166,55 @@ def test_a_damaged_graph_loads_or_is_refused(copy_of, kind, place, cut, inserted
         assert load(f"{kind}/flip_mlp", path).outputs
     except co.Error as error:
         assert str(error).startswith(f"load_paddle_model: {path}")
+
+
+def attribute_of(ops, operator, name):
+    op = next(op for op in ops if op["#"] == f"1.{operator}")
+    return next(entry for entry in op["A"] if entry["N"] == name)
+
+
+def test_an_attribute_that_no_converter_reads_is_refused_unless_it_is_harmless(copy_of):
+    def load_with(name, value):
+        def append(ops):
+            matmul = next(op for op in ops if op["#"] == "1.matmul")
+            matmul["A"].append({"N": name, "AT": {"#": "0.a_bool", "D": value}})
+
+        folder = copy_of("pir/flip_mlp")
+        edit_operators(folder, append)
+        return load("pir/flip_mlp", folder)
+
+    for name, value in (("fuse_relu", False), ("use_cudnn", True)):
+        assert str(load_with(name, value)) == str(load("pir/flip_mlp"))
+    for name in ("fuse_relu", "conjugate"):
+        with pytest.raises(co.UnsupportedError, match=f"matmul.*attribute '{name}' is True"):
+            load_with(name, True)
+
+
+def legacy_operator(name, x, stated, **attributes):
+    """The program of one legacy operator on a constant, whose result the file says is `stated`."""
+    source, result = Value("x", TensorType.of(x.shape, x.dtype.name)), Value("y", stated)
+    model = Model(is_legacy=True)
+    model.parameters, model.outputs = [("x", source)], [("y", result)]
+    model.operations.append(translate(name, {"X": [source]}, {"Out": [result]}, attributes))
+    return convert(model, name, {}, {"x": x}).program
+
+
+def test_names_of_paddle_1_keep_their_meaning():
+    """Paddle 2 has dropped these two, so the values are those that Paddle 1.8 documents."""
+    flag, table = TensorType((1,), "bool"), TensorType((2, 3), "float32")
+    for x, expected in (([1, 2], True), ([1, np.inf], False), ([np.nan, 1], False)):
+        (found,) = legacy_operator("isfinite", np.float32(x), flag).compile("cpu")()
+        assert found.tolist() == [expected]
+    (found,) = legacy_operator("one_hot", np.int64([[2], [0]]), table, depth=3).compile("cpu")()
+    assert found.tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_a_result_must_have_the_shape_that_the_file_states(copy_of):
+    with pytest.raises(co.ArgumentError, match="the file expects"):
+        legacy_operator("relu", np.float32([1, 2]), TensorType((3,), "float32"))
+    folder = copy_of("pir/convnet")
+    edit_operators(
+        folder, lambda ops: attribute_of(ops, "conv2d", "strides")["AT"]["D"][0].update(D=3)
+    )
+    with pytest.raises(co.ArgumentError, match=r"conv2d.*the file expects"):
+        load("pir/convnet", folder)

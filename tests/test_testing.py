@@ -110,3 +110,10 @@ def test_the_measures():
     assert found.diff2 == pytest.approx((0.3125 / 25) ** 0.5)
     assert found.diff3 == pytest.approx((0.5 / 3, 0.25))
     assert found.diff4 == (1, 0, 2)
+
+
+def test_a_schedule_that_accepts_no_sample_fails(register):
+    doubled = co.operator(reference=lambda x: 2 * x, name="doubled")(lambda x: 2 * x)
+    register("cpu", operator=doubled, name="picky", when=lambda _: "it is too small")(lambda sch: 0)
+    with pytest.raises(AssertionError, match=r"picky accepts no sample.*too small"):
+        co.testing.check_operator(doubled)

@@ -26,8 +26,8 @@ def require(
     """In a declaration, state that `holds(element)` for every element of an input.
 
     A call that breaks the condition raises `ArgumentError` with the first bad position, its value
-    and the text `expected`, and writes no output. An index computed from `tensor` may then be used
-    without a guard: the compiler clamps it, so that nothing is ever read out of bounds.
+    and the text `expected`, and writes no output. An index that the condition proves to be in
+    bounds needs no test of its own.
     With `indexed`, the call is `holds(element, *indices)`.
     """
     collected = _requirements.get(None)

@@ -13,7 +13,7 @@ from compiler_ops.declaration.trace import Trace
 
 
 class Tracer:
-    """It lives as long as one builder, so that a declaration whose globals change is seen anew."""
+    """It lives as long as one builder."""
 
     def __init__(self) -> None:
         self._originals: dict[Hashable, tuple[list[ir.Var], Trace]] = {}
@@ -32,7 +32,7 @@ class Tracer:
         if not is_static or len(set(map(identity, given))) < len(given):
             return record.trace(inputs, {**fixed, **scalars})
         key = record, tuple(types), frozen(fixed)
-        if key in self._originals:
+        if key in self._originals and self._originals[key][1].is_current:
             taken, original = self._originals[key]
             return _copy(original, dict(zip(map(identity, taken), given, strict=True)))
         trace = record.trace(inputs, {**fixed, **scalars})

@@ -9,7 +9,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, static, substitute, sym, tirx
+from compiler_ops._tvm import (
+    choice_of,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    static,
+    substitute,
+    sym,
+    tirx,
+)
 from compiler_ops.schedules.pattern import MAPS
 
 if TYPE_CHECKING:
@@ -62,8 +73,8 @@ def pieces_of(stage: Stage) -> list[Piece]:
                 body = substitute(piece.value, {identity(value.var): var})
                 yield Piece(piece.box, tirx.Let(var, value.value, body)) if is_used else piece
             return
-        test, arms = _choice(value)
-        is_cut = isinstance(test, tirx.LT) and identity(test.a) in numbers
+        test, *arms = choice_of(value) or [value]
+        is_cut = arms and isinstance(test, tirx.LT) and identity(test.a) in numbers
         if not is_cut or (edge := static(test.b)) is None:
             yield Piece(box, value)
             return
@@ -74,11 +85,3 @@ def pieces_of(stage: Stage) -> list[Piece]:
                 yield from cut((*box[:number], side, *box[number + 1 :]), arm)
 
     return list(cut(tuple(range(extent or 0) for extent in extents), stage.values[0]))
-
-
-def _choice(value: ir.Expr) -> tuple[ir.Expr, tuple[ir.Expr, ...]]:
-    if isinstance(value, tirx.Select):
-        return value.condition, (value.true_value, value.false_value)
-    if isinstance(value, ir.Call) and value.op.name.endswith(".if_then_else"):
-        return value.args[0], (value.args[1], value.args[2])
-    return None, ()

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from compiler_ops._tvm import ir
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.keys import objects_in
 from compiler_ops.declaration.mistakes import account_of
+from compiler_ops.declaration.python_state import keeping_snapshots, snapshot_of
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.declaration.spec import MAX_RANK, Spec
 from compiler_ops.declaration.trace import Trace, trace
@@ -57,6 +59,7 @@ class Record:
     integers: Sequence[str] = ()
     named_by: str | None = None
     mutates: Sequence[str] = ()
+    seeds: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         with self.blamed():
@@ -90,6 +93,7 @@ class Record:
                 ("integers", self.integers, single),
                 ("named_by", [self.named_by] if self.named_by else [], self.attributes),
                 ("runtime_scalars", self.runtime_scalars, self.attributes),
+                ("seeds", self.seeds, self.runtime_scalars),
             ):
                 if isinstance(names, str) or not set(names) <= set(known):
                     raise arguments.refuse(option, names, f"names among {list(known)}")
@@ -199,14 +203,16 @@ class Record:
     ) -> Trace:
         """Trace the declaration, or an equivalent one."""
         declare = declaration or self.declaration
-        with self.blamed("declaration", declare):
-            return trace(
+        with self.blamed("declaration", declare), keeping_snapshots():
+            made = trace(
                 lambda tensors: declare(**self.grouped(tensors), **attributes),
                 inputs,
                 [value for value in attributes.values() if isinstance(value, ir.Var)],
                 widens=self.widens,
                 mutates=self.mutates,
             )
+        fixed = [value for value in attributes.values() if not isinstance(value, ir.Var)]
+        return replace(made, state=snapshot_of(declare, *objects_in(fixed)))
 
     @contextmanager
     def blamed(self, part: str = "declaration", function: object = None) -> Iterator[None]:

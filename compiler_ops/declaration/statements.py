@@ -28,12 +28,12 @@ from compiler_ops._tvm import (
     tirx,
     tvm_ffi,
 )
+from compiler_ops.declaration.bounds import COMPARISONS
 from compiler_ops.declaration.buffers import is_empty
 from compiler_ops.declaration.sequential import MUTATED, OUTER_AXES
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, SequentialStage, Stage
 from compiler_ops.declaration.translate import (
-    COMPARISONS,
     StageTranslator,
     Surroundings,
     Translated,
@@ -216,9 +216,10 @@ class _BodyTranslator(StageTranslator):
         var, before = tirx.Var(identifier(loop.loop_var.name), INDEX), []
         if all(map(self._is_index, bounds)):
             count = self._analyzer.simplify(count)
-            if self._proves(count <= 0):
+            if self._prover.proves(count <= 0):
                 return []
             self._analyzer.bind(var, ir.Range.from_min_extent(index(0), count))
+            self._reaches.bind(var, count)
             self._indices[identity(loop.loop_var)] = start + var * step
         else:
             if static(start) is None:
@@ -235,12 +236,12 @@ class _BodyTranslator(StageTranslator):
     @contextmanager
     def _knowing(self, condition: ir.Expr) -> Iterator[None]:
         """Comparisons of indices help to prove bounds. Data does not: its arithmetic may wrap."""
-        outer, self._running = self._running, list(self._running)
+        outer, self._prover.facts = self._prover.facts, list(self._prover.facts)
         for part in conjuncts(self._with_names(condition)):
             if isinstance(part, COMPARISONS) and self._is_index(part.a) and self._is_index(part.b):
-                self._running.append(self._root(part))
+                self._prover.facts.append(self._root(part))
         yield
-        self._running = outer
+        self._prover.facts = outer
 
     def _expression(self, expr: ir.Expr) -> ir.Expr:
         if unlisted := tensors_read(expr):

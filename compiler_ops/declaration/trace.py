@@ -7,9 +7,13 @@ from operator import itemgetter
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import find_all, identity, ir, te
+from compiler_ops._tvm import choice_of, find_all, identity, ir, substitute, te, tirx
+from compiler_ops.declaration.bounds import Premise
 from compiler_ops.declaration.buffers import declare_buffer
-from compiler_ops.declaration.conditions import Requirement, collecting_requirements
+from compiler_ops.declaration.conditions import collecting_requirements
+from compiler_ops.declaration.index_checks import IndexCheck
+from compiler_ops.declaration.overloads import tracing
+from compiler_ops.declaration.python_state import Snapshot
 from compiler_ops.declaration.sequential import OUTER_AXES
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.statements import translate_sequential
@@ -30,9 +34,11 @@ Declare = Callable[[Mapping[str, te.Tensor]], Any]
 
 @dataclass(frozen=True)
 class Condition:
-    """A condition on the input named `subject`. The last stage gives the first bad position."""
+    """A condition on the values of an input or a stage. The last stage gives the first bad position."""
 
     subject: str
+    shape: Sequence[ir.Expr]
+    is_input: bool
     expected: str
     stages: tuple[Stage, ...]
 
@@ -46,6 +52,13 @@ class Trace:
     """Gives results the form that the declaration returned: one, a list, a tuple or a named tuple."""
     origin: object = field(default_factory=object)
     """Traces that share it differ only in their variables."""
+    state: Snapshot | None = None
+    """The Python state that the declaration may have read, if any of that can change."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether tracing again is sure to give the same."""
+        return self.state is None or self.state.holds()
 
     def reading(self, buffers: Mapping[int, ir.Var]) -> "Trace":
         """The same stages after some input buffers, given by `identity`, are replaced."""
@@ -69,10 +82,12 @@ def trace(
 ) -> Trace:
     """Trace with the buffers `inputs`, and the variables of the run-time `scalars`."""
     placeholders = _placeholders(inputs)
-    with collecting_requirements() as requirements:
+    floats = {str(buffer.ty.dtype) for buffer in inputs.values()}.intersection(dtypes.FLOATS)
+    default_float = "float64" if floats == {"float64"} else "float32"
+    with collecting_requirements() as requirements, tracing(default_float):
         tensors, pack = _unpack(declare(placeholders))
-    if not widens:
-        tensors = _narrowed(tensors, declare, inputs)
+    if not widens and len(floats) == 1 and (half := floats.pop()) in dtypes.HALVES:
+        tensors = _narrowed(tensors, half, declare, inputs)
     taken = set(map(key_of, placeholders.values()))
     for position, tensor in enumerate(tensors):
         if key_of(tensor) in taken:  # Every output needs memory of its own.
@@ -82,26 +97,46 @@ def trace(
     buffers = {key_of(placeholders[name]): buffer for name, buffer in inputs.items()}
     around = Surroundings(
         buffers,
+        list(inputs.values()),
         scalars,
         extents=find_all([buffer.ty.shape for buffer in inputs.values()], ir.Var),
-        checked={key_of(requirement.subject) for requirement in requirements},
         mutable=frozenset(identity(inputs[name]) for name in mutates),
     )
-    stages = _stages(
-        [*tensors, *(requirement.first_bad for requirement in requirements)], around, buffers
-    )
+    stages: list[Stage] = []
+    checks: list[IndexCheck] = []
+    conditions: list[Condition] = []
+
+    def add_stages(roots: Sequence[te.Tensor]) -> None:
+        checks.clear()
+        stages.extend(_stages(roots, around, buffers, checks))
+        for check in checks:
+            names = (name for name, buffer in inputs.items() if buffer.same_as(check.subject))
+            add_condition(next(names, None), check.subject, check.expected, check.stage)
+
+    def add_condition(name: str | None, subject: ir.Var, expected: str, last: Stage) -> None:
+        needed = (*needed_for(stages, [load.source for load in last.loads]), last)
+        shape = tuple(subject.ty.shape)
+        conditions.append(Condition(name or subject.name, shape, bool(name), expected, needed))
+
+    for requirement in requirements:
+        add_stages([requirement.first_bad])
+        name = next(n for n, p in placeholders.items() if key_of(p) == key_of(requirement.subject))
+        add_condition(name, inputs[name], requirement.expected, stages[-1])
+        around.premises.setdefault(identity(inputs[name]), []).extend(_premises(stages[-1]))
+    add_stages(tensors)
     outputs = tuple(buffers[key_of(tensor)] for tensor in tensors)
+    return Trace(tuple(needed_for(stages, outputs)), outputs, tuple(conditions), pack)
 
-    def condition(requirement: Requirement) -> Condition:
-        subject = next(
-            n for n, p in placeholders.items() if key_of(p) == key_of(requirement.subject)
-        )
-        first_bad = buffers[key_of(requirement.first_bad)]
-        return Condition(subject, requirement.expected, tuple(needed_for(stages, [first_bad])))
 
-    return Trace(
-        tuple(needed_for(stages, outputs)), outputs, tuple(map(condition, requirements)), pack
-    )
+def _premises(first_bad: Stage) -> list[Premise]:
+    """What holds of every element, once the stage that `co.require` made has found no bad one."""
+    (value,) = first_bad.values
+    shared: dict[int, ir.Expr] = {}
+    while isinstance(value, tirx.Let):
+        shared[identity(value.var)], value = substitute(value.value, shared), value.body
+    test, *_ = choice_of(value) or [None]
+    place = [axis.var for axis in first_bad.reduced]
+    return [] if test is None else [Premise(place, substitute(test, shared))]
 
 
 def _placeholders(
@@ -132,20 +167,17 @@ def _unpack(result: Any) -> tuple[list[te.Tensor], Pack]:
 
 
 def _narrowed(
-    tensors: list[te.Tensor], declare: Declare, inputs: Mapping[str, ir.Var]
+    tensors: list[te.Tensor], half: str, declare: Declare, inputs: Mapping[str, ir.Var]
 ) -> list[te.Tensor]:
-    """Give 16-bit inputs 16-bit results, although TVM reads a Python float as a float32.
+    """Give 16-bit inputs 16-bit results, although a Python float beside one makes it float32.
 
     A float32 result is narrowed if it follows its inputs, that is, if float64 inputs would make it
     float64. One that the declaration casts to float32 stays as it is.
     """
-    floats = {str(buffer.ty.dtype) for buffer in inputs.values()}.intersection(dtypes.FLOATS)
-    if len(floats) != 1 or (half := floats.pop()) not in dtypes.HALVES:
-        return tensors
     if all(tensor.dtype != "float32" for tensor in tensors):
         return tensors
     try:
-        with collecting_requirements():
+        with collecting_requirements(), tracing("float32"):
             wide, _ = _unpack(declare(_placeholders(inputs, "float64")))
     except Exception:  # It refuses float64, so it chooses its dtypes itself.
         return tensors
@@ -162,9 +194,12 @@ def _converted(tensor: te.Tensor, dtype: str) -> te.Tensor:
 
 
 def _stages(
-    roots: Sequence[te.Tensor], around: Surroundings, buffers: dict[TensorKey, ir.Var]
+    roots: Sequence[te.Tensor],
+    around: Surroundings,
+    buffers: dict[TensorKey, ir.Var],
+    checks: list[IndexCheck],
 ) -> list[Stage]:
-    """Translate producers before consumers, adding each stage's outputs to `buffers`."""
+    """Translate producers before consumers, adding to `buffers` and to `checks`."""
     stages = []
     pending = list(reversed(roots))
     while pending:
@@ -188,10 +223,10 @@ def _stages(
         results = [op.output(position) for position in range(op.num_outputs)]
         outputs = [_buffer_for(tensor, around) for tensor in results]
         buffers.update(zip(map(key_of, results), outputs, strict=True))
-        if sources and all(key_of(source) in around.checked for source in sources):
-            around.checked.update(map(key_of, results))
         if isinstance(op, te.ComputeOp):
-            stages += _one_output_each(translate(op, outputs, around))
+            stage, unproved = translate(op, outputs, around)
+            stages += _one_output_each(stage)
+            checks += unproved
         else:
             stages += translate_sequential(op, outputs, around)
     return stages

@@ -1,29 +1,48 @@
-"""Turns a `te.compute` into a `Stage`, and proves that its reads stay inside their tensors.
+"""Turns a `te.compute` into a `Stage`, whose reads are proved or tested to be in bounds.
 
 This replaces `te.create_prim_func`, which simplifies floats as if they were real numbers.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, static, sym, te, tirx, tvm_ffi
+from compiler_ops._tvm import (
+    INDEX,
+    choice_of,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    literal,
+    static,
+    sym,
+    te,
+    tirx,
+    tvm_ffi,
+)
+from compiler_ops.declaration import wrapping
+from compiler_ops.declaration.bounds import (
+    COMPARISONS,
+    DIVISIONS,
+    INDEX_ARITHMETIC,
+    Hazard,
+    Premise,
+    Prover,
+)
 from compiler_ops.declaration.buffers import is_empty
+from compiler_ops.declaration.index_checks import IndexCheck, index_check
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, Reducer, Stage
 from compiler_ops.errors import ArgumentError, UnsupportedError
 
 TensorKey = tuple[int, int]
 
-_INDEX_ARITHMETIC = (
-    *(tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod),
-    *(tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max),
-)
-COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _BINARY = (
-    *(*_INDEX_ARITHMETIC, *COMPARISONS, tirx.And, tirx.Or),
+    *(*INDEX_ARITHMETIC, *COMPARISONS, tirx.And, tirx.Or),
     *(tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.LShift, tirx.RShift),
 )
 _OPERANDS = {
@@ -34,6 +53,7 @@ _OPERANDS = {
     tirx.Let: ("value", "body"),
 }
 _SMALL_INTEGER_EXPRESSION = 8
+MAX_UNPROVED_READS = 4096
 
 
 def key_of(tensor: te.Tensor) -> TensorKey:
@@ -45,23 +65,33 @@ class Surroundings:
     """What a stage may refer to."""
 
     buffers: Mapping[TensorKey, ir.Var]
+    inputs: Sequence[ir.Var]
     scalars: Sequence[ir.Var]
     extents: Sequence[ir.Var]
-    checked: set[TensorKey]
-    """The tensors whose values are under a condition, or come only from such tensors."""
     mutable: frozenset[int] = frozenset()
     """The inputs that a serial body may change, by `identity`."""
+    premises: dict[int, list[Premise]] = field(default_factory=dict)
+    """What `co.require` says of the inputs, by `identity`."""
 
 
 @dataclass(frozen=True)
 class Translated:
     expr: ir.Expr
-    unproven: str | None = None
-    """A read in `expr` that may be out of bounds, and that no condition in `expr` guards."""
+    hazards: tuple[Hazard, ...] = ()
+    """The reads in `expr` that its own guards do not prove to be in bounds."""
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it may be computed even where it is not wanted."""
+        return all(hazard.is_clamped and static(hazard.extent) for hazard in self.hazards)
 
 
-def translate(op: te.ComputeOp, outputs: Sequence[ir.Var], around: Surroundings) -> Stage:
-    return StageTranslator(around).stage(op, outputs)
+def translate(
+    op: te.ComputeOp, outputs: Sequence[ir.Var], around: Surroundings
+) -> tuple[Stage, list[IndexCheck]]:
+    translator = StageTranslator(around)
+    stage = translator.stage(op, outputs)
+    return stage, translator.index_checks(stage)
 
 
 def as_extent(extent: ir.Expr, around: Surroundings) -> ir.Expr:
@@ -77,15 +107,17 @@ class StageTranslator:
 
     def __init__(self, around: Surroundings) -> None:
         self._around = around
-        self._analyzer = sym.Analyzer()
+        self._prover = Prover(around.premises)
+        self._analyzer = self._prover.analyzer
+        self._reaches = wrapping.Reaches(around.inputs)
         self._indices = {identity(var): var for var in around.extents}
         self._variables = {identity(var): var for var in around.scalars}
         self._static_extents: dict[int, int | None] = {}
-        self._running: list[ir.Expr] = []
-        """What holds wherever the stage's body runs at all."""
         self._shared: set[Hashable] = set()
         self._done: dict[Hashable, Translated] = {}
         self._bindings: list[tuple[ir.Var, ir.Expr]] = []
+        self._unproved: list[tuple[Hazard, list[tuple[ir.Var, ir.Expr]]]] = []
+        self._clamps_all = False
         for var in around.extents:
             self._analyzer.update(var, sym.ConstIntBound(0, 2**56))
 
@@ -103,13 +135,30 @@ class StageTranslator:
         reducer = self._reducer(reduce.combiner)
         sources = list(reduce.source)
         if static(reduce.condition) != 1 and not _starts_neutral(reducer):
-            sources, reducer = [*sources, reduce.condition], _skipping(reducer)
+            zeros = [literal(0, dtype_of(source)) for source in sources]
+            pairs = zip(sources, zeros, strict=True)
+            sources = [*(tirx.Select(reduce.condition, *pair) for pair in pairs), reduce.condition]
+            reducer = _skipping(reducer)
         elif static(reduce.condition) != 1:
             pairs = zip(sources, reducer.identities, strict=True)
             sources = [tirx.Select(reduce.condition, source, unit) for source, unit in pairs]
         empty = any(static(axis.extent) == 0 for axis in spatial + reduced)
         values = tuple(self._root(source, empty) for source in sources)
         return Stage(name, tuple(outputs), spatial, values, reduced, reducer)
+
+    def index_checks(self, stage: Stage) -> list[IndexCheck]:
+        """For the reads of the stage just translated that were left unproved."""
+        checks: list[IndexCheck] = []
+        for hazard, bindings in self._unproved:
+            source, *others = self._prover.loads_in(hazard.position) or [None]
+            is_sole = source is not None and any(map(source.source.same_as, self._around.inputs))
+            is_sole &= all(tvm_ffi.structural_equal(source, other) for other in others)
+            # Only under the read's own guards are the source's indices sure to be inside it.
+            is_sole &= not find_all(hazard.position, ir.Call)
+            check = index_check(hazard, stage, bindings, source if is_sole else None)
+            if not any(_is_same_check(check, earlier) for earlier in checks):
+                checks.append(check)
+        return checks
 
     def extent(self, expr: ir.Expr) -> ir.Expr:
         if isinstance(expr, tirx.IntImm):
@@ -133,12 +182,13 @@ class StageTranslator:
         if static(extent) != 0:
             self._analyzer.bind(var, ir.Range.from_min_extent(index(0), extent))
         if static(extent) is None:
-            self._running.append(extent > 0)
+            self._prover.facts += [factor > 0 for factor in _factors(extent)]
+        self._reaches.bind(var, extent)
         return Axis(var, extent)
 
     def _reduced_axis(self, declared: tirx.IterVar) -> Axis:
         """A range that ends before it starts is empty, at run time too."""
-        may_be_negative = not self._proves(self.extent(declared.dom.extent) >= 0)
+        may_be_negative = not self._prover.proves(self.extent(declared.dom.extent) >= 0)
         axis = self._axis(declared)
         if may_be_negative and static(axis.extent) is None:
             return Axis(axis.var, tirx.Max(axis.extent, index(0)))
@@ -147,6 +197,8 @@ class StageTranslator:
     def _reducer(self, combiner: tirx.CommReducer) -> Reducer:
         self._variables |= {identity(var): var for var in (*combiner.lhs, *combiner.rhs)}
         results = tuple(self._root(result) for result in combiner.result)
+        if self._unproved:
+            raise ArgumentError(f"in a reducer, {_may_be_outside(self._unproved[0][0])}")
         units = tuple(self._root(unit) for unit in combiner.identity_element)
         reducer = Reducer(tuple(combiner.lhs), tuple(combiner.rhs), results, units)
         dtype = dtype_of(units[0])
@@ -167,11 +219,14 @@ class StageTranslator:
         self._shared = {key for key, count in uses.items() if count > 1}
         self._done, self._bindings = {}, []
         result = self._value(expr)
-        if result.unproven and not never_runs:
-            raise ArgumentError(
-                f"{result.unproven}; guard the read with te.if_then_else, clamp the index, "
-                "or state a condition on the input with co.require"
-            )
+        for hazard in () if never_runs else result.hazards:
+            if not (hazard.guards or self._may_be_data(hazard.position)):
+                raise ArgumentError(_may_be_outside(hazard))
+        if not (never_runs or self._clamps_all or all(h.is_clamped for h in result.hazards)):
+            # The test of one index may read through another, on a target that runs them all.
+            self._clamps_all = True
+            return self._root(expr)
+        self._unproved += [] if never_runs else [(h, self._bindings) for h in result.hazards]
         body = result.expr
         for var, value in reversed(self._bindings):
             body = tirx.Let(var, value, body)
@@ -181,9 +236,10 @@ class StageTranslator:
         if (key := _key(expr)) not in self._done:
             result = self._translate(expr)
             # An unproven read must stay under its guard, and an index visible to TVM's analyses.
-            if key in self._shared and not result.unproven and _is_worth_naming(expr):
+            if key in self._shared and not result.hazards and _is_worth_naming(expr):
                 var = tirx.Var(f"shared{len(self._bindings)}", dtype_of(expr))
                 self._bindings.append((var, result.expr))
+                self._prover.definitions[identity(var)] = result.expr
                 result = Translated(var)
             self._done[key] = result
         return self._done[key]
@@ -195,12 +251,16 @@ class StageTranslator:
             return Translated(self._variable(expr))
         if _is_load(expr):
             return self._load(expr.args[0], expr.args[1:])
-        if isinstance(expr, tirx.Select) or _is_call(expr, "if_then_else"):
-            condition, then, otherwise = map(self._value, _children(expr))
-            arms = condition.expr, then.expr, otherwise.expr
-            if then.unproven or otherwise.unproven:
-                return Translated(tirx.if_then_else(*arms), condition.unproven)
-            return Translated(tirx.Select(*arms), condition.unproven)
+        if choice := choice_of(expr):
+            return self._choice(*map(self._value, choice))
+        if isinstance(expr, tirx.And | tirx.Or) and self._value(expr.b).hazards:
+            # As in Python, the first operand guards the second.
+            arms = [self._value(expr.b), Translated(literal(isinstance(expr, tirx.Or), "bool"))]
+            return self._choice(
+                self._value(expr.a), *arms[:: 1 if isinstance(expr, tirx.And) else -1]
+            )
+        if (exact := self._in_64_bits(expr)) is not None:
+            return exact
         if isinstance(expr, COMPARISONS) and self._is_index(expr.a) and self._is_index(expr.b):
             return _combine(type(expr), [self._index(expr.a), self._index(expr.b)])
         if isinstance(expr, tirx.Let):
@@ -218,6 +278,29 @@ class StageTranslator:
             raise ArgumentError("a reduction must be the whole body of its te.compute")
         raise UnsupportedError(f"a declaration cannot hold a {type(expr).__name__} expression")
 
+    def _choice(self, condition: Translated, then: Translated, otherwise: Translated) -> Translated:
+        guarded = [hazard.under(condition.expr) for hazard in then.hazards]
+        guarded += [hazard.under(tirx.Not(condition.expr)) for hazard in otherwise.hazards]
+        left = [hazard for hazard in guarded if not self._prover.is_safe(hazard)]
+        choose = tirx.Select if then.is_harmless and otherwise.is_harmless else tirx.if_then_else
+        hazards = _few((*condition.hazards, *left))
+        return Translated(choose(condition.expr, then.expr, otherwise.expr), hazards)
+
+    def _in_64_bits(self, expr: ir.Expr) -> Translated | None:
+        """Large arithmetic on indices that gives a value: it wraps at 64 bits, and no sooner."""
+        is_cast = isinstance(expr, tirx.Cast)
+        inner = expr.value if is_cast else expr
+        if not isinstance(inner, INDEX_ARITHMETIC) or dtype_of(inner) != (
+            "int32" if is_cast else INDEX
+        ):
+            return None
+        if not self._is_index(inner) or any(map(_narrows, _distinct_nodes(inner))):
+            return None
+        exact = self._index(inner).expr
+        if self._reaches.most_within(exact) < (2**31 if is_cast else 2**63):
+            return None
+        return Translated(exact.astype(dtype_of(expr)))
+
     def _variable(self, var: ir.Var) -> ir.Expr:
         if identity(var) in self._indices:
             position = self._indices[identity(var)]
@@ -232,7 +315,7 @@ class StageTranslator:
         return dtype_of(expr) in ("int32", INDEX) and all(
             identity(node) in self._indices
             or (
-                isinstance(node, (tirx.IntImm, tirx.Cast, *_INDEX_ARITHMETIC))
+                isinstance(node, (tirx.IntImm, tirx.Cast, *INDEX_ARITHMETIC))
                 and dtype_of(node) in ("int32", INDEX)
             )
             for node in _distinct_nodes(expr)
@@ -245,11 +328,14 @@ class StageTranslator:
         if identity(expr) in self._indices:
             return Translated(self._indices[identity(expr)])
         if isinstance(expr, tirx.Cast) and self._is_index(expr):
-            return self._index(expr.value)
-        if isinstance(expr, _INDEX_ARITHMETIC) and (
-            self._is_index(expr) or dtype_of(expr) == INDEX
-        ):
-            return _combine(type(expr), [self._index(expr.a), self._index(expr.b)])
+            inner = self._index(expr.value).expr
+            is_lossy = _narrows(expr) and self._reaches.of(inner) >= 2**31
+            if is_lossy and not isinstance(inner, ir.Var):
+                inner = tirx.Cast(INDEX, tirx.Cast("int32", inner))
+            return Translated(inner)
+        if isinstance(expr, INDEX_ARITHMETIC) and (self._is_index(expr) or dtype_of(expr) == INDEX):
+            operate = functools.partial(self._reaches.operation, type(expr))
+            return _combine(operate, [self._index(expr.a), self._index(expr.b)])
         if dtype_of(expr) not in dtypes.INTEGERS:
             raise ArgumentError(
                 f"an index or extent has dtype {dtype_of(expr)}; expected an integer"
@@ -262,40 +348,79 @@ class StageTranslator:
 
     def _load(self, tensor: te.Tensor, indices: Sequence[ir.Expr]) -> Translated:
         buffer = self._around.buffers[key_of(tensor)]
-        if is_empty(buffer):
-            return Translated(
-                tirx.const(0, str(tensor.dtype)), f"{buffer.name} is read, and is empty"
-            )
-        positions, unproven = [], None
+        positions: list[ir.Expr] = []
+        hazards: list[Hazard] = []
+        is_missed = is_empty(buffer)
         for axis, (declared, extent) in enumerate(zip(indices, buffer.ty.shape, strict=True)):
             translated = self._index(declared)
-            position, unproven = translated.expr, unproven or translated.unproven
+            position = translated.expr
+            hazards += translated.hazards
+            from_data = bool(self._prover.loads_in(position))
+            hazard = Hazard(buffer, axis, position, is_clamped=from_data or self._clamps_all)
             if not self._is_inside(position, extent):
-                sources = tensors_read(declared)
-                if sources and all(key_of(source) in self._around.checked for source in sources):
+                # TVM refuses to schedule around a read that misses its tensor altogether.
+                is_missed |= not from_data and (
+                    self._prover.proves(position < 0) or self._prover.proves(position >= extent)
+                )
+                if hazard.is_clamped:
                     position = tirx.Max(tirx.Min(position, extent - 1), index(0))
-                else:
-                    size = static(extent) or extent
-                    unproven = (
-                        f"axis {axis} of {buffer.name} may be read outside its extent, {size}"
-                    )
-                    # TVM refuses to schedule around a read that misses its tensor altogether.
-                    if self._proves(position < 0) or self._proves(position >= extent):
-                        return Translated(tirx.const(0, str(tensor.dtype)), unproven)
+                hazards += [] if from_data and self._prover.is_safe(hazard) else [hazard]
             positions.append(position)
-        return Translated(tirx.BufferLoad(buffer, positions), unproven)
+        value = literal(0, str(tensor.dtype)) if is_missed else tirx.BufferLoad(buffer, positions)
+        return Translated(value, _few(hazards))
 
     def _is_inside(self, position: ir.Expr, extent: ir.Expr) -> bool:
+        """Whatever the inputs hold, and with no guard."""
         own = self._static_extents.get(identity(position))
         if own is not None and own == static(extent):  # Most reads, and the analyzer is slow.
             return True
-        return self._proves(position >= 0) and self._proves(position < extent)
+        return self._prover.is_inside(position, extent)
 
-    def _proves(self, claim: ir.Expr) -> bool:
-        with ExitStack() as facts:
-            for fact in self._running:
-                facts.enter_context(self._analyzer.constraint_scope(fact))
-            return self._analyzer.can_prove(claim, sym.ProofStrength.SYMBOLIC_BOUND)
+    def _may_be_data(self, position: ir.Expr) -> bool:
+        """Whether it has a part that only the call knows, beyond the loops' extents."""
+        parts = find_all(position, (tirx.Cast, *DIVISIONS))
+        is_plain = all(not isinstance(p, tirx.Cast) and static(p.b) is not None for p in parts)
+        return not is_plain or bool(self._prover.loads_in(position))
+
+
+def _may_be_outside(hazard: Hazard) -> str:
+    name, size = hazard.buffer.name, static(hazard.extent)
+    if size == 0:
+        return f"{name} is read, and is empty"
+    return (
+        f"axis {hazard.axis} of {name} may be read outside its extent, {size or hazard.extent}; "
+        "guard the read with te.if_then_else, or clamp the index"
+    )
+
+
+def _few(hazards: Sequence[Hazard]) -> tuple[Hazard, ...]:
+    distinct = tuple(dict.fromkeys(hazards))
+    if len(distinct) > MAX_UNPROVED_READS:
+        raise UnsupportedError(
+            f"a stage has over {MAX_UNPROVED_READS} reads that may be out of bounds; make some "
+            "of them stages of their own"
+        )
+    return distinct
+
+
+def _is_same_check(a: IndexCheck, b: IndexCheck) -> bool:
+    return a.expected == b.expected and tvm_ffi.structural_equal(
+        a.stage.values[0], b.stage.values[0]
+    )
+
+
+def _factors(extent: ir.Expr) -> list[ir.Expr]:
+    """What is positive if an extent is."""
+    variables = find_all(extent, ir.Var)
+    is_product = not find_all(extent, tuple(set(INDEX_ARITHMETIC) - {tirx.Mul}))
+    return [extent, *(variables if is_product and not isinstance(extent, ir.Var) else ())]
+
+
+def _narrows(expr: ir.Expr) -> bool:
+    return isinstance(expr, tirx.Cast) and (dtype_of(expr.value), dtype_of(expr)) == (
+        INDEX,
+        "int32",
+    )
 
 
 def _starts_neutral(reducer: Reducer) -> bool:
@@ -316,8 +441,8 @@ def _skipping(reducer: Reducer) -> Reducer:
 
 
 def _combine(make: Callable[..., ir.Expr], parts: Sequence[Translated]) -> Translated:
-    unproven = next((part.unproven for part in parts if part.unproven), None)
-    return Translated(make(*(part.expr for part in parts)), unproven)
+    hazards = _few([hazard for part in parts for hazard in part.hazards])
+    return Translated(make(*(part.expr for part in parts)), hazards)
 
 
 def _key(expr: ir.Expr) -> Hashable:

@@ -15,9 +15,10 @@ from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, c
 from compiler_ops.graph.blocks import to_function
 from compiler_ops.graph.fusion import Group
 from compiler_ops.graph.program import Node, Variable
-from compiler_ops.schedules.candidate import Workload
+from compiler_ops.schedules.candidate import Decline, Workload
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.strategy import Decision, Request, choose
+from compiler_ops.targets import get_target
 from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]*")
@@ -32,8 +33,9 @@ class Check:
     decision: Decision
 
     @property
-    def subject(self) -> Variable:
-        return self.node.inputs[self.condition.subject]
+    def subject(self) -> Variable | None:
+        """None for a stage inside the operator."""
+        return self.node.inputs[self.condition.subject] if self.condition.is_input else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,6 +140,10 @@ def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     def redeclare(declaration: Callable[..., Any]) -> tirx.PrimFunc:
         (node,) = group.nodes
         buffers = {name: variable.buffer for name, variable in node.inputs.items()}
+        if not node.trace.is_current:
+            again = node.record.trace(buffers, {**node.attributes, **node.scalars})
+            if text_of(replace(node, trace=again)) != text_of(node):
+                raise Decline("Python state that the operator read has changed since it was added")
         twin = node.record.trace(buffers, {**node.attributes, **node.scalars}, declaration)
         if _signature(twin.outputs) != _signature(node.trace.outputs):
             raise ArgumentError(
@@ -148,6 +154,16 @@ def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request)
         return _function(group, twin.stages, results, request.target)
 
     return choose(workload_of(group, outputs, request.target), request, redeclare)
+
+
+def text_of(node: Node) -> str:
+    """Equal for two nodes just if they were traced to the same stages."""
+    group, target, trace = Group([node]), get_target("cpu"), node.trace
+    functions = [
+        _function(group, trace.stages, trace.outputs, target),
+        *(_function(group, c.stages, c.stages[-1].outputs, target) for c in trace.conditions),
+    ]
+    return "\n".join([*map(ir.save_json, functions), *(c.expected for c in trace.conditions)])
 
 
 def _name(group: Group) -> str:
@@ -170,7 +186,7 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     nodes, target, name = tuple(group.nodes), request.target, _name(group)
 
     def check(node: Node, condition: Condition) -> Check:
-        stages = [*_stages(group), *condition.stages]
+        stages = list({id(s): s for s in (*_stages(group), *condition.stages)}.values())
         scan = _function(group, stages, condition.stages[-1].outputs, target)
         workload = Workload(f"{name}_check", scan, Pattern.REDUCTION, target, (), {})
         return Check(node, condition, choose(workload, Request(target)))

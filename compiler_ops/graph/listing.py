@@ -28,35 +28,37 @@ def list_program(
             identity(extent), f"{extent.name}'{len(names)}" if is_taken else extent.name
         )
 
-    def shape(buffer: ir.Var) -> list[Extent]:
-        return [extent_of(extent, names) for extent in buffer.ty.shape]
+    def shape(extents: Sequence[ir.Expr]) -> list[Extent]:
+        return [extent_of(extent, names) for extent in extents]
 
     def guard(check: Check) -> Guard:
         return Guard(
             check.node.record.name,
             check.condition.subject,
             check.condition.expected,
-            shape(check.subject.buffer),
-            positions[check.subject] if check.subject in program.inputs else None,
+            shape(check.condition.shape),
+            program.inputs.index(check.subject) if check.subject in program.inputs else None,
         )
 
     def launch(kernel: Kernel) -> Launch:
+        scalars = [(node, name) for node in kernel.nodes for name in node.scalars]
         return Launch(
             [positions[variable] for variable in kernel.inputs],
             [positions[variable] for variable in kernel.outputs],
-            [(name, node.attributes[name]) for node in kernel.nodes for name in node.scalars],
+            [(name, node.attributes[name]) for node, name in scalars],
             list(map(guard, kernel.checks)),
+            [n for n, (node, name) in enumerate(scalars) if name in node.record.seeds],
         )
 
     stages = [
-        Tensor(stage.name, str(stage.outputs[0].ty.dtype), shape(stage.outputs[0]))
+        Tensor(stage.name, str(stage.outputs[0].ty.dtype), shape(stage.outputs[0].ty.shape))
         for kernel in (kernels if names else ())
         for node in kernel.nodes
         for stage in node.trace.stages
     ]
     return Listing(
         program.name or "program",
-        [Tensor(v.id(), v.type(), shape(v.buffer)) for v in variables],
+        [Tensor(v.id(), v.type(), shape(v.buffer.ty.shape)) for v in variables],
         len(program.inputs),
         list(map(launch, kernels)),
         [positions[variable] for variable in results],

@@ -11,6 +11,7 @@ import numpy as np
 
 from compiler_ops._tvm import identity, ir, tirx
 from compiler_ops.cinn import methods as cinn
+from compiler_ops.declaration import arguments
 from compiler_ops.declaration.buffers import shape_of
 from compiler_ops.declaration.copies import Tracer
 from compiler_ops.declaration.record import Record
@@ -102,6 +103,16 @@ class Node:
         return self.attributes.get("prefer", PREFERENCES[-1])
 
     @property
+    def draws(self) -> bool:
+        """Whether it gets a fresh seed, and so gives other results, on every run."""
+        return any(self.attributes[name] == 0 for name in self.record.seeds)
+
+    def seeded(self) -> Node:
+        """The same node with fixed seeds, so that its results can be compared."""
+        fixed = {name: self.attributes[name] or 1.0 for name in self.record.seeds}
+        return replace(self, attributes={**self.attributes, **fixed}) if self.draws else self
+
+    @property
     def stated_attributes(self) -> dict[str, str]:
         """Those that differ from their defaults, as text."""
         parameters = self.record.signature.parameters
@@ -137,12 +148,14 @@ class Program:
         knobs: Mapping[str, Any] | None = None,
         fuse: bool = True,
         optimize: bool = True,
+        prefer: str = "high_precision",
     ) -> Executable:
         """Compile what `outputs` need; by default they are the program's own.
 
         `schedule` names a schedule for every kernel that it is registered for, and `knobs` sets
         the knobs of the schedules that have them. `fuse=False` gives each operator its own kernel,
-        and `optimize=False` leaves out the graph passes.
+        and `optimize=False` leaves out the graph passes. `prefer="fast"` allows passes that
+        trade accuracy for speed, such as Winograd's algorithm.
         """
         from compiler_ops.graph.passes import optimise
         from compiler_ops.runtime.executable import Executable
@@ -150,8 +163,9 @@ class Program:
 
         program = self.returning(outputs)
         request = Request.of(target, schedule, knobs)
+        arguments.one_of("compile: prefer", prefer, PREFERENCES[:2])
         if optimize:
-            program = optimise(program, request.target)
+            program = optimise(program, request.target, prefer)
         return Executable(program, program.outputs, request, fuse)
 
     def returning(self, outputs: Any) -> Program:

@@ -103,6 +103,24 @@ def dual_max_pool_backward(
 
     One that is absent counts as zeros. Ties go to the tap that the forward call took.
     """
+    upstream = grad_sum, grad_max, grad_max_weight, grad_second, grad_second_weight
+    return pool_gradients("float64", image, kernel, *upstream, stride=stride, padding=padding)
+
+
+def pool_gradients(
+    total_dtype: str,
+    image: te.Tensor,
+    kernel: te.Tensor,
+    grad_sum: te.Tensor | None = None,
+    grad_max: te.Tensor | None = None,
+    grad_max_weight: te.Tensor | None = None,
+    grad_second: te.Tensor | None = None,
+    grad_second_weight: te.Tensor | None = None,
+    *,
+    stride: Any,
+    padding: Any,
+) -> tuple[te.Tensor, te.Tensor]:
+    """`total_dtype` is that of the sum over the whole image."""
     dtype = dtypes.computed_in(str(image.dtype))
     zero = tirx.const(0, dtype)
     shape = list(map(index, _pooled_shape(image.shape, kernel.shape, stride, padding)))
@@ -175,7 +193,7 @@ def dual_max_pool_backward(
         direct = routed((grad_max_weight, grad_second_weight), at, ky, kx)
         # A window's sum is not widened by itself, and this one runs over the whole image.
         term = tirx.Mul(of_product(at, ky, kx), pixel(at, ky, kx)) + direct
-        return te.sum(term.astype("float64"), axes)
+        return te.sum(term.astype(total_dtype), axes)
 
     for_image = te.compute(image.shape, of_image, "image_total")
     for_kernel = te.compute(kernel.shape, of_kernel, "kernel_total")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, ir, literal, te, tirx
+from compiler_ops._tvm import INDEX, dtype_of, ir, literal, te, tirx
 from compiler_ops.catalog import Operator, operator
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 
@@ -106,3 +106,8 @@ def named(declaration: Callable[..., Any], name: str, doc: str) -> Callable[...,
     declaration.__name__ = declaration.__qualname__ = name
     declaration.__module__, declaration.__doc__ = __package__, doc
     return declaration
+
+
+def clamped(position: ir.Expr, extent: ir.Expr) -> ir.Expr:
+    """An index from data that may be outside its axis only where what it reads is not used."""
+    return te.max(te.min(position.astype(INDEX), extent - 1), 0)

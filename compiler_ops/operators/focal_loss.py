@@ -24,6 +24,7 @@ from compiler_ops.declaration.conditions import require
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.operators import focal_loss_cases as cases
+from compiler_ops.operators.elementwise import clamped
 
 REDUCTIONS = ("none", "sum", "mean")
 
@@ -214,7 +215,8 @@ class FocalLoss:
         ]
         if self.weight is None or int(self.weight.shape[0]) == 0:
             return factors
-        return [factor * self.weight(self.labels(i)).astype(self.dtype) for factor in factors]
+        weight = self.weight(clamped(self.labels(i), self.weight.shape[0]))
+        return [factor * weight.astype(self.dtype) for factor in factors]
 
     def _unless_ignored(self, i: ir.Expr, value: ir.Expr) -> ir.Expr:
         if self.ignore_index is None:
@@ -273,7 +275,7 @@ def focal_loss_sigmoid(
     N = 0.
 
     `prefer` is "fast" (mean error within 3e-3), "high_precision" (each element within 1e-5 relative
-    or 1e-30 absolute, for `gamma` up to 5) or "ultrahigh_precision" (float64, on the CPU). Each
+    or 1e-30 absolute, for `gamma` up to 5) or "ultrahigh_precision" (float64, so not on NPUs). Each
     computes the exact function for finite logits, with no clamp. An infinite logit on the wrong
     side gives `126 ln 2` times its alpha, as mmcv and mlu-ops do; so does NaN when `gamma` is 0.
     """

@@ -108,8 +108,6 @@ def _declaration(
 
 
 def _suits(workload: Workload) -> bool | str:
-    if workload.attributes["prefer"] == "ultrahigh_precision":
-        return "its clamps are those of float32"
     return workload.attributes["gamma"] <= _LARGEST_GAMMA or f"gamma is above {_LARGEST_GAMMA}"
 
 

@@ -1,5 +1,6 @@
 """Schedules of built-in operators for the NPUs. The registry imports this when it meets one."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,11 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, s_tir, te, tirx
 from compiler_ops.operators import focal_loss_npu  # noqa: F401
 from compiler_ops.operators.dual_max_pool import DualMaxPool, dual_max_pool, padded_image
+from compiler_ops.operators.dual_max_pool_backward import dual_max_pool_backward, pool_gradients
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Workload
-from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages
+from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages, tile_stages
 from compiler_ops.schedules.npu.tiling import Tiling
+from compiler_ops.targets import VENDORS
 from compiler_ops.targets.npu.memory import round_up
 
 # Taps are numbered in float32, which the whole reductions take.
@@ -82,3 +85,13 @@ def _pool_by_whole_reductions(
 def im2col(sch: s_tir.Schedule, workload: Workload, tile: int, double_buffer: bool) -> None:
     """Each window in a row of its own, reduced whole. It loses to a lane for each pixel."""
     schedule_stages(sch, Tiling(workload, tile, double_buffer, windows_in_rows=True))
+
+
+# Each lane keeps a total of its own, so the filter's gradient needs no float64, which is slow here.
+for _vendor in VENDORS:
+    dual_max_pool_backward.schedule(
+        _vendor,
+        name="totals_in_lanes",
+        knobs=KNOBS,
+        declaration=functools.partial(pool_gradients, "float32"),
+    )(tile_stages)

@@ -22,7 +22,7 @@ from compiler_ops.operators import random_cases as cases
 _MULTIPLIER, _KEY_STEP, _ROUNDS = 0xD256D193, 0x9E3779B9, 10
 _PRECISION = {"float32": 24, "float64": 53}
 
-_declare = functools.partial(operator, runtime_scalars=["seed"])
+_declare = functools.partial(operator, runtime_scalars=["seed"], seeds=["seed"])
 
 
 def _word(number: int) -> ir.Expr:
@@ -34,8 +34,12 @@ def _halves(bits: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
 
 
 def _philox(counter: ir.Expr, key: ir.Expr) -> ir.Expr:
-    """64 random bits. Each 32-bit word is held in a uint64, so that a product keeps both halves."""
+    """64 random bits. Each 32-bit word is held in a uint64, so that a product keeps both halves.
+
+    A fresh seed is longer than a key. The rest of it marks bits of the counter that no tensor reaches.
+    """
     second, first = _halves(counter.astype("uint64"))
+    second ^= _halves(key)[0] << _word(11)
     for number in range(_ROUNDS):
         high, low = _halves(first * _word(_MULTIPLIER))
         first, second = high ^ second ^ _halves(key + _word(number * _KEY_STEP))[1], low
@@ -90,7 +94,7 @@ def _check_randint(min: Any, max: Any, **given: Any) -> dict[str, Any]:
     dtypes=("int64", "int32"),
     check=_check_randint,
     samples=lambda make: [
-        Sample((), 5, 6, dtype=make.dtype),
+        Sample((), 5, 6, 1, make.dtype),
         Sample((7, 37), -3, 100, 12345, make.dtype),
         Sample((67,), -(2**30), dtypes.extremes(make.dtype)[1], -1, make.dtype),
     ],
@@ -140,9 +144,9 @@ def _check_uniform(
     dtypes=dtypes.FLOATS,
     check=_check_uniform,
     samples=lambda make: [
-        Sample((3, 0), dtype=make.dtype),
+        Sample((3, 0), seed=1, dtype=make.dtype),
         Sample((7, 37), 2, 5, 2**32 - 1, make.dtype),
-        Sample((5, 5), dtype=make.dtype, diag_num=4, diag_step=5, diag_val=9),
+        Sample((5, 5), seed=2, dtype=make.dtype, diag_num=4, diag_step=5, diag_val=9),
     ],
     invalid=lambda make: [
         Invalid(Sample((2,), 1, 0), "min is 1 and max is 0"),
@@ -162,9 +166,9 @@ def uniform_random(
 ) -> te.Tensor:
     """Numbers spread evenly from `min` up to, and without, `max`.
 
-    The result depends only on the arguments. `seed` is a 32-bit integer, and **0 is a seed like any
-    other**: where CINN draws a new one, pass another, which needs no recompile. Every target draws the
-    same bits, from Philox2x32-10, and may differ only in how it rounds them to floats.
+    With `seed=0` every call and every run draws new numbers, which `co.seed` makes repeat. With any
+    other 32-bit integer the result depends only on the arguments. A new seed needs no recompile. Every
+    target draws the same bits, from Philox2x32-10, and may differ only in how it rounds them to floats.
 
     `diag_num` elements are `diag_val`: the first, and then one after every `diag_step` others.
     """
@@ -205,7 +209,7 @@ def _sine(angle: ir.Expr, dtype: str) -> ir.Expr:
     dtypes=dtypes.FLOATS,
     check=_check_gaussian,
     samples=lambda make: [
-        Sample((), dtype=make.dtype),
+        Sample((), seed=1, dtype=make.dtype),
         Sample((7, 37), 3, 0.5, 12345, make.dtype),
     ],
     invalid=lambda make: [Invalid(Sample((2,), std=-1), "std is -1")],

@@ -13,6 +13,7 @@ from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.spec import Spec, describe
 from compiler_ops.errors import ArgumentError
+from compiler_ops.operators.elementwise import clamped
 from compiler_ops.operators.indexing import require_positions
 
 # Each call of the body adds up this many neighbouring columns.
@@ -84,7 +85,8 @@ def scatter_assign(x: te.Tensor, updates: te.Tensor, index: te.Tensor, axis: int
 
     def element(*i: Any) -> ir.Expr:
         source = sources(i[axis])
-        return tirx.Select(source >= 0, updates(*i[:axis], source, *i[axis + 1 :]), x(*i))
+        update = updates(*i[:axis], clamped(source, index.shape[0]), *i[axis + 1 :])
+        return tirx.Select(source >= 0, update, x(*i)) if count else x(*i)
 
     return te.compute(x.shape, element, "scatter_assign")
 

@@ -23,7 +23,7 @@ from compiler_ops.declaration.samples import Invalid, Maker, Sample, relative_to
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.operators import focal_loss as sigmoid
-from compiler_ops.operators.elementwise import number, widened
+from compiler_ops.operators.elementwise import clamped, number, widened
 from compiler_ops.operators.normalization import below_peak
 from compiler_ops.operators.sweeps import Sweep
 
@@ -73,7 +73,7 @@ class _Rows:
             lambda i, j: tirx.Select(self.is_label(i, j), self.zero, self.powers(i, j)),
             "others",
         )
-        own = sweep.each_row(lambda i: below_peak(logits(i, labels(i)), peak(i)), "own")
+        own = sweep.each_row(lambda i: below_peak(logits(i, self._column(i)), peak(i)), "own")
         self.total = sweep.each_row(lambda i: others(i) + te.exp(own(i)), "total")
         self.q = sweep.each_row(lambda i: others(i) / self.total(i), "q")
         self.u = sweep.each_row(lambda i: te.exp(own(i)) / self.total(i), "u")
@@ -85,7 +85,7 @@ class _Rows:
 
         def factor(i: ir.Expr) -> ir.Expr:
             scaled = alpha.astype(peak.dtype) * te.power(self.q(i), number(gamma, one))
-            return scaled if weight is None else scaled * weight(labels(i)).astype(peak.dtype)
+            return scaled if weight is None else scaled * weight(self._column(i)).astype(peak.dtype)
 
         self.surprise = sweep.each_row(surprise, "surprise")
         self.factor = sweep.each_row(factor, "factor")
@@ -95,6 +95,9 @@ class _Rows:
 
     def unless_skipped(self, i: ir.Expr, value: ir.Expr) -> ir.Expr:
         return tirx.Select(self._skips(self.labels(i)), self.zero, value)
+
+    def _column(self, i: ir.Expr) -> ir.Expr:
+        return clamped(self.labels(i), self.powers.shape[1])
 
     def _skips(self, label: ir.Expr) -> ir.Expr:
         if self.ignore_index is None:

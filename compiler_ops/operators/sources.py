@@ -180,7 +180,7 @@ def arange(start: float, stop: float, step: float = 1, dtype: str = "float32") -
     It is exact if `start` and `step` are whole numbers, and otherwise as accurate as in float64.
     """
     count = _count(start, stop, step)
-    # Short decimals are counted in units of their last digit, since an NPU has no float64.
+    # Short decimals are counted in units of their last digit, since float64 is slow on an NPU.
     decimals = Fraction(str(start)), Fraction(str(step))
     unit = math.lcm(*(decimal.denominator for decimal in decimals))
     first, stride = (int(decimal * unit) for decimal in decimals)

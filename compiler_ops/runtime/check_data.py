@@ -35,7 +35,7 @@ def check_data(
     }
     values: dict[Variable, np.ndarray] = dict(zip(executable.inputs, arrays, strict=True))
     values |= {v: v.constant for v in executable.program.constants if v.constant is not None}
-    nodes = [node for kernel in executable.kernels for node in kernel.nodes]
+    nodes = [node.seeded() for kernel in executable.kernels for node in kernel.nodes]
     allowed: dict[Variable, Tolerance] = {}
     for node in nodes:
         sample = _call_of(node, values)
@@ -67,7 +67,7 @@ def _given(executable: Executable, inputs: Sequence[Any]) -> list[np.ndarray]:
 def _guessed(executable: Executable, interface: Interface) -> list[np.ndarray]:
     extents = dict.fromkeys(interface.extents, _EXTENT)
     checks = [check for kernel in executable.kernels for check in kernel.checks]
-    subjects = {check.node.inputs[check.condition.subject] for check in checks}
+    subjects = {check.subject for check in checks}
     # A condition on a computed value may depend on any input.
     narrowed = subjects if subjects <= set(executable.inputs) else set(executable.inputs)
     for low, high in _RANGES:

@@ -10,12 +10,14 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, ir, tirx
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.keys import frozen
+from compiler_ops.declaration.keys import frozen, objects_in
+from compiler_ops.declaration.python_state import Snapshot, keeping_snapshots, snapshot_of
 from compiler_ops.declaration.record import RESERVED, Record
 from compiler_ops.declaration.spec import Spec, identifier
-from compiler_ops.declaration.trace import Pack
+from compiler_ops.declaration.trace import Pack, Trace
 from compiler_ops.errors import ArgumentError, out_of_memory
 from compiler_ops.graph.builder import NetBuilder
+from compiler_ops.graph.kernel import text_of
 from compiler_ops.graph.program import Node, Program
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
@@ -42,9 +44,10 @@ class _Arguments:
 
 
 # By exact shapes and arguments, and by what is left without the run-time extents and scalars.
-_calls: "Lru[tuple[Plan | GpuPlan, Pack]]" = Lru(MAX_CALLS)
-_programs: Lru[Executable] = Lru(MAX_PROGRAMS)
-on_change += [_calls.clear, _programs.clear]
+_calls: "Lru[tuple[Plan | GpuPlan, Pack, Snapshot | None]]" = Lru(MAX_CALLS)
+_programs: Lru[tuple[Trace, Executable]] = Lru(MAX_PROGRAMS)
+_executables: Lru[Executable] = Lru(MAX_PROGRAMS)
+on_change += [_calls.clear, _programs.clear, _executables.clear]
 
 
 def call(record: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -90,12 +93,12 @@ def call(record: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             key += name, frozen(value)
 
     found = _calls.get(frozen_key := tuple(key))
-    if found is None:
+    if found is None or (found[2] is not None and not found[2].holds()):
         if record.any_dtype and inputs and inputs[0].dtype.name not in dtypes.NUMPY:
             result = _call_on_words(record, inputs[0], args, kwargs, out)
             return arrays.to_torch(result) if wants_torch and out is None else result
-        found = _calls.put(frozen_key, _plan(record, _checked(record, args, kwargs, inputs)))
-    plan, pack = found
+        found = _calls.put(frozen_key, _prepared(record, args, kwargs, inputs))
+    plan, pack, _ = found
     try:
         if out is not None:
             plan.run_into(inputs, destinations(record.name, out, plan.layouts))
@@ -116,11 +119,11 @@ def plan_call(
         frozen(args[len(record.inputs) :]),
         *((n, frozen(v)) for n, v in kwargs.items() if n not in record.inputs[len(args) :]),
     )
-    if found := _calls.get(key):
-        return found
+    if (found := _calls.get(key)) and (found[2] is None or found[2].holds()):
+        return found[:2]
     with record.blamed():
         specs = [arrays.spec_of(name, value) for name, value in inputs.items()]
-    return _calls.put(key, _plan(record, _checked(record, args, kwargs, specs)))
+    return _calls.put(key, _prepared(record, args, kwargs, specs))[:2]
 
 
 def checked_attributes(
@@ -192,24 +195,42 @@ def _checked_spec(name: str, spec: Spec) -> Spec:
     return Spec(arguments.shape(f"the shape of {name}", spec.shape), dtypes.type_of(spec.dtype))
 
 
+def _prepared(
+    record: Record,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    inputs: Sequence[np.ndarray | Spec],
+) -> "tuple[Plan | GpuPlan, Pack, Snapshot | None]":
+    """A call's plan, the form of its results, and the Python state that those depend on."""
+    with keeping_snapshots():
+        plan, pack = _plan(record, _checked(record, args, kwargs, inputs))
+    named = [value for name, value in kwargs.items() if name not in (*RESERVED, *record.inputs)]
+    attributes = objects_in([*args[len(record.inputs) :], *named])
+    return plan, pack, snapshot_of(record.declaration, record.check, *attributes)
+
+
 def _plan(record: Record, checked: _Arguments) -> "tuple[Plan | GpuPlan, Pack]":
     scalars = {name: checked.attributes[name] for name in record.runtime_scalars}
+    request = checked.request
+    how = record, request.target, frozen([request.schedule, request.knobs])
     key = (
-        record,
-        checked.request.target,
-        frozen([checked.request.schedule, checked.request.knobs]),
+        *how,
         *(
             (name, _open_shape(record, name, spec), spec.dtype)
             for name, spec in checked.specs.items()
         ),
         frozen([value for name, value in checked.attributes.items() if name not in scalars]),
     )
-    executable = _programs.get(key)
-    if executable is None:
+    trace, executable = _programs.get(key) or (None, None)
+    if trace is None or executable is None or not trace.is_current:
+        program = _program(record, checked)
+        trace = program.nodes[0].trace
+        # State that has changed, or cannot be watched, often leaves the stages as they were.
+        text = key if trace.state is None else (*how, text_of(program.nodes[0]))
         with compiling:  # Threads that miss together compile once.
-            executable = _programs.get(key) or _programs.put(key, _compile(record, checked))
-    plan = executable.plan([spec.shape for spec in checked.specs.values()], scalars)
-    return plan, executable.program.nodes[0].trace.pack
+            executable = _executables.get(text) or Executable(program, program.outputs, request)
+            _programs.put(key, (trace, _executables.put(text, executable)))
+    return executable.plan([spec.shape for spec in checked.specs.values()], scalars), trace.pack
 
 
 def _compile(record: Record, checked: _Arguments) -> Executable:

@@ -114,12 +114,16 @@ class Executable(Runnable):
             self._report_bad_value(number, extents, status, inputs)
 
         by_variable = dict(zip(variables_of(self.program, self.kernels), layouts, strict=True))
-        return GpuPlan(self._name, self, by_variable, scalars, fail)
+        launches = self._listing.launches
+        values = [launch.scalar_values(scalars) for launch in launches]
+        checked = [self._evaluate("", g.shape, extents) for each in launches for g in each.guards]
+        return GpuPlan(self._name, self, by_variable, values, checked, fail)
 
-    def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         found = super()._subject(launch, guard, inputs)
-        if found is None:  # It may have been fused away, so compute it.
-            subject = self.kernels[launch].checks[guard].subject
+        subject = self.kernels[launch].checks[guard].subject
+        repeats = not any(node.draws for node in self.program.nodes)
+        if found is None and subject and repeats:  # It may have been fused away, so compute it.
             (found,) = Executable(self.program, [subject], Request(self._target)).run(inputs)
         return found
 

@@ -7,6 +7,7 @@ import numpy as np
 from compiler_ops.runtime import arena, arrays
 from compiler_ops.runtime.listing import Listing
 from compiler_ops.runtime.plan import Layout, Plan
+from compiler_ops.runtime.seeds import fresh_seed
 from compiler_ops.targets.cpu.machine_code import MachineCode
 from compiler_ops.targets.cpu.sequence import Call, KernelSequence, address_of
 
@@ -52,6 +53,8 @@ class LinkedPlan(Plan):
         except IndexError:  # The first call, or another thread has the block.
             sequence, block = self._new_sequence()
         sequence.addresses[self._given] = [*map(address_of, inputs), *map(address_of, results)]
+        for place in sequence.unset:
+            sequence.scalars[place] = fresh_seed()
         failure = sequence.run()
         if not self._idle:
             self._idle.append((sequence, block))

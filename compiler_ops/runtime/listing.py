@@ -3,7 +3,7 @@
 A saved program holds these records as JSON, so a change to their fields is a new format version.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler_ops.runtime.extents import Extent
@@ -36,6 +36,13 @@ class Launch:
     writes: Sequence[int]
     scalars: Sequence[tuple[str, float]]
     guards: Sequence[Guard]
+    seeds: Sequence[int] = ()
+    """The positions of the scalars for which 0 means a fresh seed on every run."""
+
+    def scalar_values(self, given: Mapping[str, float]) -> list[float | None]:
+        """With the `given` ones in place of those compiled with, and None for a fresh seed."""
+        values = (given.get(name, value) for name, value in self.scalars)
+        return [None if n in self.seeds and not value else value for n, value in enumerate(values)]
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,11 @@ def _typed(name: str, value: Any, kind: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         kinds = {field.name: field.type for field in dataclasses.fields(kind)}
-        _require(isinstance(value, dict) and value.keys() >= kinds.keys(), name, value)
-        return kind(**{key: _typed(f"{name}.{key}", value[key], kinds[key]) for key in kinds})
+        # A field with a default was added by a later version of the format.
+        needed = {f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING}
+        _require(isinstance(value, dict) and value.keys() >= needed, name, value)
+        present = [key for key in kinds if key in value]
+        return kind(**{key: _typed(f"{name}.{key}", value[key], kinds[key]) for key in present})
     if origin in (Sequence, tuple):
         _require(isinstance(value, list), name, value)
         each = parts if origin is tuple and ... not in parts else parts[:1] * len(value)

@@ -18,6 +18,7 @@ from compiler_ops.runtime.extents import Extent, evaluate
 from compiler_ops.runtime.linked import LinkedPlan
 from compiler_ops.runtime.listing import Listing, Tensor
 from compiler_ops.runtime.plan import Layout, Plan, Step, destinations, place_of
+from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu.machine_code import MachineCode
@@ -127,11 +128,11 @@ class Runnable:
         steps = []
         for number, launch in enumerate(listing.launches):
             first = listing.input_count + len(rest)
-            rest += [scalars.get(name, value) for name, value in launch.scalars]
+            rest += (values := launch.scalar_values(scalars))
             taken = [*launch.reads, *launch.writes, *range(first, first + len(launch.scalars))]
             steps.append(
                 Step(
-                    self._runs[number],
+                    _drawing(self._runs[number]) if None in values else self._runs[number],
                     itemgetter(*taken)
                     if len(taken) > 1
                     else itemgetter(slice(taken[0], taken[0] + 1)),
@@ -216,3 +217,7 @@ class Runnable:
         where = place_of(guard.subject, position, shape)
         found = "not valid" if values is None else values.flat[position]
         raise ArgumentError(f"{guard.operator}: {where} is {found}; expected {guard.expected}")
+
+
+def _drawing(run: Callable[..., int]) -> Callable[..., int]:
+    return lambda *arguments: run(*with_fresh_seeds(arguments))

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from compiler_ops.runtime.gpu.plan import GpuPlan
 
 FORMAT = "compiler-ops program"
-VERSION = 1
+VERSION = 2
 MAX_MANIFEST_BYTES = 256 * 2**20
 _MANIFEST = "manifest.json"
 _CHUNK_BYTES = 2**20
@@ -173,9 +173,9 @@ def _read_manifest(archive: zipfile.ZipFile) -> Manifest:
     match fields := parse_json(archive.read(_MANIFEST)):
         case {"format": name} if name != FORMAT:
             raise ArgumentError(f"its format is {brief(name)}; expected {FORMAT!r}")
-        case {"version": version} if version != VERSION:
+        case {"version": version} if version not in range(1, VERSION + 1):
             raise UnsupportedError(
-                f"its format version is {brief(version)}, and this release reads {VERSION}; "
+                f"its format version is {brief(version)}, and this release reads 1 to {VERSION}; "
                 "upgrade compiler-ops"
             )
     return checked(fields)

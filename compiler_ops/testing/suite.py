@@ -20,8 +20,9 @@ from compiler_ops.declaration.samples import (
     Tolerance,
     usual_tolerance,
 )
-from compiler_ops.errors import ArgumentError, MissingDtypeError, UnsupportedError
-from compiler_ops.schedules.candidate import Candidate
+from compiler_ops.dtypes import ALL
+from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
+from compiler_ops.schedules.candidate import Candidate, registered
 from compiler_ops.strategy import AllDeclined
 from compiler_ops.targets.base import Target
 from compiler_ops.testing.compare import assert_matches
@@ -103,6 +104,8 @@ class Case:
                 self._run_sample(sample, outcome, chooser)
             except UnsupportedError as error:
                 self._excuse(error, sample, refusals, outcome)
+        if outcome.compared and (share, only, at_most) == (1.0, None, None):
+            self._require_samples_for_schedules(outcome.schedules)
         if str(self) in refusals and not outcome.refused:
             raise AssertionError(f"{self} is on the list of refusals, and it runs")
         for call in yielded(self.operator, "invalid", Invalid, Maker(self.dtype, self.seed)):
@@ -113,6 +116,19 @@ class Case:
             else:
                 outcome.rejected += 1
         return outcome
+
+    def _require_samples_for_schedules(self, tested: Collection[str]) -> None:
+        """One of the operator's own that accepts no sample, in any dtype, would pass untested."""
+        record, kind = self.operator.record, known_targets.get_target(self.target).kind
+        for candidate in registered():
+            is_own = candidate.operator is record and candidate.target == kind
+            if is_own and candidate.name not in tested:
+                reasons = declining(self.operator, candidate.name, self.target, self.seed)
+                if reasons is not None:
+                    raise AssertionError(
+                        f"{self}: the schedule {candidate.name} accepts no sample, so nothing tests "
+                        f"it; add one to samples=. The last was refused with: {reasons}"
+                    )
 
     def _excuse(
         self, error: UnsupportedError, sample: Sample, refusals: Collection[str], outcome: Outcome
@@ -209,6 +225,20 @@ class Case:
                 ) from None
         else:
             raise AssertionError(f"{self}{call.sample} is accepted; expected an ArgumentError")
+
+
+def declining(operator: Operator, schedule: str, target: str | Target, seed: int = 0) -> str | None:
+    """Why a schedule takes none of an operator's samples, or None if it takes one."""
+    reason = "there is none"
+    for dtype in operator.record.dtypes or ALL:
+        for sample in samples_of(operator, Maker(dtype, seed))[0]:
+            try:
+                operator.compile(*sample.args, **sample.kwargs, target=target, schedule=schedule)
+            except Error as error:
+                reason = str(error)
+            else:
+                return None
+    return reason
 
 
 def cases(

@@ -22,7 +22,7 @@ from compiler_ops.runtime import arrays, eager
 from compiler_ops.runtime.executable import Executable
 from compiler_ops.schedules.candidate import registered
 from compiler_ops.strategy import Request
-from compiler_ops.targets.base import Target
+from compiler_ops.targets.base import PREFERENCES, Target
 from compiler_ops.targets.cpu.threads import get_num_threads
 from compiler_ops.testing.suite import as_tuple
 from compiler_ops.tuning.slack import slack_of
@@ -110,6 +110,8 @@ def task_of_call(
     with record.blamed():
         inputs = arrays.as_arrays(given, unrounded=record.unrounded)
     program = eager.program_of_call(record, sample.args, sample.kwargs)
+    if any(node.draws for node in program.nodes):
+        raise ArgumentError(f"{record.name} draws new numbers on every run; tune it with a seed")
     group = Group(list(program.nodes))
     by_position = record.grouped(inputs)
     sample = Sample(
@@ -143,7 +145,12 @@ def tasks_of_program(
     A fused kernel has no reference, so the answer is that of its loops as declared, on the CPU, and
     each element has its own allowance.
     """
-    program = optimise(program.returning(None), target)
+    named = dict(sample.kwargs)
+    is_input = any(variable.id() == "prefer" for variable in program.inputs)
+    prefer = PREFERENCES[1] if is_input else named.pop("prefer", PREFERENCES[1])
+    program = optimise(program.returning(None), target, prefer)
+    program = replace(program, nodes=tuple(node.seeded() for node in program.nodes))
+    sample = Sample(*sample.args, **named)
     groups = fuse(program.nodes, program.outputs)
     read = list(dict.fromkeys(variable for group in groups for variable in group.inputs))
     on_cpu = Executable(program, read or program.outputs, Request.of("cpu"))

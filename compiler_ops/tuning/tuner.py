@@ -72,8 +72,8 @@ def tune(
 ) -> TuningReport:
     """Find the fastest schedule and knobs for a call, or for each kernel of a program.
 
-    The other arguments are those of the call, or the program's inputs. From then on this process
-    compiles with what was found.
+    The other arguments are those of the call, or the program's inputs and the `prefer` that it will
+    be compiled with. From then on this process compiles with what was found.
 
     Args:
         trials: The most kernels to measure, for each kernel; 64 unless `seconds` is given.

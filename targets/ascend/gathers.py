@@ -106,7 +106,17 @@ def rearrange(move: tir.Rearrange, scratch: Scratch) -> Statements:
 def look_up(lookup: tir.Lookup, scratch: Scratch) -> Statements:
     offsets = scratch.temporary("int32", most(lookup.count, calls.capacity(lookup.indices)))
     size = tir.Constant(calls.size_of(lookup.table), "int32")
-    return [
-        call("Muls", offsets, lookup.indices, size, lookup.count),
-        call("Gather", lookup.result, lookup.table, viewed(offsets, "uint32"), 0, lookup.count),
-    ]
+
+    def part(first: Linear, count: Linear) -> Statements:
+        places = viewed(offsets, "uint32").at(first)
+        return [call("Gather", lookup.result.at(first), lookup.table, places, 0, count)]
+
+    # Of the count forms, Gather's alone is limited in its repeats.
+    longest = calls.MAX_REPEATS * calls.per_repeat(lookup.result)
+    is_short = most(lookup.count, calls.capacity(lookup.result)) <= longest
+    parts = (
+        part(Linear(), lookup.count)
+        if is_short
+        else calls.in_parts("lane", lookup.count, longest, part)
+    )
+    return [call("Muls", offsets, lookup.indices, size, lookup.count), *calls.independent(parts)]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from compiler_ops.targets.ascend.chips import CHIPS
+from compiler_ops.targets.ascend.conversions import refused_conversions
 from compiler_ops.targets.sim.vendor import NPU_FLAGS, NPU_RUNTIME, Vendor, launch_through
 
 # The vendor's compiler is built on Clang, which refuses narrowing within braces.
@@ -15,4 +16,5 @@ VENDOR = Vendor(
     runtime=(NPU_RUNTIME, Path(__file__).with_name("runtime")),
     launch=launch_through("::sim::ascend::Launcher"),
     flags={chip.name: NPU_FLAGS + _FLAGS for chip in CHIPS},
+    lint=refused_conversions,
 )

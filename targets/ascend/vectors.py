@@ -1,6 +1,7 @@
 """Elementwise instructions, in the count forms of the vector calls. A mask has a bit for each lane."""
 
 import math
+from dataclasses import replace
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls, casts
@@ -55,7 +56,9 @@ def legalise(vector: tir.Vector, scratch: Scratch) -> Statements:
             return [call(BINARY[op], result, *views, count)]
         return _with_scalar(op, result, views[0], last, count)
     if op == "iota":
-        return [call("CreateVecIndex", result, tir.Constant(0, result.dtype), count)]
+        # The scalar unit writes its first block.
+        index = call("CreateVecIndex", result, tir.Constant(0, result.dtype), count)
+        return [replace(index, starts_on="S")]
     if op == "cast":
         return casts.legalise(result, views[0], count, scratch)
     if op == "copy":

@@ -46,7 +46,8 @@ def remainder(a: Value, b: Value) -> Value:
     """What `divide` leaves over: it has the sign of `a`, and is 0 for integers when `b` is 0."""
     if a.dtype in dtypes.FLOATS:
         return call_libm("fmod", a, b)
-    return b.equals(0).where(0, a - divide(a, b) * b)
+    rest = a - divide(a, b) * b
+    return rest if b.constant else b.equals(0).where(0, rest)
 
 
 def floor_divide(a: Value, b: Value) -> Value:

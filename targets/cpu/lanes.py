@@ -75,8 +75,9 @@ class Lanes:
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Apply):
             left, right = self.value(atom.left), self.value(atom.right)
-            if atom.op == "floordiv" and atom.left.bounds[0] >= 0 and atom.right.bounds[0] >= 0:
-                return arithmetic.divide(left.bits_as("uint64"), _unsigned(right)).bits_as(INDEX)
+            if atom.op in _ON_UNSIGNED and atom.left.bounds[0] >= 0 and atom.right.bounds[0] >= 0:
+                divide = _ON_UNSIGNED[atom.op]
+                return divide(left.bits_as("uint64"), _unsigned(right)).bits_as(INDEX)
             return _OPERATIONS[atom.op](left, right)
         if atom in self.symbols:
             return self.code.constants(self._positions[atom.key].tolist(), INDEX)
@@ -89,7 +90,9 @@ def _unsigned(value: Value) -> Value:
     return value.code.constant(value.constant, "uint64")
 
 
+_ON_UNSIGNED = {"floordiv": arithmetic.divide, "mod": arithmetic.remainder}
 _OPERATIONS = {
+    "mod": arithmetic.floor_remainder,
     "mul": Value.__mul__,
     "floordiv": arithmetic.floor_divide,
     "min": arithmetic.minimum,

@@ -23,7 +23,8 @@ class Call:
     code: MachineCode
     tensors: Sequence[int]
     """Positions in the sequence's list of tensors."""
-    scalars: Sequence[float]
+    scalars: Sequence[float | None]
+    """None for one that is set before each run."""
 
 
 class KernelSequence:
@@ -42,10 +43,14 @@ class KernelSequence:
         self.addresses = self._tensors["f0"]
 
         arguments, first = [], address_of(self._tensors)
+        self.unset: list[int] = []
+        """The places in `scalars` that the caller must set."""
         for call in calls:
             arguments += [(_ffi.TENSOR_POINTER, first + n * _TENSOR.itemsize) for n in call.tensors]
+            self.unset += [len(arguments) + n for n, x in enumerate(call.scalars) if x is None]
             arguments += [(_ffi.FLOAT, int(np.float64(x).view(np.uint64))) for x in call.scalars]
         self._arguments = np.array(arguments, _ANY)
+        self.scalars = self._arguments["value"].view(np.float64)
 
         words, place = [ALL_HOLD], address_of(self._arguments)
         for call in calls:

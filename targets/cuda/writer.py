@@ -43,7 +43,6 @@ class Names:
 class Scope:
     lines: list[str] = field(default_factory=list)
     named: dict[Apply, str] = field(default_factory=dict)
-    remainders: dict[Apply, Linear] = field(default_factory=dict)
 
 
 class Writer:
@@ -116,7 +115,6 @@ class Writer:
 
     def index(self, form: Linear) -> str:
         """An int if no partial sum can overflow one, else a long long. A sum has no brackets."""
-        form = self._with_remainders(form)
         needs_width = index_type(form) != "int"
         signed = []
         for atom, weight in sorted(form.terms.items(), key=lambda term: term[1] < 0):
@@ -137,34 +135,8 @@ class Writer:
 
     def positive(self, slack: Linear) -> str:
         """`slack > 0`, with the negative terms moved to the left."""
-        slack = self._with_remainders(slack)
         taken = Linear(max(-slack.constant, 0), [(a, -w) for a, w in slack.terms.items() if w < 0])
         return f"{self.index(taken)} < {self.index(slack + taken)}"
-
-    def _with_remainders(self, form: Linear) -> Linear:
-        """Where a form has both `x` and `x / c`, write `x` as `x / c * c + x % c`."""
-        for atom in form.terms:
-            if not isinstance(atom, Apply) or atom.op != "floordiv":
-                continue
-            divisor, (first, unit) = (
-                atom.right.value,
-                next(iter(atom.left.terms.items()), (atom, 1)),
-            )
-            times = form.terms.get(first, 0) // unit
-            if not times or not divisor or divisor < 0 or atom.left.bounds[0] < 0:
-                continue
-            if all(form.terms.get(a) == times * weight for a, weight in atom.left.terms.items()):
-                whole = Linear(0, [(atom, divisor)]) + self._remainder(atom, divisor)
-                return self._with_remainders(form + (whole - atom.left) * times)
-        return form
-
-    def _remainder(self, quotient: Apply, divisor: int) -> Linear:
-        for scope in self.scopes:
-            if quotient in scope.remainders:
-                return scope.remainders[quotient]
-        text, rest = self.factor(quotient.left), self.names.variable("remainder", divisor)
-        self.line(f"const {index_type(rest)} {name_of(rest)} = {text} % {divisor};")
-        return self.scopes[-1].remainders.setdefault(quotient, rest)
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -177,23 +149,32 @@ class Writer:
         return self.scopes[-1].named.setdefault(atom, name)
 
     def _operation(self, atom: Apply) -> str:
-        left, right = map(self._with_remainders, (atom.left, atom.right))
+        left, right = atom.left, atom.right
         narrow = _fits(atom) and index_type(left) == index_type(right) == "int"
         if atom.op == "mul":
             return f"{'' if narrow else '(long long)'}{self.factor(left)} * {self.factor(right)}"
-        if atom.op == "floordiv" and left.bounds[0] >= 0 and right.bounds[0] > 0:
-            return f"{self.factor(left)} / {self.factor(right)}"
-        helper = {"min": "smaller", "max": "larger", "floordiv": "floor_div"}[atom.op]
+        if atom.op in _SIGNS and left.bounds[0] >= 0 and right.bounds[0] > 0:
+            return f"{self.factor(left)} {_SIGNS[atom.op]} {self.factor(right)}"
         type_ = "int" if narrow else "long long"
+        if atom.op == "mod":
+            rest = f"{self.factor(left)} % {right.value}"
+            return self.call("floor_rest", rest, str(right.value), of=type_)
+        helper = {"min": "smaller", "max": "larger", "floordiv": "floor_div"}[atom.op]
         return self.call(helper, self.index(left), self.index(right), of=type_)
 
 
-_HINTS = {"mul": "product", "floordiv": "quotient", "min": "least", "max": "most"}
+_SIGNS = {"floordiv": "/", "mod": "%"}
+_HINTS = {
+    "mul": "product",
+    "floordiv": "quotient",
+    "mod": "remainder",
+    "min": "least",
+    "max": "most",
+}
 
 
 def index_type(form: Linear) -> str:
-    reach = sum(abs(weight) * max(map(abs, atom.bounds)) for atom, weight in form.terms.items())
-    return "int" if reach + abs(form.constant) < 2**31 - 1 else "long long"
+    return "int" if form.reach < 2**31 - 1 else "long long"
 
 
 def _fits(atom: Atom) -> bool:

@@ -45,7 +45,8 @@ class Array:
 @dataclass(frozen=True)
 class Scalar:
     name: str
-    value: float  # What the program was compiled with.
+    value: float  # What the self-check passes.
+    is_seed: bool
 
 
 class Interface:
@@ -58,7 +59,11 @@ class Interface:
         self._forms = {identity(var): Linear.variable(var) for var in variables}
         self.extents = {identity(var): self._fresh("dim", var.name) for var in variables}
         self.scalars = {
-            identity(var): Scalar(self._fresh("arg", name), float(node.attributes[name]))
+            identity(var): Scalar(
+                self._fresh("arg", name),
+                float(node.seeded().attributes[name]),
+                name in node.record.seeds,
+            )
             for kernel in executable.kernels
             for node in kernel.nodes
             for name, var in node.scalars.items()
@@ -133,6 +138,7 @@ class Interface:
             " * The arrays are in device memory, row-major and contiguous.",
             " * No output may overlap another array. An empty array may be null.",
             *arrays,
+            *(f" *   {s.name}: 0 draws a fresh seed" for s in self.scalars.values() if s.is_seed),
             " * `bad_value` may be null. With CO_BAD_VALUE it names one of these conditions:"
             if listed
             else " * `bad_value` may be null, and is not written: there is no condition on values.",
@@ -164,6 +170,8 @@ class Interface:
         if isinstance(atom, Symbol):
             return self.extents[atom.key]
         left, right = self.text(atom.left), self.text(atom.right)
+        if atom.op == "mod":
+            return f"((({left}) % {right} + {right}) % {right})"
         return f"({left}) * ({right})" if atom.op == "mul" else f"co_{atom.op}({left}, {right})"
 
     def _fresh(self, prefix: str, hint: str) -> str:

@@ -5,7 +5,7 @@ changes it. What the dialect has no vector instruction for runs in a scalar loop
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,7 @@ from compiler_ops.targets.npu.windows import load_windows
 # An integer of 8 or 16 bits passes through these unchanged, where no cast takes it directly.
 _DETOURS = {1: (("float16",), ("float32",), ("float16", "float32")), 2: (("float32",),)}
 _IN_MEMORY = ("load", "held")
+_SMALLEST_NORMAL = 2.0**-126
 
 
 class Emitter:
@@ -199,6 +200,11 @@ class Emitter:
             divisor = self.view(value.operands[1], axes, section)
             emit(tir.Vector("recip", result, (divisor,), layout.count))
             return result
+        if op == "div" and not self.dialect.divides_exactly and _may_be_tiny(value.operands[1]):
+            # The chip multiplies by the reciprocal, and that of a subnormal can be infinite.
+            a, b = value.operands
+            scale = b.apply("abs").apply("lt", _SMALLEST_NORMAL).where(b.like(2**24), 1)
+            return self.view(a * scale * (b.like(1) / (b * scale)), axes, section)
         # The longest chain goes first, so that no other operand holds a buffer while it runs.
         for operand in sorted(value.operands, key=lambda operand: -operand.depth):
             if operand.axes:
@@ -367,7 +373,7 @@ class Emitter:
                 self._table(value) if value.op == "table" else value.detail, operands[0]
             )
         for dtype in (value.dtype, *(operand.dtype for operand in operands)):
-            if dtype != "bool" and dtype not in self.dialect.scalar_dtypes:
+            if dtype not in ("bool", "float64", *self.dialect.scalar_dtypes):
                 raise UnsupportedError(
                     f"{self.dialect.chip.name} has no {dtype} arithmetic, which {value.op} needs"
                 )
@@ -392,6 +398,9 @@ class Emitter:
 
         if value.dtype == "bool":
             return tir.Operation("cast", (self._from_host(value.to("int32")),), "bool")
+        if value.dtype == "float64":
+            bits = self._from_host(self.graph.reinterpret(value, "uint64"))
+            return tir.Operation("reinterpret", (bits,), "float64")
         formula = expand(value)
         for name, known in self._derived.items():
             if known == formula:
@@ -401,14 +410,22 @@ class Emitter:
         return name
 
 
-def _described(values: Iterable[Value], culprit: Value) -> str:
+def _described(values: Collection[Value], culprit: Value) -> str:
     """Why a loop over `values` is scalar, given the first of them that vectors cannot do."""
     for value in values:
         if value.op in ("gather", "table") and value.axes:
             return f"reading {value.detail.name.removesuffix('_gm')} at a computed index"
+    if any(value.dtype == "float64" and value.axes for value in values):
+        return "float64 arithmetic, which casting its operands to float32 would avoid"
     if not culprit.operands:
         return "index arithmetic"
     return f"{culprit.op} on {culprit.operands[-1].dtype}"
+
+
+def _may_be_tiny(divisor: Value) -> bool:
+    """Not a sum with a normal constant, which is zero or a multiple of half its last place."""
+    constants = [divisor] if divisor.op != "add" else divisor.operands
+    return not any(abs(part.number or 0) >= _SMALLEST_NORMAL * 2**25 for part in constants)
 
 
 def _read(view: tir.View, index: Linear) -> tir.Read:

@@ -13,9 +13,10 @@ from compiler_ops._tvm import INDEX, dtype_of, identity, ir, sym, tirx
 from compiler_ops.errors import MissingDtypeError, UnsupportedError
 from compiler_ops.targets import floor_division
 from compiler_ops.targets.linear import Linear, flat_offset, linear_form
+from compiler_ops.targets.npu import float64
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
-from compiler_ops.targets.npu.functions import FUNCTIONS
+from compiler_ops.targets.npu.functions import FUNCTIONS, of_float64
 from compiler_ops.targets.npu.values import Access, Graph, Value
 from compiler_ops.targets.npu.windows import as_windows
 
@@ -36,7 +37,7 @@ _BINARY = {
 
 def held_in(dtype: str) -> str:
     """The dtype of the value that stands for data of `dtype`."""
-    return "int32" if dtype in _SHORT else "float32" if dtype in dtypes.FLOATS else dtype
+    return "int32" if dtype in _SHORT else dtypes.computed_in(dtype)
 
 
 def storage_dtype(dtype: str, dialect: Dialect) -> str:
@@ -82,7 +83,7 @@ class Frame:
             return self.graph.index(index, INDEX)
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             number = self.graph.constant(expr.value, dtype).number
-            return self.graph.constant(number, dtype if dtype == "float64" else held_in(dtype))
+            return self.graph.constant(number, held_in(dtype))
         if floor_division.is_of_floats(expr):
             return self.value(floor_division.expanded(expr))
         if type(expr) in _BINARY or isinstance(expr, tirx.NE):
@@ -107,9 +108,20 @@ class Frame:
         elif a.dtype == "bool" and op not in ("and", "or", "xor"):
             return a.to("int32").apply(op, b.to("int32")).to(dtype_of(expr))
         if op == "mod" and a.dtype in dtypes.FLOATS:
-            return FUNCTIONS["fmod"](a, b)
+            return self.function("fmod", a, b)
         result = a.apply(op, b)
         return wrapped(result, dtype_of(expr)) if op in _WRAPPING else result
+
+    def function(self, name: str, *arguments: Value) -> Value:
+        if arguments[0].dtype != "float64":
+            return FUNCTIONS[name](*arguments)
+        if (result := of_float64(name, *arguments)) is None:
+            raise UnsupportedError(
+                f"{self.dialect.chip.name} has no float64, and cannot compute {name} in it; cast "
+                'the operands, as in alpha.astype("float32") for a run-time scalar, or ask for '
+                'prefer="high_precision" in place of "ultrahigh_precision"'
+            )
+        return result
 
     def converted(self, value: Value, dtype: str) -> Value:
         """Convert as NumPy does. Where it leaves the result open, floats saturate and NaN gives 0."""
@@ -117,7 +129,8 @@ class Frame:
             self._require(dtype)
             if value.op == "cast" and value.operands[0].dtype == dtype:
                 return value
-            return value.to("float32").to(dtype).to("float32")
+            single = float64.rounded_to_odd(value) if value.dtype == "float64" else value
+            return single.to("float32").to(dtype).to("float32")
         if dtype not in _SHORT:
             return value.to(dtype)
         if value.dtype not in dtypes.FLOATS:
@@ -126,8 +139,8 @@ class Frame:
         return value.apply("max", lowest).apply("min", highest).to("int32")
 
     def reinterpreted(self, value: Value, old: str, new: str) -> Value:
-        self._require(old)
-        self._require(new)
+        for dtype in {old, new}.intersection(dtypes.HALVES):
+            self._require(dtype)
         if old in dtypes.HALVES:
             is_as_loaded = value.op == "cast" and value.operands[0].dtype == old
             half = value.operands[0] if is_as_loaded else value.to(old)
@@ -148,6 +161,8 @@ class Frame:
 
     def to_memory(self, value: Value, tensor: tir.Tensor) -> Value:
         dtype = tensor.declared
+        if _is_float64_workspace(tensor):
+            return self.graph.reinterpret(value, tensor.dtype)
         self._require(dtype)
         if value.op == "cast" and value.operands[0].dtype == dtype and dtype in dtypes.HALVES:
             return value.operands[0]
@@ -162,6 +177,8 @@ class Frame:
                 raise UnsupportedError(f"{load} is not the element that its tile computes")
             return value
         dtype = self._tensor(load).declared
+        if _is_float64_workspace(self._tensor(load)):
+            return self.graph.reinterpret(self._read(load, may_widen=True), dtype)
         self._require(dtype)
         raw = self._read(load, may_widen=True)
         if dtype == "uint16":
@@ -176,7 +193,8 @@ class Frame:
     def _require(self, dtype: str) -> None:
         if dtype in dtypes.FLOATS and storage_dtype(dtype, self.dialect) != dtype:
             raise MissingDtypeError(
-                f"{self.dialect.chip.name} has no {dtype}; it can only move such elements"
+                f"{self.dialect.chip.name} has no {dtype}; it can only move such elements, so "
+                "cast the array, or have the result in float32"
             )
 
     def _read(self, load: ir.TensorLoad, may_widen: bool) -> Value:
@@ -265,6 +283,16 @@ def wrapped(value: Value, dtype: str) -> Value:
     return value - value.apply("shr", bits).apply("shl", bits)
 
 
+def _is_float64_workspace(tensor: tir.Tensor) -> bool:
+    return (tensor.role, tensor.declared) == ("workspace", "float64")
+
+
+def _cast(frame: Frame, cast: tirx.Cast) -> Value:
+    value, dtype = frame.value(cast.value), dtype_of(cast)
+    is_exact_in_float32 = dtype == "float64" and dtype_of(cast.value) in _SHORT
+    return frame.converted(value.to("float32") if is_exact_in_float32 else value, dtype)
+
+
 def _variable(frame: Frame, var: ir.Var) -> Value:
     if identity(var) in frame.indices:
         return frame.graph.index(frame.indices[identity(var)], dtype_of(var))
@@ -316,7 +344,10 @@ def _call(frame: Frame, call: ir.Call) -> Value:
         return frame.reinterpreted(frame.value(call.args[0]), dtype_of(call.args[0]), dtype)
     if name not in FUNCTIONS:
         raise UnsupportedError(f"{frame.dialect.chip.name} has no {name} on {dtype}")
-    return FUNCTIONS[name](*map(frame.value, call.args))
+    arguments = list(map(frame.value, call.args))
+    if name == "popcount" and dtype in _SHORT:  # The int32 that holds it has more bits of sign.
+        arguments = [wrapped(arguments[0], "u" + dtype.removeprefix("u"))]
+    return frame.function(name, *arguments)
 
 
 def _floor_division(frame: Frame, expr: tirx.FloorDiv | tirx.FloorMod) -> Value:
@@ -332,7 +363,7 @@ _OTHERS: dict[type, Callable[[Frame, Any], Value]] = {
     ir.Var: _variable,
     ir.Call: _call,
     ir.TensorLoad: Frame.load,
-    tirx.Cast: lambda frame, cast: frame.converted(frame.value(cast.value), dtype_of(cast)),
+    tirx.Cast: _cast,
     tirx.Select: _select,
     tirx.Let: lambda frame, let: frame.with_binding(let.var, let.value).value(let.body),
     tirx.Not: lambda frame, expr: ~frame.value(expr.a),

@@ -18,7 +18,7 @@ from compiler_ops.targets.npu.nests import Axis, Nest, combine_of, read_nests, s
 from compiler_ops.targets.npu.steps import Steps, uses
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.totals import Total, neutral
-from compiler_ops.targets.npu.values import NARROWED_NOTE, Access, Graph, Value
+from compiler_ops.targets.npu.values import Access, Graph, Value
 
 
 def lower(kernel: ScheduledKernel, dialect: Dialect) -> tir.Module:
@@ -82,8 +82,6 @@ class _Lowering:
 
     def declare(self, buffer: ir.Var, role: str) -> tir.Tensor:
         dtype = str(buffer.ty.dtype)
-        if role == "workspace" and dtype == "float64":
-            dtype, self.notes[NARROWED_NOTE] = "float32", None
         shape = [linear_form(extent, self.extents) or Linear() for extent in buffer.ty.shape]
         self.tensors[identity(buffer)] = self.new_tensor(buffer.name, dtype, shape, role)
         return self.tensors[identity(buffer)]
@@ -228,11 +226,13 @@ class _LaunchBuilder:
         store = self._nest.block.body
         total = self._reduced(self._frame.value(store.value.b))
         at = self._offset(store) + self._nest.cores.variable * partials.shape[1]
-        self._emitter.store(total, partials, at, self._spatial, self._last)
+        stored = self._graph.reinterpret(total, partials.dtype)
+        self._emitter.store(stored, partials, at, self._spatial, self._last)
         return self._launch(f"{self._nest.name}_partials")
 
     def joined(self, partials: Access) -> tir.Launch:
-        self._finish([self._started(self._reduced(self._graph.load(partials)))])
+        term = self._graph.reinterpret(self._graph.load(partials), partials.tensor.declared)
+        self._finish([self._started(self._reduced(term))])
         return self._launch(self._nest.name)
 
     def check(self) -> tir.Launch:
@@ -359,7 +359,7 @@ def _as_term(value: Value) -> Value:
 def _started(total: Value, op: str, start: Value) -> Value:
     """With the declaration's own starting value, unless that changes nothing."""
     start = start.to(total.dtype)
-    return total if start.number == neutral(op, total.dtype) else total.apply(op, start)
+    return total if start is total.like(neutral(op, total.dtype)) else total.apply(op, start)
 
 
 def _renamed(extent: ir.Var, name: str) -> Linear:

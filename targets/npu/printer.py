@@ -4,20 +4,51 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from compiler_ops.targets.c_expressions import Expressions
+from compiler_ops.targets.npu import float64
 from compiler_ops.targets.npu import tile_ir as tir
 
 
 class Printer(Expressions, ABC):
     """Collects lines. A dialect adds `instruction`, `read`, and the function around a body.
 
-    That function defines `launch.core` as an int64_t.
+    That function defines `launch.core` as an int64_t. A float64 is printed as its bits.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []
         self._depth = 0
+        self._emulated: set[str] = set()
+
+    def helpers(self, qualifiers: str) -> list[str]:
+        emulated = float64.definitions(self._emulated, qualifiers)
+        if any("bits_as" in text for text in emulated):
+            self._helper("bits_as")
+        return [*super().helpers(qualifiers), *emulated]
+
+    def type(self, dtype: str) -> str:
+        return super().type("uint64" if dtype == "float64" else dtype)
+
+    def constant(self, value: float, dtype: str) -> str:
+        if dtype != "float64":
+            return super().constant(value, dtype)
+        return f"uint64_t({int(np.float64(value).view(np.uint64)):#x}u /* {float(value)!r} */)"
+
+    def scalar(self, scalar: tir.Scalar) -> str:
+        if not isinstance(scalar, tir.Operation) or scalar.op in ("select", "reinterpret"):
+            return super().scalar(scalar)
+        source = scalar.operands[0].dtype
+        if "float64" not in (source, scalar.dtype):
+            return super().scalar(scalar)
+        name = f"f64_{scalar.op}"
+        if scalar.op == "cast":
+            way, other = ("to", scalar.dtype) if source == "float64" else ("from", source)
+            name = f"f64_{way}_{'float32' if other == 'float32' else 'int64'}"
+        self._emulated.add(name)
+        return f"{name}({', '.join(map(self.scalar, scalar.operands))})"
 
     @abstractmethod
     def instruction(self, statement: tir.Instruction | tir.Sync | tir.Pipeline) -> None:

@@ -1,5 +1,6 @@
 """Operations as the scalar unit and the host do them, defined for every input."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,11 +11,23 @@ from compiler_ops import dtypes
 from compiler_ops.targets.npu import tile_ir as tir
 
 COMPARISONS = ("eq", "lt", "le", "gt", "ge")
+MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "exp2", "log", "log2", "log10", "log1p")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
+    **{"pow": np.power, "fmod": np.fmod, "erf": math.erf},
+}
+"""Those of float64 that only the host has, by their names in C."""
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", *COMPARISONS)},
     **{"and": operator.and_, "or": operator.or_, "not": operator.invert, "mod": np.fmod},
     **{"shl": operator.lshift, "shr": operator.rshift},
+    **{name: getattr(np, name) for name in ("sqrt", "floor", "ceil", "trunc", "round")},
+    **HOST_FUNCTIONS,
     "select": lambda condition, a, b: a if condition else b,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
 }
@@ -55,10 +68,42 @@ def operate(op: str, operands: Sequence[tir.Scalar], dtype: str) -> tir.Scalar:
         return pick(in_range, tir.Operation(op, (a, b), own), beyond)
     if op == "cast" and own in dtypes.FLOATS and dtype in dtypes.INTEGERS:
         lowest, highest = dtypes.extremes(dtype)
-        inside = pick(test("eq", a, a), tir.Operation(op, (a,), dtype), tir.Constant(0, dtype))
+        inside = pick(test("eq", a, a), _truncated(a, dtype), tir.Constant(0, dtype))
         below = pick(test("le", a, number(lowest)), tir.Constant(lowest, dtype), inside)
         return pick(test("ge", a, number(highest + 1)), tir.Constant(highest, dtype), below)
+    if op == "cast" and own in dtypes.UNSIGNED and dtype in dtypes.FLOATS:
+        return _from_unsigned(a, dtype)
     return tir.Operation(op, tuple(operands), dtype)
+
+
+def _cast(scalar: tir.Scalar, *through: str) -> tir.Scalar:
+    for dtype in through:
+        scalar = scalar if scalar.dtype == dtype else tir.Operation("cast", (scalar,), dtype)
+    return scalar
+
+
+def _truncated(a: tir.Scalar, dtype: str) -> tir.Scalar:
+    """A float that is in range. Ascend converts only between floats and signed integers."""
+    if dtype != "uint64":
+        return _cast(a, "int32" if (a.dtype, dtype) == ("float32", "int32") else "int64", dtype)
+    # From 2**63 on, the int64 with the same bits is 2**64 less, and that difference is exact.
+    is_small = tir.Operation("lt", (a, tir.Constant(2**63, a.dtype)), "bool")
+    wrapped = tir.Operation("sub", (a, tir.Constant(2**64, a.dtype)), a.dtype)
+    return _cast(tir.Operation("select", (is_small, a, wrapped), a.dtype), "int64", dtype)
+
+
+def _from_unsigned(a: tir.Scalar, dtype: str) -> tir.Scalar:
+    direct = _cast(a, "int64", dtype)
+    if a.dtype != "uint64":
+        return direct
+    # From 2**63 on it is halved first. Keeping the bit that falls off keeps the rounding right.
+    parts = tuple(
+        tir.Operation(op, (a, tir.Constant(1, a.dtype)), a.dtype) for op in ("shr", "and")
+    )
+    half = _cast(tir.Operation("or", parts, a.dtype), "int64", dtype)
+    doubled = tir.Operation("mul", (half, tir.Constant(2, dtype)), dtype)
+    is_small = tir.Operation("lt", (a, tir.Constant(2**63, a.dtype)), "bool")
+    return tir.Operation("select", (is_small, direct, doubled), dtype)
 
 
 def evaluate(scalar: tir.Scalar, named: Mapping[tir.Named, Any], extents: Mapping[int, int]) -> Any:

@@ -17,6 +17,8 @@ class _Access(NamedTuple):
     writes: bool
     is_handover: bool = False
     """Stands for a queue's wait or signal, which the vector pipe does in order with its work."""
+    is_start: bool = False
+    """The first part of a call that ends on another pipe, which is all that later work waits for."""
 
 
 _Pending = frozenset[tuple[_Access, str]]
@@ -131,6 +133,11 @@ class _Placer:
             written = {view.buffer for view in tir.written_by(instruction)}
             views = tir.find(instruction, tir.View)
             found += [_Access(view.buffer, pipe, view.buffer in written) for view in views]
+            if isinstance(instruction, tir.Native) and instruction.starts_on:
+                found += [
+                    _Access(view.buffer, instruction.starts_on, True, is_start=True)
+                    for view in instruction.writes
+                ]
         return list(dict.fromkeys(found))
 
     def _opened(self, accesses: Iterable[_Access]) -> _Pending:
@@ -138,7 +145,8 @@ class _Placer:
             (access, pipe)
             for access in accesses
             for pipe in self._dialect.chip.pipes
-            if not self._dialect.is_ordered(access.pipe, pipe)
+            if not access.is_start
+            and not self._dialect.is_ordered(access.pipe, pipe)
             and not (pipe == access.pipe and (access.is_handover or pipe == self._scalar_pipe))
         )
 

@@ -182,6 +182,8 @@ class Native:
     arguments: tuple[Any, ...]
     writes: tuple[View, ...]
     pipe: str
+    starts_on: str = ""
+    """Another pipe that does a first part of it, and that `pipe` waits for by itself."""
 
 
 Instruction = Load | Store | Vector | Rearrange | Reduce | Lookup | Write | Native

@@ -14,7 +14,8 @@ _SHORTEST_FOLD = 64
 
 def neutral(op: str, dtype: str) -> float:
     lowest, highest = dtypes.extremes(dtype)
-    return {"add": 0, "mul": 1, "min": highest, "max": lowest}[op]
+    zero = -0.0 if dtype in dtypes.FLOATS else 0  # Adding 0.0 would change -0.0.
+    return {"add": zero, "mul": 1, "min": highest, "max": lowest}[op]
 
 
 class Total:

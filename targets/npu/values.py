@@ -12,16 +12,14 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.targets.linear import Linear
-from compiler_ops.targets.npu import scalars
+from compiler_ops.targets.npu import float64, scalars
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.nests import Axis
 
 Axes = tuple[Axis, ...]
 
 NEEDS_VECTORS = ("exp", "log", "sqrt", "floor", "ceil", "trunc", "round", "word")
-NARROWED_NOTE = "float64 arithmetic on the data is done in float32, as the chip has no float64"
 
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _COMMUTATIVE = ("add", "mul", "min", "max", "eq", "and", "or", "xor")
 
 
@@ -31,7 +29,8 @@ class Value:
 
     constant (the number), parameter (the `Named`), index (a `Linear`), iota, load (a `Access`),
     gather (the tensor; the operand is the flat index), table (the same, from a copy on chip),
-    held (a view), word (0 or 1: that half of an int64), reinterpret, mod.
+    held (a view), word (0 or 1: that half of an int64), reinterpret, mod, and in float64
+    those of `scalars.HOST_FUNCTIONS`.
     """
 
     graph: Graph = field(repr=False)
@@ -83,7 +82,7 @@ class Value:
         """Whether the scalar unit cannot do it."""
         kinds = (self.dtype, *(operand.dtype for operand in self.operands))
         converts_half = self.op == "cast" and any(kind in dtypes.HALVES for kind in kinds)
-        return self.op in NEEDS_VECTORS or converts_half
+        return _is_vector_only(self.op, self.dtype) or converts_half
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,8 @@ class Graph:
     @property
     def is_exact(self) -> bool:
         """Whether it uses no function whose last bits differ from chip to chip."""
-        return not any(value.op in ("exp", "log") for value in self._values.values())
+        values = self._values.values()
+        return not any(value.op in ("exp", "log") and not value.on_host for value in values)
 
     def constant(self, number: float, dtype: str) -> Value:
         exact = scalars.evaluate(tir.Constant(number, dtype), {}, {}).item()
@@ -189,9 +189,9 @@ class Graph:
     def cast(self, value: Value, dtype: str) -> Value:
         if value.dtype == dtype:
             return value
-        if dtype == "float64" and not value.on_host:
-            self.notes[NARROWED_NOTE] = None
-            return value.to("float32")
+        is_emulated = value.dtype == "float64" and not value.on_host
+        if is_emulated and (direct := float64.converted(value, dtype)) is not None:
+            return direct
         if dtype == "bool":
             return ~value.apply("eq", 0)
         if value.dtype == "bool":
@@ -208,9 +208,10 @@ class Graph:
         return value if value.dtype == dtype else self._operation("reinterpret", (value,), dtype)
 
     def apply(self, op: str, *operands: Value) -> Value:
-        if op in NEEDS_VECTORS or not all(operand.on_host for operand in operands):
-            operands = tuple(v.to("float32") if v.dtype == "float64" else v for v in operands)
         first, last = operands[0], operands[-1]
+        is_emulated = last.dtype == "float64" and not all(v.on_host for v in operands)
+        if is_emulated and (narrowed := float64.in_float32(op, operands)) is not None:
+            return narrowed
         if last.dtype == "int64" and (narrowed := self._in_int32(op, operands)) is not None:
             return narrowed
         if op == "not" and first.op == "not":
@@ -233,8 +234,8 @@ class Graph:
         if op == "select" and first.axes and last.axes and not operands[1].axes:
             return self.apply(op, ~first, last, operands[1])
         if len(operands) == 2 and last.axes and not first.axes:
-            if op in _COMMUTATIVE or op in _MIRRORED:
-                return self.apply(_MIRRORED.get(op, op), last, first)
+            if op in _COMMUTATIVE or op in scalars.MIRRORED:
+                return self.apply(scalars.MIRRORED.get(op, op), last, first)
             if op == "sub" and last.dtype in ("float32", "int32"):
                 return last * -1 + first
         return self._operation(op, operands, "bool" if op in scalars.COMPARISONS else last.dtype)
@@ -290,7 +291,8 @@ class Graph:
                 varies = any(operand.varies for operand in operands)
                 on_host = (
                     all(operand.on_host for operand in operands)
-                    and op not in (*NEEDS_VECTORS, "gather", "table")
+                    and op not in ("gather", "table")
+                    and not _is_vector_only(op, dtype)
                     and dtype not in dtypes.HALVES
                 )
             depth = max((operand.depth + 1 for operand in operands), default=0)
@@ -298,6 +300,10 @@ class Graph:
                 self, op, operands, dtype, detail, axes, varies, on_host, depth
             )
         return self._values[key]
+
+
+def _is_vector_only(op: str, dtype: str) -> bool:
+    return op in NEEDS_VECTORS and dtype != "float64"
 
 
 def _narrow(value: Value) -> Value | None:

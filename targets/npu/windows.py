@@ -6,7 +6,7 @@ Column c is then element `c % width` of the patch's run `c // width`, and one co
 import functools
 from dataclasses import replace
 
-from compiler_ops.targets.linear import Apply, Atom, Linear
+from compiler_ops.targets.linear import Apply, Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.nests import Axis
 from compiler_ops.targets.npu.tiles import Layout
@@ -28,19 +28,9 @@ def as_windows(access: Access, tile: Axes, granule: int, is_whole: bool) -> Acce
     if not width or width % granule or column.size % width or not is_whole:
         return None
     run, lane = _axis("run", column.size // width), _axis("lane", width)
-    parts: dict[Atom, Linear] = {
-        quotients[0]: run.variable,
-        tir.symbol_of(column.variable): run.variable * width + lane.variable,
-    }
-
-    def split(index: Linear) -> Linear:
-        rest = Linear(
-            index.constant, [term for term in index.terms.items() if term[0] not in parts]
-        )
-        return sum((part * index.terms.get(atom, 0) for atom, part in parts.items()), rest)
-
-    offset = split(access.offset)
-    limits = tuple(slack for slack in map(split, access.limits) if slack.bounds[0] <= 0)
+    parts = {tir.symbol_of(column.variable): run.variable * width + lane.variable}
+    offset, *slacks = (index.substitute(parts) for index in (access.offset, *access.limits))
+    limits = tuple(slack for slack in slacks if slack.bounds[0] <= 0)
     indices = offset, *limits
     if any(column.moves(index) or tile[0].stride(index) is None for index in indices):
         return None

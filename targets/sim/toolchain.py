@@ -16,6 +16,7 @@ from pathlib import Path
 from compiler_ops.errors import SimulationError
 from compiler_ops.files import write_atomically
 from compiler_ops.targets import disk_cache
+from compiler_ops.targets.sim.reports import KernelFault
 from compiler_ops.targets.sim.vendor import Vendor
 from compiler_ops.targets.versions import digest_of, stamp_of
 
@@ -46,6 +47,7 @@ _KERNEL_FLAGS = (
     "-Wno-narrowing",
     *(f"-fno-builtin-{name}" for name in _WRAPPED),
 )
+_DUMP_FLAG = "-fdump-tree-ssa-lineno-asmname-uid=dump"
 _LINK_FLAGS = ("-shared", "-nodefaultlibs", *(f"-Wl,--wrap={name}" for name in _WRAPPED))
 
 
@@ -77,12 +79,18 @@ def compile_kernel(
             *flags,
             *(f"-I{path}" for path in include),
             *("-include", prelude, f"-fdebug-prefix-map={folder.resolve()}=/kernel"),
+            *([_DUMP_FLAG] if vendor.lint else []),
             *("-MMD", "-MF", "headers", "unit.cpp", *_LINK_FLAGS, "-o", "library"),
         ]
         _compile(command, name, folder)
         library = (folder / "library").read_bytes()
         paths = _with_rivals(_users_headers(folder / "headers"), include)
         headers = {str(path): digest_of(path) for path in paths}
+        if vendor.lint and (folder / "dump").exists():  # A unit with no function has none.
+            files = filter(Path.is_file, (folder / "dump", *paths))
+            dump, *included = (file.read_text(errors="replace") for file in files)
+            if findings := vendor.lint(dump, "\n".join([text, *included])):
+                raise KernelFault(findings)
     disk_cache.write(key, {"data": base64.b64encode(library).decode(), "headers": headers})
     return library
 

@@ -4,13 +4,14 @@ The target `name` or `name:chip` is served by `VENDOR` in `compiler_ops.targets.
 """
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.targets import VENDORS
 from compiler_ops.targets.npu.chip import Chip
+from compiler_ops.targets.sim.reports import Finding
 
 NPU_RUNTIME = Path(__file__).resolve().parents[1] / "npu" / "runtime"
 # Unoptimised code makes every access and comparison that the source has, and each has a cost.
@@ -27,6 +28,8 @@ class Vendor:
     flags: Mapping[str, tuple[str, ...]]  # For kernels, by chip name.
     chips: tuple[Chip, ...] = ()  # An NPU's. The first is what the bare target name means.
     options: Mapping[str, int] = field(default_factory=dict)  # For sim::setting, with defaults.
+    # What the vendor's compiler would refuse, given g++'s dump of the code and the source text.
+    lint: Callable[[str, str], Sequence[Finding]] | None = None
 
 
 def launch_through(launcher: str) -> str:

@@ -2,12 +2,16 @@
 
 import os
 
+import numpy as np
 from tvm import tirx
 
-from compiler_ops.graph import blocks
+from compiler_ops.declaration import promotion
+from compiler_ops.declaration.bounds import Prover
+from compiler_ops.graph import blocks, passes
 from compiler_ops.targets import forms
 from compiler_ops.targets.cpu import arithmetic, casts, expressions, memory, statements
 from compiler_ops.targets.cuda.writer import Writer
+from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import expressions as npu_expressions
 from compiler_ops.targets.npu import steps
 from compiler_ops.targets.npu.printer import Printer
@@ -67,6 +71,41 @@ def a_cast_does_not_saturate():
 @planted("cpu")
 def fusion_skips_a_rounding():
     blocks._rounded = lambda value: value
+
+
+@planted("cpu")
+def a_remainder_is_kept_as_a_difference():
+    Linear.__mod__ = lambda self, other: self - (self // other) * other
+    Linear.fits_int64 = True
+
+
+@planted("cpu")
+def a_product_with_zero_is_zero():
+    promotion._simplest = lambda node, a, b: (
+        b if node is tirx.Mul and getattr(b, "value", 1) == 0 else node(a, b)
+    )
+
+
+@planted("cpu")
+def a_python_float_has_float32s_digits():
+    promotion._float = lambda number, dtype: tirx.FloatImm(dtype, float(np.float32(number)))
+
+
+@planted("cpu")
+def negative_zero_is_lost():
+    ceil = expressions._FUNCTIONS["ceil"]
+    expressions._FUNCTIONS["ceil"] = lambda x: ceil(x) + 0
+
+
+@planted("cpu")
+def any_guard_excuses_a_read():
+    Prover.is_safe = lambda self, hazard: bool(hazard.guards)
+
+
+@planted("cpu")
+def winograd_is_the_default():
+    optimise = passes.optimise
+    passes.optimise = lambda program, target, prefer: optimise(program, target, "fast")
 
 
 @planted("cuda+sim")

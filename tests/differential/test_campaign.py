@@ -1,14 +1,21 @@
 """A slice of the campaign, and the proof that it can fail. `make fuzz` runs the whole of it."""
 
+import contextlib
 import functools
+import inspect
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from planted_faults import FAULTS, plant
 
+import compiler_ops as co
+from compiler_ops.catalog import built_in_operators
 from compiler_ops.cli import main
+from compiler_ops.graph import passes
 from compiler_ops.testing.differential import RandomProgram, assert_right
 from compiler_ops.testing.differential.campaign import run_campaign
+from compiler_ops.testing.differential.compiled import compile_program
 from compiler_ops.testing.differential.evaluator import evaluate
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.generator import Promise, generate
@@ -22,7 +29,8 @@ QUICK = "a_tail_is_one_element_too_long"
     ("target", "programs"), [("cpu", 24), ("cuda+sim", 5), ("ascend+sim", 5), ("mlu+sim", 5)]
 )
 def test_a_slice(target, programs, capsys):
-    status = main(["fuzz", "--target", target, "--programs", str(programs), "--shrink", "10"])
+    options = ["--programs", str(programs), "--seed", "5", "--shrink", "10"]
+    status = main(["fuzz", "--target", target, *options])
     printed = capsys.readouterr().out
     assert status == 0 and f"{programs} programs, 0 with a fault, 0 refused" in printed, printed
 
@@ -39,6 +47,41 @@ def test_a_planted_fault_is_caught(name, capsys):
     assert_right(found.program, FAULTS[name])  # Here nothing is planted.
     with capsys.disabled():
         print(f"\n| {name} | {FAULTS[name]} | {tally.programs} | {found.verdict.kind} |", end=" ")
+
+
+@pytest.mark.wide
+def test_the_programs_reach_every_operator_and_every_pass(monkeypatch):
+    texts = "".join(generate(seed, Promise()).text for seed in range(840) if seed % 40 < 7)
+    assert [name for name in built_in_operators() if f"sampled('{name}'" not in texts] == []
+
+    idle = {name for name, found in vars(passes).items() if inspect.isfunction(found)}
+    idle -= {"optimise", "built_in_name", "is_convolution", "without_dead_code"}
+
+    def watched(name, function):
+        def run(program, *rest):
+            result = function(program, *rest)
+            if [node.record for node in result.nodes] != [node.record for node in program.nodes]:
+                idle.discard(name)
+            return result
+
+        monkeypatch.setattr(passes, name, run)
+
+    for name in list(idle):
+        watched(name, getattr(passes, name))
+    programs = (generate(seed, Promise()) for seed in range(400) if idle and seed % 40 > 7)
+    for program in filter(lambda program: program.as_graph, programs):
+        with contextlib.suppress(co.ArgumentError):  # An index is out of bounds.
+            compile_program(replace(program, options={"prefer": "fast"}), "cpu")
+    assert not idle
+
+
+def test_the_bounds_tell_the_zeros_apart():
+    text = """
+        x0 = given('float32', [1], 'counting', 0)
+        results = [compute([1], lambda i: python('mul', x0[i], -2.0))]
+    """
+    (bounds,) = evaluate(RandomProgram(text), Accuracy())
+    assert bounds.holds(np.float32([-0.0])) and not bounds.holds(np.float32([0.0]))
 
 
 def test_a_seed_gives_one_program_and_its_text_can_be_pasted():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import compiler_ops as co
+from compiler_ops import dtypes
 from compiler_ops.targets.sim import Kernel, Program
 
 TARGET = "ascend+sim"
@@ -19,6 +20,7 @@ CALLS = {
     "focal": (co.focal_loss_sigmoid, (LOGITS, LABELS), {}),
     "focal_mean": (co.focal_loss_sigmoid, (LOGITS, LABELS), {"reduction": "mean"}),
     "pool": (co.dual_max_pool, (IMAGE, IMAGE[:3, :3].copy()), {"padding": 1}),
+    "gather_nd": (co.gather_nd, (IMAGE, RANDOM.integers(0, 21, (50, 1))), {}),
     "scalar": (co.divide, (LABELS, LABELS[::-1] + 1), {}),
 }
 
@@ -64,6 +66,28 @@ def test_the_source_uses_queues_and_no_scalar_access(name):
     assert re.search(r"InitBuffer\(\w+_queue, 2,", source)
     assert "DataCopyPad(" in source
     assert not re.search(r"[GS]etValue|PIPE_ALL|Reciprocal|Rsqrt", source)
+
+
+def test_a_look_up_of_more_than_255_repeats():
+    table, index = IMAGE.ravel()[:200], RANDOM.integers(0, 200, 665_600, np.int16)
+    result = co.gather(table, index, target=TARGET, knobs={"tile": 32768, "double_buffer": False})
+    np.testing.assert_array_equal(result, table[index])
+
+
+def test_casts_between_floats_and_unsigned_integers():
+    """The simulator refuses a direct one, as Huawei's compiler does."""
+    floats = np.float32([np.nan, -1, 0.9, 65535, 2**31, 2**32 - 256, 2**63, 2**64 - 2**40, 2**64])
+    # Past 2**63, the last bit decides a tie.
+    whole = np.uint64([0, 2**24 + 1, 2**32 - 1, 2**63 + 2**39, 2**63 + 2**39 + 1, 2**64 - 1])
+    builder, expected = co.NetBuilder(), {}
+    x, n = (builder.create_input(a.dtype.name, a.shape) for a in (floats, whole))
+    for dtype in dtypes.UNSIGNED:
+        ends = [min(max(int(v), 0), np.iinfo(dtype).max) for v in np.nan_to_num(floats).tolist()]
+        expected[builder.cast(x, dtype)] = np.array(ends, dtype)
+        expected[builder.cast(builder.cast(n, dtype), "float32")] = np.float32(whole.astype(dtype))
+    results = builder.build().compile(TARGET, list(expected))(floats, whole)
+    for result, wanted in zip(results, expected.values(), strict=True):
+        np.testing.assert_array_equal(result, wanted, strict=True)
 
 
 def test_independent_calls_share_a_barrier():

@@ -43,7 +43,6 @@ def test_every_element_is_within_its_tolerance(operator, gamma, target, prefer):
     np.testing.assert_array_equal(found[is_infinite], expected[is_infinite])
 
 
-@pytest.mark.parametrize("options", [{"gamma": 5.5}, {"prefer": "ultrahigh_precision"}])
-def test_it_declines_what_it_is_not_accurate_enough_for(options):
-    exe = co.focal_loss_sigmoid.compile(LOGITS, LABELS, **options, target="ascend")
+def test_it_declines_what_it_is_not_accurate_enough_for():
+    exe = co.focal_loss_sigmoid.compile(LOGITS, LABELS, gamma=5.5, target="ascend")
     assert "fewest_calls: declined" in exe.explain()

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from tvm import te
 
 import compiler_ops as co
 from compiler_ops.cli import main
@@ -101,13 +102,9 @@ def test_flip_uses_no_scalar_loop(target, axis):
 
 
 @pytest.mark.parametrize("target", VENDORS)
-def test_explain_reports_scalar_work_and_narrowed_arithmetic(target):
+def test_explain_reports_scalar_work_and_float64_results_are_refused(target):
     x = np.arange(100, dtype=np.int64)
     assert re.search("add on int64.* scalar unit", co.add.compile(x, x, target=target).explain())
-    exe = co.focal_loss_sigmoid.compile(
-        random(100, 3), x % 3, prefer="ultrahigh_precision", target=target
-    )
-    assert "float64 arithmetic on the data is done in float32" in exe.explain()
     with pytest.raises(co.UnsupportedError, match="has no float64"):
         co.cast(x, "float64", target=target)
 
@@ -190,3 +187,17 @@ def test_a_guarded_element_that_is_spread_along_a_row():
     x, widths = co.Maker("float32")((3, 1, 13)), [(2, 1), (0, 2), (1, 17)]
     result = co.pad(x, widths, "edge", target="mlu:590+sim")
     np.testing.assert_array_equal(result, np.pad(x, widths, "edge"))
+
+
+def test_a_division_by_a_reciprocal_takes_subnormal_divisors():
+    @co.operator(reference=lambda x, y: None)
+    def ratios(x, y):
+        return [
+            te.compute(x.shape, lambda i: te.exp(x[i]) / y[i]),
+            te.compute(x.shape, lambda i: te.exp(x[i]) / y[0]),
+        ]
+
+    x, y = np.float32([[-80, -60, -70], [1e-40, -1e-44, 3]])
+    exe = ratios.compile(x, y, target="mlu+sim")
+    assert "__bang_recip" in exe.source()
+    np.testing.assert_allclose(exe(x, y), np.exp(np.float64(x)) / [y, y[[0, 0, 0]]], rtol=1e-5)

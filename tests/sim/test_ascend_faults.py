@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from ascend_snippets import Snippets
 
-from compiler_ops.targets.sim import KernelFault
+from compiler_ops.targets.sim import Kernel, KernelFault
 
 PRELUDE = """
 #include <string.h>
@@ -127,6 +127,14 @@ plant("bad-argument", "only with 0", """GlobalTensor<int64_t> g; g.SetGlobalBuff
 plant("bad-argument", "tail is skipped", "Compare(bits, a, b, CMPMODE::LT, <<100|128>>); // !", "aBuf")
 plant("bad-argument", "src1 is a scalar",
       "Select(a, offsets, a, 0.f, SELMODE::VSEL_TENSOR_<<TENSOR|SCALAR>>_MODE, 8); // !")
+LONG = """s.pipe.InitBuffer(s.extra, 160000); auto t = s.extra.Get<float>(); auto h = s.extra.Get<half>();
+      auto places = t[20000].ReinterpretCast<uint32_t>(); Duplicate(t, 0.f, 40000); PipeBarrier<PIPE_V>();"""
+plant("bad-argument", "at most 16383, since its 260 whole repeats wrap to 4",
+      LONG + "Gather(t, a, places, 0, <<16640|16383>>); // !", "s.extra")
+plant("bad-argument", "at most 32767", LONG + "Gather(h, halves, places, 0, <<32768|20000>>); // !", "s.extra")
+plant("bad-argument", "index of 16 bits", LONG + "ReduceMax(halves, h, h[70000], <<65537|65536>>, true); // !")
+plant("bad-argument", "srcBaseAddr", "Duplicate(ints, 8, 8); Gather(raw, a, offsets, <<-4|4>>, 8); // !")
+plant("bad-argument", "mask is 0", "GatherMask(b, a, 7, true, <<0|1>>, {1, 1, 8, 0}, kept); // !")
 plant("bad-argument", "shift is 33", "ShiftLeft(ints, ints, <<33|32>>, 8); // !")
 plant("bad-argument", "pattern is 8", "GatherMask(b, a, <<8|7>>, false, 0, {1, 1, 8, 0}, kept); // !")
 plant("bad-argument", "never given memory", "LocalTensor<float> t<<|= b>>; Abs(t, a, 8); // !")
@@ -211,6 +219,14 @@ for first, (first_read, first_write) in WORK.items():
                 AUTOMATIC.append(FAULTS[-1].values[0])
 plant("missing-sync", "pipe S wait for pipe V", """WholeReduceSum(a, b, 64, 1, 1, 1, 8);
       <<PipeBarrier<PIPE_V>()|SYNC(V_S)>>; a.GetValue(0); // !""", "aBuf", auto_sync=False)
+plant("missing-sync", "CreateVecIndex writes .* pipe S wait for pipe V", """Abs(b, a, 8);
+      <<PipeBarrier<PIPE_V>()|SYNC(V_S)>>; CreateVecIndex(a, 0.f, 64); // !""", "aBuf", auto_sync=False)
+plant("missing-sync", "pipe S wait for pipe MTE3", """DataCopy(zGm, a, 8);
+      SYNC(<<MTE3_V|MTE3_S>>); CreateVecIndex(a, 0.f, 64); // !""", "aBuf", auto_sync=False)
+plant("missing-sync", "pipe MTE3 wait for pipe S", """CreateVecIndex(a, 0.f, 8);
+      <<|SYNC(V_MTE3);>> DataCopy(zGm, a, 8); // !""", "aBuf", auto_sync=False)
+plant("missing-sync", "pipe MTE3 wait for pipe V",
+      "ReduceMax(b, a, raw, <<64|65>>, true); DataCopy(zGm, b, 8); // !", "bBuf")
 plant("missing-sync", "through a pointer", "Abs(a, b, 8); <<|SYNC(V_S);>> z[0] = local[0]; // !", "aBuf")
 plant("missing-sync", "byte 28 of aBuf", """for (int i = 0; i < 8; ++i) { local[i] = 0; if (i == 6) { SYNC(S_V); } }
       Abs(b, a, <<8|7>>); // !""", "aBuf")
@@ -320,3 +336,35 @@ def test_carrying_on_shows_that_257_repeats_are_one():
     (finding,) = SNIPPETS.run(WRAPS, [x, z], blocks=1, carry_on=True).findings
     assert finding.kind == "bad-argument"
     assert z[:16].tolist() == [1] * 8 + [0] * 8
+
+
+CONVERSIONS = """#include "kernel_operator.h"
+using Count = uint32_t;
+typedef Count Length;
+struct Tiling {
+  uint16_t rows;
+  float share;
+  __aicore__ Tiling(uint64_t n) : rows(n), share(n) {}  // !
+};
+template <class T> __aicore__ inline T whole(float x) { return x; }  // !
+template <class T> __aicore__ inline float real(T n) { return n; }
+float on_the_host(size_t n) { return n; }
+extern "C" __global__ __aicore__ void k(float* z, Length n, uint8_t byte, bool flag, int count) {
+  z[0] = 1.f / n;  // !
+  z[1] = static_cast<float>(byte);  // !
+  z[2] = float(flag);  // !
+  z[3] = half(n);  // !
+  z[4] = [&] { return float(Tiling(n).rows); }();  // !
+  n = z[5];  // !
+  n = whole<uint32_t>(z[6]) + whole<int>(z[7]);
+  z[8] = float(int64_t(n)) + float(int(byte)) + (flag ? 1.f : 0.f) + half(count) + real(count);
+  n = uint32_t(int64_t(z[9])), flag = z[10] != 0;
+}"""
+
+
+def test_scalar_conversions_between_floats_and_unsigned_integers_do_not_compile():
+    with pytest.raises(KernelFault, match="go through a signed integer") as caught:
+        Kernel(CONVERSIONS, entry="k", chip="ascend", name="a b.cpp")
+    lines = [n for n, line in enumerate(CONVERSIONS.splitlines(), 1) if line.endswith("// !")]
+    found = [(finding.kind, finding.file, finding.line) for finding in caught.value.findings]
+    assert found == [("unsupported", "a b.cpp", line) for line in lines]

@@ -85,3 +85,44 @@ def test_only_single_core_timings_are_fitted():
     assert {row.cores for row in cost_model_mlu.ROWS if row.is_fitted} == {1}
     bases = {chip: [figure.basis for figure in chip.figures.values()] for chip in CHIPS}
     assert (bases[MLU370].count("fitted"), bases[MLU590].count("fitted")) == (2, 0)
+
+
+DECLARATIONS = """#include <bang.h>
+__nram__ TYPE outside[3000], unused[150000 / sizeof(TYPE)][2];
+__mlu_shared__ TYPE unused_sram[64];
+__mlu_global__ void k(TYPE* z) {
+  __nram__ TYPE slots[2][4000], zeros[500] = {0}, table[4] = {-0.1, 65519, 1e-7, 70000};
+  __nram__ TYPE room[200000 / sizeof(TYPE)];
+  TYPE on_the_stack[70];
+  for (int turn = 0; turn < 3; ++turn) {
+    __bang_move(outside, zeros, 64), __bang_move(slots[1], outside, 64);
+    __bang_move(room, table, 8);
+  }
+  __memcpy(z, room, 8, NRAM2GDRAM);
+}"""
+
+
+def test_declaring_an_array_of_halves_costs_what_any_other_does():
+    cycles, results = {}, {}
+    for name, dtype in (("int16_t", "int16"), ("half", "float16"), ("bfloat16_t", "bfloat16")):
+        results[dtype] = np.zeros(4, dtype)
+        kernel = Kernel(DECLARATIONS.replace("TYPE", name), entry="k", chip=MLU590)
+        cycles[dtype] = kernel.run([results[dtype]]).kernel_cycles
+    assert len(set(cycles.values())) == 1, cycles
+    for dtype in ("float16", "bfloat16"):
+        with np.errstate(over="ignore"):
+            assert results[dtype].tobytes() == np.array([-0.1, 65519, 1e-7, 70000], dtype).tobytes()
+
+
+def test_a_loop_that_counts_down_and_works_is_paid_for():
+    source = """#include <bang.h>
+    __mlu_global__ void k(int64_t last) {
+      __nram__ int cells[100];
+      for (int64_t i = LOOP) cells[i] = 0;
+    }"""
+    kernels = (
+        Kernel(source.replace("LOOP", loop), entry="k", chip=MLU370)
+        for loop in ("last; i >= 0; --i", "0; i <= last; ++i")
+    )
+    down, up = (kernel.run([np.int64(99)]).kernel_cycles for kernel in kernels)
+    assert down == up

@@ -14,11 +14,14 @@ from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu import CpuTarget
 
 
-def optimise(program: Program, target: Target) -> Program:
+def optimise(program: Program, target: Target, prefer: str = "high_precision") -> Program:
     """The new program has the same inputs, and an output for each of `program.outputs`."""
     program = merge_repeats(remove_identities(without_dead_code(program)))
     if any(is_convolution(node) or built_in_name(node) == "matmul" for node in program.nodes):
         program = fold_scalings(program)
         if isinstance(target, CpuTarget):
-            program = pack_weights(use_winograd(put_channels_last(program), target), target)
+            program = put_channels_last(program)
+            if prefer == "fast":  # A pixel's rounding error reaches the whole of its tiles.
+                program = use_winograd(program, target)
+            program = pack_weights(program, target)
     return fold_constants(program)

@@ -1,7 +1,11 @@
 """Constant folding. The constants are computed by compiled kernels, on the CPU."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from compiler_ops.graph.passes.rewriting import without_dead_code
 from compiler_ops.graph.program import Node, Program, Variable
@@ -17,11 +21,9 @@ _WORTH_SCHEDULING = 2**26
 
 def fold_constants(program: Program) -> Program:
     """Replace what follows from constants alone with its value."""
-    from compiler_ops.runtime.executable import Executable
-
     known, folded = set(program.constants), []
     for node in program.nodes:
-        if known.issuperset(node.inputs.values()):
+        if known.issuperset(node.inputs.values()) and not node.draws:
             known.update(node.outputs)
             folded.append(node)
 
@@ -36,10 +38,7 @@ def fold_constants(program: Program) -> Program:
     if not wanted:
         return program
 
-    once = Program(program.name, (), program.constants, tuple(folded), wanted)
-    once = without_dead_code(once)
-    request = Request.of("cpu", "serial" if _iterations(once) <= _WORTH_SCHEDULING else None)
-    values = Executable(once, wanted, request)()
+    values = values_of(wanted, folded)
     constants = {
         variable: Variable(variable.id(), variable.buffer, value)
         for variable, value in zip(wanted, values, strict=True)
@@ -51,6 +50,22 @@ def fold_constants(program: Program) -> Program:
             outputs=tuple(constants.get(variable, variable) for variable in program.outputs),
         )
     )
+
+
+def values_of(variables: Sequence[Variable], nodes: Sequence[Node]) -> list[np.ndarray]:
+    """What some variables hold, which `nodes` make from constants alone."""
+    from compiler_ops.runtime.executable import Executable
+
+    wanted = tuple(dict.fromkeys(v for v in variables if v.constant is None))
+    found: dict[Variable, Any] = {}
+    if wanted:
+        once = without_dead_code(Program("constants", (), (), tuple(nodes), wanted))
+        request = Request.of("cpu", "serial" if _iterations(once) <= _WORTH_SCHEDULING else None)
+        found = dict(zip(wanted, Executable(once, wanted, request)(), strict=True))
+    return [
+        found[variable] if variable.constant is None else variable.constant
+        for variable in variables
+    ]
 
 
 def _iterations(program: Program) -> int:

@@ -16,7 +16,12 @@ def merge_repeats(program: Program) -> Program:
 
     def rule(_: Rewriter, node: Node) -> tuple[Variable, ...] | None:
         inputs = [(name, _value_of(variable)) for name, variable in node.inputs.items()]
-        earlier = first.setdefault((node.record, frozen(dict(node.attributes)), *inputs), node)
+        if node.draws:
+            return None
+        # A declaration that reads Python state may have meant something else each time.
+        meaning = node.trace.state and node.trace.origin
+        key = node.record, meaning, frozen(dict(node.attributes)), *inputs
+        earlier = first.setdefault(key, node)
         return None if earlier is node else earlier.outputs
 
     return rewrite(program, rule)

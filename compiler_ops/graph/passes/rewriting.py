@@ -39,7 +39,7 @@ class Rewriter(NetBuilder):
     def _append(self, node: Node) -> None:
         super()._append(node)
         self._producers |= dict.fromkeys(node.outputs, node)
-        if all(map(self.is_constant, node.inputs.values())):
+        if all(map(self.is_constant, node.inputs.values())) and not node.draws:
             self._from_constants.update(node.outputs)
 
 

@@ -1,5 +1,8 @@
 """Folds batch norm, and any other scaling of each channel, into a convolution's constant filters."""
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 
 from compiler_ops.graph.passes.convolutions import (
@@ -8,6 +11,7 @@ from compiler_ops.graph.passes.convolutions import (
     is_convolution,
     repeated,
 )
+from compiler_ops.graph.passes.folding import values_of
 from compiler_ops.graph.passes.rewriting import Rewriter, rewrite
 from compiler_ops.graph.program import Node, Program, Variable
 from compiler_ops.operators.convolution_checks import in_format
@@ -16,12 +20,60 @@ from compiler_ops.operators.convolution_checks import in_format
 _DTYPES = ("float32", "float64")
 
 
+class _Fold(NamedTuple):
+    """A scaling's place in the program, and the constants that folding it combines."""
+
+    position: int
+    filters: Variable
+    slopes: Variable
+    bias: Variable
+
+
 def fold_scalings(program: Program) -> Program:
-    """`f(conv(x, w) + b)` becomes `conv(x, w * slope) + f(b)`, for an affine `f` of each channel."""
-    return rewrite(program, _folded)
+    """`f(conv(x, w) + b)` becomes `conv(x, w * slope) + f(b)`, for an affine `f` of each channel.
+
+    A fold is undone if its constants show that a weight would overflow or vanish.
+    """
+    unsafe: set[int] = set()
+    while True:
+        folded, folds, nodes = _with_folds(program, unsafe)
+        values = values_of([variable for fold in folds for variable in fold[1:]], nodes)
+        triples = zip(folds, values[::3], values[1::3], values[2::3], strict=True)
+        found = {fold.position for fold, *constants in triples if not _is_safe(*constants)}
+        if not found:
+            return folded
+        unsafe |= found
 
 
-def _folded(rewriter: Rewriter, node: Node) -> Variable | None:
+def _with_folds(program: Program, unsafe: set[int]) -> tuple[Program, list[_Fold], list[Node]]:
+    """It also gives the folds, and the nodes that make their constants."""
+    folds: list[_Fold] = []
+    nodes: list[Node] = []
+    positions = itertools.count()
+
+    def rule(rewriter: Rewriter, node: Node) -> Variable | None:
+        position = next(positions)
+        if position in unsafe or (fold := _folded(rewriter, node)) is None:
+            return None
+        folds.append(_Fold(position, *fold[1:]))
+        nodes[:] = rewriter.build().nodes
+        return fold[0]
+
+    return rewrite(program, rule), folds, nodes
+
+
+def _is_safe(filters: np.ndarray, slopes: np.ndarray, bias: np.ndarray) -> bool:
+    """Whether each weight that is not zero keeps all its digits, and stays finite, when scaled."""
+    limits = np.finfo(filters.dtype)
+    sizes, factors = np.abs(filters.reshape(len(filters), -1)), np.abs(slopes.ravel())
+    with np.errstate(all="ignore"):
+        largest = sizes.max(1) * factors
+        least = sizes.min(1, initial=np.inf, where=sizes > 0) * factors
+    return bool(np.isfinite([largest, bias.ravel()]).all() and (least >= limits.tiny).all())
+
+
+def _folded(rewriter: Rewriter, node: Node) -> tuple[Variable, ...] | None:
+    """The node's new result, and the filters, the slopes and the bias behind it."""
     is_norm = built_in_name(node) == "batchnorm" and node.attributes["is_test"]
     if not (is_norm or built_in_name(node) in ("scale", "multiply")):
         return None
@@ -53,8 +105,9 @@ def _folded(rewriter: Rewriter, node: Node) -> Variable | None:
     scaled = rewriter.multiply(filters, rewriter.reshape(slopes, [filters.shape()[0], -1, 1, 1]))
     (result,) = repeated(rewriter, conv, {"w": scaled})
     if shift is None and built_in_name(node) == "multiply":
-        return result
-    return rewriter.add(result, applied(node, bias))
+        return result, filters, slopes, bias
+    bias = applied(node, bias)
+    return rewriter.add(result, bias), filters, slopes, bias
 
 
 def _varying(rewriter: Rewriter, node: Node) -> list[str]:

@@ -78,7 +78,7 @@ def convert(
     weights: Mapping[str, np.ndarray],
 ) -> Imported:
     net = Net(name, model.is_legacy)
-    scope = _Scope(net)
+    scope = _Scope(net, model)
     for id_, value in model.inputs:
         assert value.type is not None
         scope.made[value] = net.create_input(value.type.dtype, shapes[id_], id_)
@@ -100,9 +100,16 @@ def convert(
 class _Scope:
     """What each of the model's values has become: a variable, or a list of them."""
 
-    def __init__(self, net: Net) -> None:
+    def __init__(self, net: Net, model: Model) -> None:
         self._net = net
         self.made: dict[Value, Any] = {}
+        self._writes_left = Counter(
+            value
+            for operation in model.operations
+            for result in operation.results
+            for value in (result if isinstance(result, list) else [result])
+        )
+        self._fitted = {value for _, value in (*model.inputs, *model.parameters)}
 
     def run(self, operation: Operation) -> None:
         assert operation.name is not None
@@ -142,10 +149,16 @@ class _Scope:
         if declared is None:
             return made
         shape = tuple(made.shape())
-        if self._net.is_legacy:
-            # Before 2.5, Paddle had [1] for 0-d. Its names may be reused, so no more is checked.
-            is_scalar = {declared.shape, shape} == {(), (1,)}
-            return self._net.shaped(made, declared.shape) if is_scalar else made
-        if declared.dtype != made.type() or not declared.admits(shape):
+        if not self._net.is_legacy:
+            fits = declared.dtype == made.type() and declared.admits(shape)
+        elif {declared.shape, shape} == {(), (1,)}:  # Before 2.5, Paddle had [1] for 0-d.
+            made, fits = self._net.shaped(made, declared.shape), True
+        else:  # Its dtypes are often only those of an operator's input.
+            fits = declared.admits(shape)
+        # A legacy name that several results share states the shape of one of them.
+        self._writes_left[value] -= 1
+        if fits:
+            self._fitted.add(value)
+        elif not self._net.is_legacy or not (self._writes_left[value] or value in self._fitted):
             raise ArgumentError(f"the result is {made.spec}; the file expects {declared}")
         return made

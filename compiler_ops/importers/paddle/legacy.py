@@ -44,6 +44,11 @@ _ATTRIBUTES: dict[int, Callable[[Message], Any]] = {
 """By type code. No converter reads the others, which are lists of strings and blocks."""
 
 
+def _attribute(attribute: Message) -> Any:
+    code = attribute.integer(2)
+    return _ATTRIBUTES[code](attribute) if code in _ATTRIBUTES else f"<of type {code}>"
+
+
 def read(data: bytes) -> Model:
     model, values = Model(is_legacy=True), {}
     with reading("the program"):
@@ -65,11 +70,7 @@ def read(data: bytes) -> Model:
             op = next(ops)
             name = text(op.string(3))
             inputs, outputs = _slots(op, 1, values), _slots(op, 2, values)
-            attributes = {
-                attribute.string(1): decode(attribute)
-                for attribute in op.messages(4)
-                if (decode := _ATTRIBUTES.get(attribute.integer(2)))
-            }
+            attributes = {each.string(1): _attribute(each) for each in op.messages(4)}
             if name == "feed":
                 feeds.append((int(attributes["col"]), outputs["Out"][0].name, outputs["Out"][0]))
             elif name == "fetch":

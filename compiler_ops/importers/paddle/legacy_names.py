@@ -1,4 +1,4 @@
-"""Restates legacy operators as PIR's. One that is not listed has X and Out, and PIR's name."""
+"""Restates legacy operators as PIR's. Each is listed, since a name may have changed its meaning."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,6 +31,13 @@ _BINARY = {
     "elementwise_mod": "remainder",
     "elementwise_floordiv": "floor_divide",
 }
+_SAME = (
+    *("abs", "sign", "floor", "ceil", "trunc", "round", "reciprocal", "sqrt", "rsqrt", "square"),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "sin", "cos", "tan", "asin", "acos"),
+    *("atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "logical_not", "bitwise_not"),
+    *("relu", "relu6", "sigmoid", "silu", "swish", "gelu", "elu", "softplus", "softmax"),
+    *("log_softmax", "assign", "flip", "reverse", "mean"),
+)
 _SAME_WITH_Y = (
     *("elementwise_pow", "equal", "not_equal", "less_than", "less_equal", "greater_than"),
     *("greater_equal", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or"),
@@ -41,9 +48,22 @@ _SIZES = "X OutSize *SizeTensor Scale"
 _REDUCED = {"keepdim": "keep_dim", "axis": "dim", "dtype": "out_dtype"}
 _LAYOUT = {"data_format": "data_layout"}
 
+# Each has a twin whose name ends in 2, which adds a result for training.
+_MOVES = {
+    "flatten": _As("flatten_to_matrix"),
+    "reshape": _As("reshape", "X *ShapeTensor|Shape|shape"),
+    "squeeze": _As("squeeze", "X axes"),
+    "transpose": _As("transpose", renamed={"perm": "axis"}),
+    "unsqueeze": _As("unsqueeze", "X *AxesTensorList|AxesTensor|axes"),
+}
+
 _OPERATORS = {
+    **{name + ending: rule for name, rule in _MOVES.items() for ending in ("", "2")},
     **{old: _As(new, "X Y") for old, new in _BINARY.items()},
+    **{name: _As(name) for name in _SAME},
     **{name: _As(name, "X Y") for name in _SAME_WITH_Y},
+    **{f"{name}_v2": _As(name) for name in ("isnan", "isinf", "isfinite")},
+    **{name: _As(f"{name}_of_tensor") for name in ("isnan", "isinf", "isfinite")},
     **{
         f"reduce_{name}": _As(name, renamed=_REDUCED)
         for name in ("sum", "mean", "max", "min", "prod", "all", "any")
@@ -63,11 +83,10 @@ _OPERATORS = {
     "clip": _As("clip", "X Min|min Max|max"),
     "concat": _As("concat", "*X AxisTensor|axis"),
     "dropout": _As("dropout", "X Seed dropout_prob", renamed={"mode": "dropout_implementation"}),
+    "expand": _As("tile", "X ExpandTimes|*expand_times_tensor|expand_times"),
     "expand_v2": _As("expand", "X Shape|*expand_shapes_tensor|shape"),
     "fill_any_like": _As("full_like"),
     "fill_constant": _As("full", "ShapeTensor|*ShapeTensorList|shape ValueTensor|str_value|value"),
-    "flatten": _As("flatten_to_matrix"),
-    "flatten2": _As("flatten_to_matrix"),
     "flatten_contiguous_range": _As("flatten"),
     "gather": _As("gather", "X Index Axis|axis"),
     "gather_nd": _As("gather_nd", "X Index"),
@@ -82,6 +101,8 @@ _OPERATORS = {
         "matmul", "X Y", "Out", {"transpose_x": "transpose_X", "transpose_y": "transpose_Y"}
     ),
     "matmul_v2": _As("matmul", "X Y", "Out", {"transpose_x": "trans_x", "transpose_y": "trans_y"}),
+    "mish": _As("mish", renamed={"lambda": "threshold"}),
+    "one_hot": _As("one_hot_of_column", "X depth_tensor|depth"),
     "one_hot_v2": _As("one_hot", "X depth_tensor|depth"),
     "pad": _As("pad", "X pad_value"),
     "pad3d": _As("pad3d", "X Paddings|paddings", renamed={"pad_value": "value"}),
@@ -89,21 +110,17 @@ _OPERATORS = {
     "pow": _As("pow", "X FactorTensor|factor"),
     "prelu": _As("prelu", "X Alpha"),
     "range": _As("arange", "Start End Step"),
-    "reshape2": _As("reshape", "X *ShapeTensor|Shape|shape"),
     "scale": _As("scale", "X ScaleTensor|scale"),
     "shape": _As("shape", "Input"),
     "slice": _As("slice", _BOUNDS),
     "split": _As("split", "X *SectionsTensorList|sections AxisTensor|axis", "*Out"),
-    "squeeze2": _As("squeeze", "X axes"),
     "stack": _As("stack", "*X", "Y"),
     "strided_slice": _As("strided_slice", f"{_BOUNDS} StridesTensor|*StridesTensorList|strides"),
     "sum": _As("add_n", "*X"),
     "tile": _As("tile", "X RepeatTimes|*repeat_times_tensor|repeat_times"),
     "top_k_v2": _As("topk", "X K|k", "Out Indices"),
-    "transpose2": _As("transpose", renamed={"perm": "axis"}),
     "tril_triu": _As("tril"),
     "unbind": _As("unbind", results="*Out"),
-    "unsqueeze2": _As("unsqueeze", "X *AxesTensorList|AxesTensor|axes"),
     "where": _As("where", "Condition X Y"),
 }
 
@@ -114,20 +131,19 @@ def translate(
     outputs: Mapping[str, list[Value]],
     attributes: Mapping[str, Any],
 ) -> Operation:
-    rule = _OPERATORS.get(written, _As(written))
+    if written not in _OPERATORS:
+        return Operation(written, None)
+    rule = _OPERATORS[written]
+    taken = rule.operands.replace("*", "").replace("|", " ").split()
     # Such as the bias of a convolution that an optimiser fused: to ignore it would be wrong.
-    unknown = inputs.keys() - set(rule.operands.replace("*", "").replace("|", " ").split())
-    if unknown:
-        listed = written in _OPERATORS
-        return Operation(
-            f"{written} with {', '.join(sorted(unknown))}" if listed else written, None
-        )
-    renamed = {new: attributes[old] for new, old in rule.renamed.items() if old in attributes}
+    if unknown := inputs.keys() - taken:
+        return Operation(f"{written} with {', '.join(sorted(unknown))}", None)
+    new_names = {old: new for new, old in rule.renamed.items()}
     return Operation(
         written,
         rule.name,
         tuple(_first(choices, inputs, attributes) for choices in rule.operands.split()),
-        {**attributes, **renamed},
+        {new_names.get(n, n): value for n, value in attributes.items() if n not in taken},
         tuple(_first(choices, outputs, {}) for choices in rule.results.split()),
     )
 

@@ -10,7 +10,6 @@ from compiler_ops.declaration.spec import describe
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 
 MAX_OPERATORS = 200_000
-DYNAMIC = -1
 
 DTYPE_CODES = {
     0: "bool",
@@ -28,7 +27,7 @@ DTYPE_CODES = {
 
 @dataclass(frozen=True)
 class TensorType:
-    """`dtype` is the file's own word or code for one that we lack."""
+    """A negative extent is dynamic. `dtype` is the file's own word or code for one that we lack."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -39,7 +38,7 @@ class TensorType:
 
     def admits(self, shape: tuple[int, ...]) -> bool:
         return len(shape) == len(self.shape) and all(
-            own in (DYNAMIC, extent) for own, extent in zip(self.shape, shape, strict=True)
+            own < 0 or own == extent for own, extent in zip(self.shape, shape, strict=True)
         )
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ from compiler_ops.runtime import arrays
 from compiler_ops.runtime.gpu.deferred import defer
 from compiler_ops.runtime.gpu.libraries import Library
 from compiler_ops.runtime.plan import Layout, place_of
+from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.targets.base import ALL_HOLD
 from compiler_ops.targets.cuda.device import BoundModule
 from compiler_ops.targets.cuda.driver import DEFAULT_STREAM, Device, get_device
@@ -32,6 +33,8 @@ _STATUS = np.dtype(np.int64)
 @dataclass(frozen=True, slots=True)
 class _Step:
     module: BoundModule
+    reseeded: Callable[[], BoundModule] | None
+    """Gives the module with fresh seeds, if it takes any."""
     variables: tuple[Variable, ...]
     allocates: tuple[tuple[Variable, int], ...]
     frees: tuple[Variable, ...]
@@ -46,23 +49,25 @@ class GpuPlan:
         name: str,
         executable: Executable,
         layouts: Mapping[Variable, Layout],
-        scalars: Mapping[str, float],
+        scalars: Sequence[Sequence[float | None]],
+        checked_shapes: Sequence[tuple[int, ...]],
         fail: Callable[[Kernel, int, Sequence[Any]], NoReturn],
     ) -> None:
-        self.name = name
+        """`scalars` are each kernel's, and `checked_shapes` those of each condition's subject."""
+        self.name, self._checked_shapes = name, checked_shapes
         self.layouts = tuple(layouts[variable] for variable in executable.results)
         self._executable, self._layouts, self._fail = executable, layouts, fail
         self._checks: list[tuple[Kernel, Check]] = []
         self._steps: list[_Step] = []
         self._constants: dict[Device, dict[Variable, View]] = {}
         last_reader = {v: kernel for kernel in executable.kernels for v in kernel.inputs}
-        for kernel in executable.kernels:
+        for kernel, values in zip(executable.kernels, scalars, strict=True):
             variables = (*kernel.inputs, *kernel.outputs)
-            module = BoundModule(
-                cast("CudaBinary", kernel.binary).module,
-                cast("CudaTarget", kernel.target).arch,
-                [layouts[variable][0] for variable in variables],
-                [{**n.attributes, **scalars}[name] for n in kernel.nodes for name in n.scalars],
+            shapes = [layouts[variable][0] for variable in variables]
+            bind = functools.partial(_bound, kernel, shapes, values)
+            reseeded = bind if None in values else None
+            module = (
+                _bound(kernel, shapes, [value or 0.0 for value in values]) if reseeded else bind()
             )
             allocates = tuple(
                 (v, math.prod(layouts[v][0]) * layouts[v][1].itemsize)
@@ -71,7 +76,7 @@ class GpuPlan:
             )
             frees = tuple(v for v in kernel.inputs if last_reader[v] is kernel)
             offset = len(self._checks) * _STATUS.itemsize
-            self._steps.append(_Step(module, variables, allocates, frees, offset))
+            self._steps.append(_Step(module, reseeded, variables, allocates, frees, offset))
             self._checks += [(kernel, check) for check in kernel.checks]
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -102,7 +107,8 @@ class GpuPlan:
     ) -> None:
         """Compute new, contiguous results. It waits only to learn whether conditions hold."""
         device, stream, executable = library.device, library.stream, self._executable
-        if self._checks or any(type(value) is not View for value in inputs):
+        draws = any(step.reseeded for step in self._steps)
+        if self._checks or draws or any(type(value) is not View for value in inputs):
             self._refuse_capture(library)
         dense = [_dense(library, value) for value in inputs]
         views = dict(
@@ -118,7 +124,7 @@ class GpuPlan:
             addresses = [views[variable].address for variable in step.variables]
             addresses += [workspace.address for workspace in workspaces]
             addresses.append(status.address + step.status_offset if status else 0)
-            step.module.queue(device, stream, addresses)
+            (step.reseeded() if step.reseeded else step.module).queue(device, stream, addresses)
             for variable in step.frees:
                 del views[variable]
         if status and not (may_defer and defer(functools.partial(self._settle, device, status))):
@@ -178,7 +184,8 @@ class GpuPlan:
         if library.device.is_capturing(library.stream):
             raise UnsupportedError(
                 f"{self.name}: a CUDA graph cannot capture a call that checks values, such as "
-                "labels, or that copies numbers from the host; make this call outside the graph"
+                "labels, draws a fresh seed, or copies numbers from the host; make this call "
+                "outside the graph"
             )
 
     def _upload_constants(self, library: Library) -> dict[Variable, View]:
@@ -211,8 +218,7 @@ class GpuPlan:
         if (found := self._first_bad(words)) is None:
             return
         _, check, position = found
-        subject = check.subject
-        shape = self._layouts[subject][0] if subject in self._layouts else subject.spec.shape
+        shape = self._checked_shapes[int(np.argmax(words != ALL_HOLD))]
         raise ArgumentError(
             f"{check.node.record.name}: {place_of(check.condition.subject, position, shape)} had a "
             f"bad value in a call whose check was deferred; expected {check.condition.expected}"
@@ -223,6 +229,13 @@ class GpuPlan:
             if position != ALL_HOLD:
                 return kernel, check, position
         return None
+
+
+def _bound(
+    kernel: Kernel, shapes: Sequence[Sequence[int]], scalars: Sequence[float | None]
+) -> BoundModule:
+    module, arch = cast("CudaBinary", kernel.binary).module, cast("CudaTarget", kernel.target).arch
+    return BoundModule(module, arch, shapes, with_fresh_seeds(scalars))
 
 
 def _dense(library: Library, value: View | np.ndarray) -> View:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compiler_ops import dtypes
 from compiler_ops.testing.differential import ranges
+from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.program import Meaningless
 from compiler_ops.testing.differential.ranges import Range
 
@@ -34,7 +35,8 @@ REDUCTIONS: dict[str, Callable[[Range], Range]] = {
     "reduce_max": functools.partial(ranges.outermost, np.maximum),
     "reduce_min": functools.partial(ranges.outermost, np.minimum),
 }
-_SCALINGS = ("add", "multiply", "scale")
+_MOST_PRODUCTS = 2**21
+_SCALINGS = ("add", "multiply", "scale", "batchnorm")
 _MOVES: dict[str, Callable[..., np.ndarray]] = {
     "flip": np.flip,
     "transpose": np.transpose,
@@ -49,9 +51,12 @@ class BuiltIns:
     """`op` in a program's text. Its private methods take and return ranges, and it unwraps tensors."""
 
     def __init__(
-        self, functions: Mapping[str, Callable[..., Range]], as_tensor: Callable[[Range], Any]
+        self,
+        functions: Mapping[str, Callable[..., Range]],
+        accuracy: Accuracy,
+        as_tensor: Callable[[Range], Any],
     ) -> None:
-        self._functions = functions
+        self._functions, self._accuracy = functions, accuracy
         self._as_tensor = as_tensor
         self._layers: list[Any] = []
         """The results of convolutions, and of the scalings that a pass may fold into them."""
@@ -65,11 +70,11 @@ class BuiltIns:
         def call(*given: Any, **options: Any) -> Any:
             result = self._apply(name, *map(unwrapped, given), **options)
             is_folded = name in _SCALINGS and any(x is y for x in given for y in self._layers)
-            if is_folded:
+            if is_folded and name != "batchnorm":
                 result = _regrouped(result, *map(unwrapped, given))
             tensor = self._as_tensor(result.moved(np.asarray).stored())
             self._layers += [tensor] * (is_folded or name == "conv2d")
-            return tensor
+            return (tensor,) if name == "batchnorm" else tensor
 
         return call
 
@@ -125,7 +130,8 @@ class BuiltIns:
 
     def _sort(self, x: Range, axis: int) -> Range:
         is_vague = x.is_vague.any(axis, keepdims=True)
-        return Range.of(np.sort(x.low, axis).astype(dtypes.NUMPY[x.dtype])).anything_where(is_vague)
+        ordered = Range.of(np.sort(x.low, axis).astype(dtypes.NUMPY[x.dtype]))
+        return ordered.with_either_zero().anything_where(is_vague)
 
     def _matmul(self, x: Range, y: Range, transpose_x: bool, transpose_y: bool) -> Range:
         ranges.same_dtype(x, y)
@@ -148,8 +154,24 @@ class BuiltIns:
             ).reshape(batch, groups, 1, height, width, taps)
         )
         weights = w.moved(lambda part: part.reshape(groups, filters // groups, 1, 1, taps))
-        sums = ranges.total(_products(patches, weights), in_any_form=True)
+        if math.prod(patches.shape) * filters // groups <= _MOST_PRODUCTS:
+            sums = ranges.total(_products(patches, weights), in_any_form=True)
+        else:
+            sums = ranges.matrix_product(
+                weights.moved(lambda part: part[:, :, 0, 0]),
+                patches.moved(lambda part: part.reshape(batch, groups, -1, taps)),
+            )
+        if self._accuracy.is_fast:
+            largest = ranges.magnitude(sums).high.max(initial=0)
+            sums = sums.widened(0, 1e-4 * largest).anything_where(~np.isfinite(largest))
         return sums.moved(lambda part: part.reshape(batch, filters, height, width))
+
+    def _batchnorm(self, x: Range, *channels: Range) -> Range:
+        scale, bias, mean, variance = (c.moved(lambda part: part[:, None, None]) for c in channels)
+        deviation = self._functions["sqrt"](ranges.add(variance, _like(1e-5, x)))
+        slope = _mean(scale, deviation)
+        terms = ranges.multiply(x, slope), ranges.multiply(mean, slope)
+        return _regrouped(ranges.add(ranges.subtract(*terms), bias), *terms, bias)
 
     def _pool2d(
         self, x: Range, kind: str, size: list[int], strides: list[int], paddings: list[int]
@@ -187,7 +209,7 @@ def _regrouped(result: Range, *operands: Any) -> Range:
 
 
 def _products(a: Range, b: Range) -> Range:
-    if math.prod(np.broadcast_shapes(a.shape, b.shape)) > 2**21:
+    if math.prod(np.broadcast_shapes(a.shape, b.shape)) > _MOST_PRODUCTS:
         raise Meaningless("a product is too large")
     return ranges.multiply(a, b).moved(np.asarray)
 

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import operator as python_operators
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, ir, te, tirx
+from compiler_ops._tvm import dtype_of, ir, te, tirx, tvm_ffi
+from compiler_ops.catalog import built_in_operators
 from compiler_ops.runtime.executable import Executable
-from compiler_ops.testing.differential.functions import INEXACT, ROUNDINGS
+from compiler_ops.testing.differential import sampled
+from compiler_ops.testing.differential.functions import COMPARISONS, INEXACT, ROUNDINGS
 from compiler_ops.testing.differential.inputs import values_of
 from compiler_ops.testing.differential.program import (
     RUN_TIME_EXTENT,
@@ -83,7 +86,20 @@ def _as_graph(
         declaration = eval(f"lambda {parameters}: declare({parameters})", {"declare": declare})
         return builder.apply(_operator(declaration, f"random_{name}"), *map(names.get, reads))
 
-    names = {**numbers, "op": builder, "given": given}
+    def flipped_back(array: np.ndarray) -> Any:
+        arrays.append(np.flip(array).copy())
+        return builder.flip(builder.create_input(array.dtype, array.shape))
+
+    def sample(name: str, dtype: str, number: int, seed: int) -> Any:
+        operator, call = built_in_operators()[name], sampled.sample_of(name, dtype, number, seed)
+        inputs, attributes = operator.record.bind(call.args, call.kwargs)
+        for label, value in inputs.items():
+            inputs[label] = flipped_back(value) if isinstance(value, np.ndarray) else value
+        return sampled.result_of(
+            builder.apply(operator, **operator.record.grouped(inputs), **attributes), seed
+        )
+
+    names = {**numbers, "op": builder, "given": given, "sampled": sample}
     names["size"] = lambda variable, axis: variable.shape()[axis]
     names["constant"] = lambda *description: builder.add_constant(values_of(*description))
     for name, step in steps.items():
@@ -150,7 +166,7 @@ def _on_expressions(function: Callable[..., ir.Expr], *operands: Any) -> ir.Expr
 
 def _expression(value: Any) -> ir.Expr:
     """Node constructors take neither a subscripted tensor nor a Python number."""
-    if isinstance(value, te.TensorSlice):
+    if isinstance(value, tvm_ffi.ObjectConvertible):
         return value.asobject()
     return tirx.const(value, "int64") if isinstance(value, int) else value
 
@@ -192,6 +208,12 @@ _FUNCTIONS: dict[str, Any] = {
     "shr": tirx.RShift,
     "select": tirx.Select,
 }
+_PYTHON_OPERATORS = {
+    **{name: getattr(python_operators, name) for name in (*COMPARISONS, "add", "sub", "mul")},
+    "div": python_operators.truediv,
+    "minimum": te.min,
+    "maximum": te.max,
+}
 _ON_EXPRESSIONS: dict[str, Any] = {
     **{name: partial(_on_expressions, function) for name, function in _FUNCTIONS.items()},
     "branch": lambda condition, then, otherwise: te.if_then_else(condition, then(), otherwise()),
@@ -202,6 +224,9 @@ _ON_EXPRESSIONS: dict[str, Any] = {
     "size": lambda tensor, axis: int(tensor.shape[axis]),
     "let": lambda value, body: body(_expression(value)),
     "clamp": _clamp,
+    "python": lambda name, *operands: _expression(_PYTHON_OPERATORS[name](*operands)),
+    "ratio": lambda a, b: a / (tirx.const(b, "int64") if isinstance(b, int) else b),
+    "root": te.sqrt,
     "all_of": te.all,
     "inf": math.inf,
     "nan": math.nan,

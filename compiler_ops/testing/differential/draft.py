@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.testing.differential.evaluator import Evaluator
+from compiler_ops.testing.differential.evaluator import MAX_ELEMENTS, Evaluator
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.inputs import FLAVOURS
 from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, Meaningless
@@ -96,24 +96,31 @@ class Draft:
         extents = [self.extent(str(extent)) for extent in shape]
         if any(RUN_TIME_EXTENT in e.text and e.text != RUN_TIME_EXTENT for e in extents):
             raise Meaningless("an input's extent cannot be computed at run time")
-        flavour = flavour or self.random.choices(FLAVOURS, (4, 3, 3, 1))[0]
+        flavour = flavour or self.random.choices(FLAVOURS, (4, 3, 3, 1, 1))[0]
         call = "constant" if self.as_graph and self.chance(constant) else "given"
         seed = self.random.randrange(100)
         return self._add(f"{call}({dtype!r}, {listed(shape)}, {flavour!r}, {seed})", extents)
 
-    def step(self, text: str, known: Sequence[Extent]) -> Named:
+    def step(self, text: str, known: Sequence[Extent], is_telling: bool = False) -> Named:
         """A computed tensor, unless a comparison with it would say little.
 
         Its extents take their text from the `known` ones that have their value.
         """
         tensor = self._add(text, known)
         values = self._evaluator.names[tensor.name].values
+        if is_telling or math.prod(values.shape) > MAX_ELEMENTS:
+            return tensor
         with np.errstate(all="ignore"):
             telling = np.broadcast_to(values.is_narrow & ~values.is_nan, values.shape)
         is_flat = telling.size > 8 and values.low.min() == values.low.max()
         if telling.size and (telling.mean() < 0.6 or (is_flat and self.chance(0.9))):
             raise Meaningless("its values are mostly vague, NaN or alike")
         return tensor
+
+    @property
+    def is_out_of_bounds(self) -> bool:
+        """Whether a step reads outside a tensor at an index from data, so that a run must fail."""
+        return not self._evaluator.out_of_bounds.isdisjoint(self.steps)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

@@ -2,7 +2,8 @@
 
 import ast
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -10,20 +11,27 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.testing.differential import ranges
+from compiler_ops.testing.differential import ranges, sampled
 from compiler_ops.testing.differential.built_ins import BuiltIns
-from compiler_ops.testing.differential.functions import Accuracy, functions
+from compiler_ops.testing.differential.functions import COMPARISONS, Accuracy, functions
 from compiler_ops.testing.differential.inputs import values_of
 from compiler_ops.testing.differential.program import Meaningless, RandomProgram, run_step
 from compiler_ops.testing.differential.ranges import Range
 
 MAX_ELEMENTS = 2**21
+"""Of a stage that is computed. One that is only moved may be larger."""
+
+
+class OutOfBounds(Meaningless):
+    """An index from data is outside its tensor, and the program must say so."""
 
 
 def evaluate(program: RandomProgram, accuracy: Accuracy) -> list[Range]:
     evaluator = Evaluator(accuracy)
     for name, step in program.steps.items():
         evaluator.run(name, step)
+    if evaluator.out_of_bounds:
+        raise OutOfBounds(f"{min(evaluator.out_of_bounds)} reads outside a tensor")
     return [tensor.values for tensor in evaluator.names["results"]]
 
 
@@ -41,10 +49,14 @@ class Tensor:
         reached = self.evaluator.reached
         place, is_vague = [np.zeros((1,) * reached.ndim, int)], np.False_
         for index, extent in zip(indices, self.shape, strict=True):
-            if isinstance(index, Range):
+            from_data = isinstance(index, Range)
+            if from_data:
                 index, is_vague = index.low, is_vague | index.is_vague
             if (reached & ((index < 0) | (index >= extent))).any():
-                raise Meaningless("a read is outside its tensor")
+                if not from_data or is_vague.any():
+                    raise Meaningless("a read is outside its tensor")
+                self.evaluator.out_of_bounds.add(self.evaluator.step)
+            index = np.asarray(index).astype(np.int64)
             place.append(np.clip(index, 0, max(extent - 1, 0)))
         shape = [1, *(max(extent, 1) for extent in self.shape)]
         read = self.values.moved(lambda part: np.resize(part, shape)[tuple(place)])
@@ -57,6 +69,9 @@ class Evaluator:
     def __init__(self, accuracy: Accuracy) -> None:
         self.reached: np.ndarray = np.ones(1, bool)
         """Which indices of the current stage take the current branch."""
+        self.step = ""
+        self.out_of_bounds: set[str] = set()
+        """The steps that read outside a tensor, at an index from data."""
         on_values = functions(accuracy)
         self.names: dict[str, Any] = {
             **{name: partial(_on_values, function) for name, function in on_values.items()},
@@ -65,7 +80,11 @@ class Evaluator:
             "compute": self._compute,
             "reduce": self._reduce,
             "branch": self._branch,
-            "op": BuiltIns(on_values, lambda values: Tensor(values, self)),
+            "python": partial(_with_a_python_number, on_values),
+            "ratio": lambda a, b: _Weak(lambda x: on_values["div"](x(a), x(b))),
+            "root": lambda a: _Weak(lambda x: on_values["sqrt"](x(a))),
+            "sampled": lambda *which: Tensor(sampled.expected(*which), self),
+            "op": BuiltIns(on_values, accuracy, lambda values: Tensor(values, self)),
             "const": lambda value, dtype: Range.of(np.array(value).astype(dtypes.NUMPY[dtype])),
             "cast": lambda value, dtype: ranges.cast(_lifted(value), dtype),
             "let": lambda value, body: body(value),
@@ -77,6 +96,8 @@ class Evaluator:
         }
 
     def run(self, name: str, step: ast.expr) -> Any:
+        self.step = name
+        self.out_of_bounds.discard(name)
         try:
             with np.errstate(all="ignore"):
                 self.names[name] = run_step(step, self.names)
@@ -85,7 +106,7 @@ class Evaluator:
         return self.names[name]
 
     def _given(self, dtype: str, shape: Sequence[int], flavour: str, seed: int) -> Tensor:
-        self._indices(shape)
+        self._indices(() if flavour == "counting" else shape)
         return Tensor(Range.of(values_of(dtype, shape, flavour, seed)), self)
 
     def _indices(self, shape: Sequence[int]) -> Sequence[np.ndarray]:
@@ -139,6 +160,38 @@ def _on_values(function: Callable[..., Range], *given: Any) -> Range:
         raise Meaningless("TVM folds constants by rules of its own")
     ranges.same_dtype(operands[-1], operands[max(len(operands) - 2, 0)])
     return function(*operands)
+
+
+@dataclass(frozen=True)
+class _Weak:
+    """Arithmetic on Python numbers and indices. It is given what makes a float of each."""
+
+    compute: Callable[[Callable[[Any], Range]], Range]
+
+
+def _with_a_python_number(
+    on_values: Mapping[str, Callable[..., Range]], name: str, *given: Any
+) -> Range:
+    """Beside a float, a number takes the dtype of its arithmetic. Integers compare by value."""
+    (value,) = (operand for operand in given if isinstance(operand, Range))
+    if not value.is_float and name in COMPARISONS:
+        exact = (x.low.astype(object) if x is value else x for x in given)
+        result = np.asarray(getattr(operator, name)(*exact), bool)
+        return Range.of(result).anything_where(value.is_vague)
+    dtype = dtypes.computed_in(value.dtype)
+    if not value.is_float:
+        dtype = value.dtype if dtypes.itemsize(value.dtype) >= 4 else "int32"
+    elif all(isinstance(x, Range | int) for x in given):
+        dtype = value.dtype
+
+    def converted(x: Any) -> Range:
+        if isinstance(x, _Weak):
+            return x.compute(converted)
+        if x is value:
+            return Range(dtype, *x.parts) if x.is_float else ranges.cast(x, dtype)
+        return Range.of(np.array(x).astype(dtypes.NUMPY[dtype]))
+
+    return on_values[name](*map(converted, given))
 
 
 def _clamp(index: Any, extent: int) -> Any:

@@ -91,6 +91,8 @@ class Expressions:
             return self._shared_use(term, depth)
         if dtype == "bool":
             return self._on_bool(text, depth)
+        if self._chance(0.15):
+            return self._with_a_python_number(term)
         if roll < 0.37:
             return Term(self._comparison(term, depth), "bool")
         if dtype in dtypes.FLOATS and roll < 0.58:
@@ -100,6 +102,28 @@ class Expressions:
         operands = [text, self._operand(dtype, depth)]
         name = self._pick(_ON_INTEGERS if dtype in dtypes.INTEGERS and roll < 0.68 else _COMMON)
         return Term(f"{name}({', '.join(operands[:: self._pick((1, 1, -1))])})", dtype)
+
+    def _with_a_python_number(self, term: Term) -> Term:
+        """Through Python's own operators, as users write."""
+        is_float, dtype = term.dtype in dtypes.FLOATS, term.dtype
+        name = self._pick(
+            COMPARISONS if self._chance(0.25) else _COMMON[: None if is_float else -1]
+        )
+        numbers: list[object] = [0, 1, 2, 3, 100]
+        if is_float or name in COMPARISONS:
+            numbers += [-1, 0.0, -0.0, 1.0, 0.1, -2.5, 1e-3, 1e30, 16777216.0]
+        if is_float:
+            extents = [axis.extent for axis in self._axes]
+            numbers += [f"ratio(1.0, {self._pick([3, *extents])})", "root(2.0)"] * 3
+        number = self._pick(numbers)
+        if name in COMPARISONS:
+            dtype = "bool"
+        elif not is_float and dtypes.itemsize(dtype) < 4:
+            dtype = "int32"
+        elif not isinstance(number, int):
+            dtype = dtypes.computed_in(dtype)
+        operands = [term.text, str(number)][:: self._pick((1, 1, -1))]
+        return Term(f"python({name!r}, {', '.join(operands)})", dtype)
 
     def _on_bool(self, text: str, depth: int) -> Term:
         if self._chance(0.4):

@@ -19,7 +19,8 @@ class Accuracy:
 
     functions: int = 8
     division: int = 0
-    largest_angle: float = math.inf
+    is_fast: bool = False
+    """Whether a convolution's error may follow its largest result, as `prefer="fast"` allows."""
 
 
 _MONOTONIC: dict[str, tuple[Any, ...]] = {
@@ -63,8 +64,7 @@ def functions(accuracy: Accuracy) -> dict[str, Callable[..., Range]]:
         value = function(_float(a).low)
         spread = np.where(a.low < a.high, a.high - a.low, 0)
         result = Range(a.dtype, value, value, a.may_be_nan | np.isnan(value)).widened(0, spread)
-        is_wild = (spread > 1) | (ranges.magnitude(a).high > accuracy.largest_angle)
-        return approximately(result).anything_where(is_wild)
+        return approximately(result).anything_where(spread > 1)
 
     def power(a: Range, b: Range) -> Range:
         is_positive = Range.of((_float(a).low > 0) & ~a.may_be_nan & ~b.is_vague & ~b.is_nan)

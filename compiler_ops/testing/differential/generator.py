@@ -4,11 +4,15 @@ from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
 from compiler_ops.targets import get_target
-from compiler_ops.testing.differential.draft import Draft, listed
+from compiler_ops.testing.differential import openings
+from compiler_ops.testing.differential.draft import Draft, Named, listed
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.nodes import add_node
 from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, RandomProgram
 from compiler_ops.testing.differential.stages import add_stage
+
+# Of each so many seeds, so many start with a built-in operator, and one each with the other openings.
+_KINDS, _OPERATOR_KINDS = 40, 7
 
 
 @dataclass(frozen=True)
@@ -18,34 +22,31 @@ class Promise:
     dtypes: tuple[str, ...] = dtypes.ALL
     accuracy: Accuracy = field(default_factory=Accuracy)
     serial_bodies: bool = True
+    target: str = "cpu"
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.target.endswith("+sim")
 
     @staticmethod
     def of(target: str) -> "Promise":
         name = get_target(target).name
         if name.startswith(("cpu", "cuda")):
-            return Promise()
+            return Promise(target=name)
         is_370 = name.startswith("mlu:370")
         missing = ("float64", "bfloat16") if is_370 else ("float64",)
         return Promise(
             tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
-            Accuracy(functions=128, division=2 * is_370, largest_angle=2**20),
+            Accuracy(functions=128, division=2 * is_370),
             serial_bodies=False,
+            target=name,
         )
 
 
 def generate(seed: int, promise: Promise) -> RandomProgram:
     draft = Draft(seed, promise.dtypes, promise.accuracy)
-    has_images = draft.as_graph and draft.chance(0.2)
-    shape = draft.shape(4 if has_images else draft.random.choice((0, *(1, 2, 2, 3) * 6, 4, 4, 5)))
-    if shape and not draft.as_graph and draft.chance(0.35):
-        axis = draft.random.choice((0, draft.random.randrange(len(shape))))
-        draft.define(RUN_TIME_EXTENT, str(shape[axis].value))
-        shape[axis] = draft.extent(RUN_TIME_EXTENT)
-    chain = [
-        draft.given(draft.dtype(dtypes.FLOATS if has_images else dtypes.ALL), shape, constant=0)
-    ]
-    length = draft.random.choice((2, 3, 4, 5, 7) if draft.as_graph else (1, 1, 1, 2, 2, 3, 4))
-    while len(chain) <= length:
+    chain, length = _opening(draft, seed, promise)
+    while len(chain) <= length and not draft.is_out_of_bounds:
         with draft.attempt():
             source = chain[-1] if draft.chance(0.85) else draft.random.choice(chain)
             if draft.as_graph and draft.chance(0.7):
@@ -56,3 +57,30 @@ def generate(seed: int, promise: Promise) -> RandomProgram:
     lines = [f"{name} = {text}" for name, text in draft.steps.items()]
     text = "\n".join([*lines, f"results = {listed(results)}"])
     return RandomProgram(text, draft.as_graph).without_dead_steps()
+
+
+def _opening(draft: Draft, seed: int, promise: Promise) -> tuple[list[Named], int]:
+    """The first tensor, and how many steps are to follow it."""
+    pick, (turn, kind) = draft.random.choice, divmod(seed, _KINDS)
+    while kind < _OPERATOR_KINDS + 2:
+        draft.as_graph = True
+        with draft.attempt():
+            if kind < _OPERATOR_KINDS:
+                first = openings.built_in_operator(
+                    draft, turn * _OPERATOR_KINDS + kind, promise.target
+                )
+                return [first], pick((0, 1, 2))
+            if kind == _OPERATOR_KINDS:
+                most = pick((3_000, 100_000) if promise.is_simulated else (10**5, 10**6, 8 * 10**6))
+                return [openings.chain_of_moves(draft, most)], 0
+            if not promise.is_simulated or draft.chance(0.2):
+                return [openings.wide_convolution(draft)], pick((0, 1))
+            break
+    has_images = draft.as_graph and draft.chance(0.2)
+    shape = draft.shape(4 if has_images else pick((0, *(1, 2, 2, 3) * 6, 4, 4, 5)))
+    if shape and not draft.as_graph and draft.chance(0.35):
+        axis = pick((0, draft.random.randrange(len(shape))))
+        draft.define(RUN_TIME_EXTENT, str(shape[axis].value))
+        shape[axis] = draft.extent(RUN_TIME_EXTENT)
+    first = draft.given(draft.dtype(dtypes.FLOATS if has_images else dtypes.ALL), shape, constant=0)
+    return [first], pick((2, 3, 4, 5, 7) if draft.as_graph else (1, 1, 1, 2, 2, 3, 4))

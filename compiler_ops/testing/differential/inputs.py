@@ -1,5 +1,6 @@
 """The values of a random program's inputs."""
 
+import math
 from collections.abc import Sequence
 
 import ml_dtypes
@@ -7,13 +8,16 @@ import numpy as np
 
 from compiler_ops import dtypes
 
-FLAVOURS = ("small", "normal", "special", "wide")
+FLAVOURS = ("small", "normal", "special", "wide", "outliers")
 """Sums of small values are exact, so they show a single lost term. Special ones are few, so that
-they leave most results finite. Wide ones span the dtype."""
+they leave most results finite. Wide ones span the dtype. Outliers are a few huge ones. "counting" gives
+each element its own position."""
 
 
 def values_of(dtype: str, shape: Sequence[int], flavour: str, seed: int) -> np.ndarray:
     random = np.random.default_rng(seed)
+    if flavour == "counting":
+        return np.arange(math.prod(shape), dtype=dtype).reshape(shape)
     if dtype == "bool":
         return np.asarray(random.random(shape) < (0.5 if flavour in ("small", "wide") else 0.9))
     if dtype in dtypes.INTEGERS:
@@ -27,6 +31,9 @@ def values_of(dtype: str, shape: Sequence[int], flavour: str, seed: int) -> np.n
         scales = 10 ** random.uniform(-reach, reach, shape) if flavour == "wide" else 2
         values = random.standard_normal(shape) * scales
     array = np.array(values).astype(dtypes.NUMPY[dtype])
+    if flavour == "outliers" and array.size and dtype in dtypes.FLOATS:
+        huge = 6e4 if dtype == "float16" else 1e7
+        array.flat[random.integers(array.size, size=3)] = random.choice([huge, -huge, np.inf], 3)
     if flavour == "special" and array.size:
         count = min(-(-array.size // 3), 24)
         specials = np.array(special_values(dtype), array.dtype)

@@ -1,6 +1,7 @@
 """Draws a built-in operator that reads a given tensor of a graph."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.testing.differential.built_ins import BINARY, REDUCTIONS, UNARY
@@ -9,8 +10,8 @@ from compiler_ops.testing.differential.program import Meaningless
 
 
 def add_node(draft: Draft, x: Named, serial_bodies: bool) -> Named:
-    kinds = (_unary, _binary, _move, _join, _reduction, _matmul, _layer, _sort)
-    (kind,) = draft.random.choices(kinds, (4, 5, 6, 2, 3, 2, 4, 0.3 * serial_bodies))
+    kinds = (_unary, _binary, _move, _join, _reduction, _matmul, _layer, _undone, _repeated, _sort)
+    (kind,) = draft.random.choices(kinds, (4, 5, 6, 2, 3, 2, 4, 1, 1, 0.3 * serial_bodies))
     return kind(draft, x)
 
 
@@ -69,6 +70,29 @@ def _move(draft: Draft, x: Named) -> Named:
     return draft.step(f"op.{call}", shuffled)
 
 
+def _undone(draft: Draft, x: Named) -> Named:
+    """A move and one that puts every element back, or all but does."""
+    order = draft.random.sample(range(len(x.shape)), len(x.shape))
+    back = order if draft.chance(0.3) else sorted(range(len(order)), key=order.__getitem__)
+    there, again = draft.random.choice(
+        (
+            (f"transpose({{}}, {order})", f"transpose({{}}, {back})"),
+            (f"flip({{}}, {order[:2]})", f"flip({{}}, {back[:2]})"),
+            ("reshape({}, [-1])", f"reshape({{}}, {listed(x.shape)})"),
+        )
+    )
+    if not x.shape or not all(extent.value for extent in x.shape):
+        raise Meaningless("there is nothing to move")
+    return draft.step(f"op.{again.format(draft.step(f'op.{there.format(x)}', x.shape))}", x.shape)
+
+
+def _repeated(draft: Draft, x: Named) -> Named:
+    """One operator twice on one input."""
+    first = _unary(draft, x)
+    second = draft.step(draft.steps[first.name], x.shape)
+    return draft.step(f"op.{draft.random.choice(('add', 'multiply'))}({first}, {second})", x.shape)
+
+
 def _join(draft: Draft, x: Named) -> Named:
     """A concatenation, or a gather."""
     axis = _some_axis(draft, x)
@@ -106,10 +130,7 @@ def _matmul(draft: Draft, x: Named) -> Named:
 
 
 def _layer(draft: Draft, x: Named) -> Named:
-    """A pool, or a convolution with the scaling of its channels that the passes fold into it.
-
-    They are too narrow for Winograd's algorithm, whose rounding follows a layer's largest result.
-    """
+    """A pool, or a convolution."""
     if len(x.shape) != 4 or x.dtype not in dtypes.FLOATS:
         raise Meaningless("it is no batch of images")
     pick, channels = draft.random.choice, x.shape[1]
@@ -120,16 +141,28 @@ def _layer(draft: Draft, x: Named) -> Named:
         return draft.step(f"op.pool2d({x}, {kind!r}, {size}, {strides}, {paddings})", x.shape)
     is_depthwise = draft.chance(0.25)
     filters = channels if is_depthwise else draft.size(x.shape[2:], most=31)
-    shape = [filters, 1 if is_depthwise else channels, *size]
     if not filters.value:
         raise Meaningless("there is no filter")
-    w = draft.given(x.dtype, shape, pick(("small", "normal")), constant=0.8)
     groups = channels if is_depthwise else 1
-    call = f"op.conv2d({x}, {w}, {strides}, {paddings}, groups={groups})"
-    y = draft.step(call, [*x.shape, filters])
+    shape = [filters, 1 if is_depthwise else channels, *size]
+    return add_convolution(draft, x, shape, f"{strides}, {paddings}, groups={groups}")
+
+
+def add_convolution(draft: Draft, x: Named, shape: Sequence[Any], geometry: str) -> Named:
+    """With filters of that `shape`, and the scalings of its channels that a pass folds into them."""
+    pick, filters = draft.random.choice, shape[0]
+    w = draft.given(x.dtype, shape, pick(("small", "normal", "normal", "wide")), constant=0.85)
+    y = draft.step(f"op.conv2d({x}, {w}, {geometry})", [*x.shape, filters])
     for name in ("multiply", "add")[: pick((0, 1, 2))]:
-        by_channel = draft.given(x.dtype, [filters, 1, 1], "normal", constant=0.9)
+        flavour = pick(("normal", "normal", "special", "wide"))
+        by_channel = draft.given(x.dtype, [filters, 1, 1], flavour, constant=0.9)
         y = draft.step(f"op.{name}({y}, {by_channel})", y.shape)
+    if x.dtype not in dtypes.HALVES and draft.chance(0.3):
+        *others, signed = (
+            draft.given(x.dtype, [filters], "normal", constant=0.95) for _ in range(4)
+        )
+        variance = draft.step(f"op.abs({signed})", [filters])
+        y = draft.step(f"op.batchnorm({y}, {', '.join(map(str, others))}, {variance})[0]", y.shape)
     return y
 
 

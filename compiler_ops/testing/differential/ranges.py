@@ -3,7 +3,7 @@
 A kernel may fuse a multiply with an add, reorder a sum and approximate `exp`. One tolerance cannot
 allow for that and still see a fault, since a comparison or a cast makes a jump of the smallest
 difference. So each value carries its own bounds, which stay one number while the arithmetic is
-exact. The sign of a zero is not tracked.
+exact. -0.0 counts as less than 0.0, so the bounds of a zero say which signs it may have.
 """
 
 import functools
@@ -28,12 +28,18 @@ class Range:
     high: Any
     may_be_nan: Any
 
+    def __post_init__(self) -> None:
+        if self.is_float and self.low is not self.high:  # What is only near zero may be either.
+            low = np.where((self.low == 0) & (self.high > 0), -0.0, self.low)
+            high = np.where((self.high == 0) & (self.low < 0), 0.0, self.high)
+            vars(self).update(low=low, high=high)
+
     @staticmethod
     def of(array: Any) -> "Range":
         array = np.asarray(array)
         is_float = array.dtype.name in dtypes.FLOATS
         held = array.astype(np.float64) if is_float else array
-        return Range(array.dtype.name, held, held, held != held)
+        return Range(array.dtype.name, held, held, held != held if is_float else np.False_)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,12 +70,34 @@ class Range:
         )
 
     def moved(self, move: Callable[[np.ndarray], Any]) -> "Range":
-        return Range(self.dtype, *(move(np.broadcast_to(part, self.shape)) for part in self.parts))
+        """An exact integer is moved once, since some are large."""
+
+        def moved(part: Any) -> Any:
+            return move(np.broadcast_to(part, self.shape))
+
+        low = moved(self.low)
+        high = low if self.high is self.low else moved(self.high)
+        if not self.is_float:
+            return Range(self.dtype, low, high, np.broadcast_to(False, np.shape(low)))
+        return Range(self.dtype, low, high, moved(self.may_be_nan))
 
     def holds(self, array: np.ndarray) -> np.ndarray:
         found = Range.of(array)
         inside = (self.low <= found.low) & (found.low <= self.high)
+        if self.is_float:
+            has_its_sign = np.where(
+                np.signbit(found.low), np.signbit(self.low), ~np.signbit(self.high)
+            )
+            inside &= has_its_sign
         return np.asarray(inside | (found.is_nan & self.may_be_nan))
+
+    def with_either_zero(self, where: Any = True) -> "Range":
+        """For an operation that leaves the sign of a zero open."""
+        if not self.is_float:
+            return self
+        low = np.where(where & (self.low == 0), -0.0, self.low)
+        high = np.where(where & (self.high == 0), 0.0, self.high)
+        return Range(self.dtype, low, high, self.may_be_nan)
 
     def anything_where(self, unknown: Any) -> "Range":
         lowest, highest = (np.array(end, self.low.dtype) for end in dtypes.extremes(self.dtype))
@@ -106,8 +134,17 @@ def same_dtype(a: Range, b: Range) -> None:
         raise Meaningless(f"{a.dtype} meets {b.dtype}")
 
 
+def _least(a: Any, b: Any) -> Any:
+    """`np.fmin`, for which -0.0 is less than 0.0."""
+    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.fmin(a, b)))
+
+
+def _greatest(a: Any, b: Any) -> Any:
+    return np.where((a == b) & np.signbit(a), b, np.where(a == b, a, np.fmax(a, b)))
+
+
 def either(a: Range, b: Range) -> Range:
-    low, high = np.fmin(a.low, b.low), np.fmax(a.high, b.high)
+    low, high = _least(a.low, b.low), _greatest(a.high, b.high)
     return Range(a.dtype, low, high, a.may_be_nan | b.may_be_nan)
 
 
@@ -126,13 +163,14 @@ def exactly(function: Callable[..., Any], *operands: Range) -> Range:
     """`function` where the operands are known, and anything elsewhere."""
     value = np.asarray(function(*(operand.low for operand in operands)))
     vague = functools.reduce(np.logical_or, (operand.is_vague for operand in operands))
-    return Range(operands[0].dtype, value, value, value != value).anything_where(vague)
+    result = Range(operands[0].dtype, value, value, value != value).anything_where(vague)
+    return result.with_either_zero(_is_either_zero(operands[0]))
 
 
 def at_corners(function: Callable[[Any, Any], Any], a: Range, b: Range) -> Range:
     """For a function of floats that is monotonic in each operand. The result is not yet rounded."""
     corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-    low, high = functools.reduce(np.fmin, corners), functools.reduce(np.fmax, corners)
+    low, high = functools.reduce(_least, corners), functools.reduce(_greatest, corners)
     makes_nan = functools.reduce(np.logical_or, map(np.isnan, corners))
     result = Range(a.dtype, low, high, a.may_be_nan | b.may_be_nan | makes_nan)
     return result.anything_where(makes_nan & ~a.is_nan & ~b.is_nan & (a.is_vague | b.is_vague))
@@ -167,18 +205,22 @@ def divide(a: Range, b: Range, error: float = 0.0) -> Range:
     quotient = at_corners(np.divide, a, b)
     if error:
         quotient = quotient.widened(error, float(limits(a.dtype).tiny))
-    return quotient.rounded().anything_where(_spans_zero(b) & ~quotient.is_nan)
+    # An inexact division may be a product with a reciprocal, which says less of zeros.
+    has_both_signs = np.signbit(b.low) != np.signbit(b.high)
+    unknown = _spans_zero(b) if error else has_both_signs
+    return quotient.rounded().anything_where(unknown & ~a.is_nan & ~b.is_nan)
 
 
 def extreme(function: Callable[[Any, Any], Any], a: Range, b: Range) -> Range:
     low, high = function(a.low, b.low), function(a.high, b.high)
-    return Range(a.dtype, low, high, a.may_be_nan | b.may_be_nan)
+    result = Range(a.dtype, low, high, a.may_be_nan | b.may_be_nan)
+    return result.with_either_zero(_spans_zero(a) & _spans_zero(b))
 
 
 def magnitude(a: Range) -> Range:
     if not a.is_float:
         return exactly(np.abs, a)
-    low = np.where(_spans_zero(a), 0, np.minimum(np.abs(a.low), np.abs(a.high)))
+    low = np.where(_spans_zero(a), 0.0, np.minimum(np.abs(a.low), np.abs(a.high)))
     return Range(a.dtype, low, np.maximum(np.abs(a.low), np.abs(a.high)), a.may_be_nan)
 
 
@@ -187,9 +229,9 @@ def monotonic(
 ) -> Range:
     """For a function that is NaN outside `[start, end]`. The result is not yet rounded."""
     outside = (a.high < start) | (a.low > end)
-    ends = [np.where(outside, np.nan, function(np.clip(x, start, end))) for x in a.parts[:2]]
+    ends = [np.where(outside, np.nan, function(_clipped(x, start, end))) for x in a.parts[:2]]
     may_be_nan = a.may_be_nan | (a.low < start) | (a.high > end)
-    return Range(a.dtype, np.minimum(*ends), np.maximum(*ends), may_be_nan)
+    return Range(a.dtype, _least(*ends), _greatest(*ends), may_be_nan)
 
 
 def ordered(function: Callable[[Any, Any], Any], a: Range, b: Range) -> Range:
@@ -240,6 +282,7 @@ def total(a: Range, in_any_form: bool = False) -> Range:
     clashes = (a.low == -math.inf).any(-1) & (a.high == math.inf).any(-1)
     result = Range(a.dtype, low, high, a.may_be_nan.any(-1) | clashes)
     result = result.widened(0, np.where(on_a_grid & (not in_any_form), 0, slack)).rounded()
+    result = result.with_either_zero()
     unknown = (sizes > float(float_.max) / 2) | (clashes & a.is_vague.any(-1))
     return result.anything_where(unknown & ~a.is_nan.any(-1))
 
@@ -255,14 +298,38 @@ def product(a: Range) -> Range:
     overflows = np.maximum(size.high, 1).prod(-1) > float(float_.max) / 2
     underflows = np.where(size.high == 0, 1, np.minimum(size.low, 1)).prod(-1) < 2 * float_.tiny
     result = result.widened((a.shape[-1] + 1) * float(float_.eps)).rounded()
-    return result.anything_where(overflows | underflows)
+    return result.with_either_zero().anything_where(overflows | underflows)
 
 
 def outermost(function: np.ufunc, a: Range) -> Range:
     """The `np.minimum` or `np.maximum` along the last axis."""
     start = dtypes.extremes(a.dtype)[function is np.minimum]
     low, high = (function.reduce(end, -1, initial=start) for end in (a.low, a.high))
-    return Range(a.dtype, low, high, a.may_be_nan.any(-1))
+    return Range(a.dtype, low, high, a.may_be_nan.any(-1)).with_either_zero()
+
+
+def matrix_product(a: Range, b: Range) -> Range:
+    """`total` of the products of each row of `a` with each row of `b`, without storing them."""
+    finite = [np.isfinite(x.low) & np.isfinite(x.high) & ~x.may_be_nan for x in (a, b)]
+    (middle, radius), (weight, spread) = (
+        (np.where(ok, x.low / 2 + x.high / 2, 0), np.where(ok, x.high / 2 - x.low / 2, 0))
+        for x, ok in zip((a, b), finite, strict=True)
+    )
+    float_, reach = limits(a.dtype), np.abs(weight) + spread
+    value, sizes = middle @ weight.mT, (np.abs(middle) + radius) @ reach.mT
+    slack = radius @ reach.mT + np.abs(middle) @ spread.mT
+    slack += (a.shape[-1] + 2) * (float(float_.eps) * sizes + float(float_.smallest_subnormal))
+    is_known = finite[0].all(-1)[..., None] & finite[1].all(-1)[..., None, :]
+    result = Range(a.dtype, value - slack, value + slack, np.False_).rounded()
+    return result.anything_where(~is_known | ~(sizes < float(float_.max) / 2))
+
+
+def _clipped(x: Any, start: float, end: float) -> Any:
+    return np.where(x < start, start, np.where(x > end, end, x))
+
+
+def _is_either_zero(a: Range) -> Any:
+    return (a.low == a.high) & (np.signbit(a.low) != np.signbit(a.high))
 
 
 def _spans_zero(a: Range) -> Any:

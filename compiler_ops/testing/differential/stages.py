@@ -10,7 +10,7 @@ from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, Meaningle
 
 def add_stage(draft: Draft, source: Named) -> Named:
     kinds = (_map, _move, _reshape, _border, _reduction, _window, _contraction, _normalisation)
-    (kind,) = draft.random.choices(kinds, (5, 4, 1, 2, 5, 3, 1.5, 1))
+    (kind,) = draft.random.choices((*kinds, _look_up), (5, 4, 1, 2, 5, 3, 1.5, 1, 2))
     return kind(draft, source)
 
 
@@ -76,6 +76,30 @@ def _border(draft: Draft, source: Named) -> Named:
     indices[at] = f"{own} - {before}"
     read = f"branch({inside}, lambda: {source.at(indices)}, lambda: {outside})"
     return _compute(draft, axes, Term(read, source.dtype), (0, 0, 1, 2))
+
+
+def _look_up(draft: Draft, source: Named) -> Named:
+    """A read at an index from data, under a guard that may prove too little."""
+    axes, at, pick = _axes(source.shape), _some_axis(draft, source), draft.random.choice
+    extent, indices = axes[at].extent, list(map(str, axes))
+    axes[at] = Axis(axes[at].name, draft.size(source.shape[:at] + source.shape[at + 1 :]))
+    dtype = pick(("int32", "int32", "int64", "int64", "int8", "uint8", "uint32"))
+    own = axes if draft.chance(0.3) and RUN_TIME_EXTENT not in draft.steps else [axes[at]]
+    ids = draft.given(dtype, [axis.extent for axis in own], pick(("small", "normal", "special")))
+    index = ids.at(own) if draft.chance(0.7) else f"python('add', {ids.at(own)}, {pick((1, 4))})"
+    above, below = f"python('ge', {index}, 0)", f"python('lt', {index}, {extent})"
+    indices[at] = index
+    read, outside = source.at(indices), Expressions(draft, axes).constant(source.dtype)
+    for guard in pick(
+        (
+            *[[f"both({above}, {below})"], [above, below]] * 3,
+            [f"invert(either(invert({above}), invert({below})))"],
+            [above, f"python('le', {index}, {extent})"],
+            *([above], [below], []),
+        )
+    ):
+        read = f"branch({guard}, lambda: {read}, lambda: {outside})"
+    return _compute(draft, axes, Term(read, source.dtype), (0,))
 
 
 def _reduction(draft: Draft, source: Named) -> Named:

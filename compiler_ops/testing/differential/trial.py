@@ -13,7 +13,7 @@ from compiler_ops.errors import ArgumentError, Error, SimulationError, cause_of
 from compiler_ops.graph.kernel import Kernel
 from compiler_ops.strategy import AllDeclined
 from compiler_ops.testing.differential.compiled import compile_program
-from compiler_ops.testing.differential.evaluator import evaluate
+from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise
 from compiler_ops.testing.differential.program import RandomProgram
 from compiler_ops.testing.differential.ranges import Range
@@ -42,7 +42,11 @@ def assert_right(program: RandomProgram, target: str = "cpu") -> None:
 
 
 def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
-    expected = evaluate(program, Promise.of(target).accuracy)
+    accuracy = replace(Promise.of(target).accuracy, is_fast=program.options.get("prefer") == "fast")
+    try:
+        expected = evaluate(program, accuracy)
+    except OutOfBounds as reason:
+        return _judge_refusal(program, target, str(reason))
     executable = None
     try:
         executable, inputs = compile_program(program, target)
@@ -73,6 +77,17 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
     )
 
 
+def _judge_refusal(program: RandomProgram, target: str, reason: str) -> Verdict:
+    """For a program with an index from data that is out of bounds."""
+    try:
+        executable, inputs = compile_program(program, target)
+        executable.run([_beside_a_fence(array, is_last=True) for array in inputs])
+    except Error as error:
+        is_right = isinstance(error, ArgumentError) and "to give an index of axis" in str(error)
+        return Verdict(RIGHT if is_right else WRONG, str(error))
+    return Verdict(WRONG, f"{reason}, and there is no error")
+
+
 def _problems(outputs: Sequence[GuardedOutput], expected: Sequence[Range]) -> Iterator[str]:
     for number, (output, bounds) in enumerate(zip(outputs, expected, strict=True)):
         if output.is_overrun:
@@ -96,11 +111,13 @@ def _has_foreign_cause(error: BaseException | None) -> bool:
 def _variants(
     program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
 ) -> Iterator[RandomProgram]:
-    """Unfused, and with another of a kernel's schedules or other knobs."""
+    """Unfused, with the passes that trade accuracy, and with another of a kernel's schedules or other knobs."""
     if program.options:
         return
     if program.as_graph:
         yield replace(program, options={"fuse": False, "optimize": False})
+    if program.as_graph and "conv2d(" in program.text:
+        yield replace(program, options={"prefer": "fast"})
     if not kernels:
         return
     candidate = chooser.choice(chooser.choice(kernels).decision.accepting)

@@ -201,21 +201,34 @@ void duplicate(Type type, const View& dst, const void* value, const Lanes& lanes
   });
 }
 
+// The vendor's library stores one block from the scalar unit, and has the vector unit wait for it.
+// It then chains an Adds for each further block of the first repeat, and for each further repeat.
 void create_index(Type type, const View& dst, const void* first, int64_t count, Site at) {
-  size_t size = size_of(type);
-  // The vendor's library stores one block from the scalar unit, then chains a call for each further
-  // block of the first repeat, and for each further repeat.
-  spend_scalar_cycles(kBlock / size * chip.scalar_local);
-  Call call("CreateVecIndex", cost_of("CreateVecIndex", type, at), count, size, at);
-  call.bind(0, &dst, size);
-  if (!call.check()) return;
-  call.cost.step_cycles += call.cost.latency;
-  call.cost.latency *= std::min<size_t>(7, count * size / kBlock);
+  const char* name = "CreateVecIndex";
+  int64_t size = size_of(type), block = kBlock / size, repeat = kRepeat / size;
+  Cost cost = cost_of(name, type, at);
+  if (!cost.supported || !check_local(name, "dst", dst, at) ||
+      !check_range(name, "count", count, 0, INT32_MAX, at))
+    return;
+  Instruction stores(name, PIPE_S, at, chip.scalar_sync);
+  bool ok = stores.write(dst.data, std::min(count, block) * size, dst.buffer);
+  stores.finish(std::min(count, block) * chip.scalar_local);
+  wait(PIPE_V, mark(PIPE_S));
+  if (ok && count > block) {
+    Call chain(name, cost, count, size, at);
+    chain.bind(0, &dst, size);
+    ok = chain.check();
+    chain.cost.step_cycles += cost.latency;
+    chain.cost.latency *= std::min<int64_t>(7, count / block);
+  }
+  if (!ok) return;
   memset(state_of(dst.data), is_undefined_scalar(first, type) ? 0xFF : 0, count * size);
   with_type<float, Half, int32_t, int16_t>(type, [&](auto zero) {
-    using T = decltype(zero);
-    for (int32_t i = 0; i < count; ++i)
-      reinterpret_cast<T*>(dst.data)[i] = *static_cast<const T*>(first) + i;
+    auto* values = reinterpret_cast<decltype(zero)*>(dst.data);
+    for (int32_t i = 0; i < count; ++i) {
+      int32_t step = i < block ? i : i < repeat ? block : repeat;
+      values[i] = (i < block ? *static_cast<const decltype(zero)*>(first) : values[i - step]) + step;
+    }
   });
 }
 

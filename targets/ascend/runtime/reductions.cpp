@@ -136,6 +136,14 @@ void reduce_all(ReduceType kind, Type type, const View& dst, const View& src, co
       result.index += repeat * call.lanes_per_repeat;
       total = combine(kind, type, total, result);
     }
+    if (with_index && call.repeats == 1) {
+      // This case is a single vector instruction, which nothing in the library waits for.
+      if (!call.instruction.write(dst.data, bytes, dst.buffer)) return;
+      store_value(dst.data, type, total);
+      return store_index(dst.data + size, size, total);
+    }
+    if (with_index && size == 2)  // The index is kept in an element's bits.
+      check_range(name, "count, with an index of 16 bits,", count, 0, UINT16_MAX + 1, at);
     if (kind != ReduceType::SUM) {
       // Each round leaves a value and an index for each repeat of the round before.
       size_t work_bytes = 0;

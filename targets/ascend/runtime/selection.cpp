@@ -139,8 +139,8 @@ void broadcast_blocks(Type type, const View& dst, const View& src, int64_t repea
   });
 }
 
-void gather(Type type, const View& dst, const View& src, const View& offsets, uint32_t base,
-            const Lanes& lanes, Site at) {
+static void gather_lanes(Type type, const View& dst, const View& src, const View& offsets,
+                         uint32_t base, const Lanes& lanes, Site at) {
   size_t size = size_of(type), count = lanes.count;
   Call call("Gather", cost_of("Gather", type, at), lanes, size, at);
   call.bind(0, &dst, size);
@@ -176,9 +176,27 @@ void gather(Type type, const View& dst, const View& src, const View& offsets, ui
     if (!call.instruction.read(src.data + begin, bytes, src.buffer)) return;
     call.check_disjoint(dst.data, count * size, src, src.data + begin, bytes);
   }
+  check_range("Gather", "srcBaseAddr", base, 0, src.bytes - 1, at);
   std::vector<uint32_t> taken(count);  // dst may be where the offsets are.
   for (size_t i = 0; i < count; ++i) taken[i] = offset_of(i);
   for (size_t i = 0; i < count; ++i) move_element(dst.data + i * size, src.data + taken[i], size);
+}
+
+void gather(Type type, const View& dst, const View& src, const View& offsets, uint32_t base,
+            int64_t count, Site at) {
+  // Unlike the other count forms, this is one call for the whole repeats, which the vendor's
+  // library counts in a uint8_t, and one for the tail.
+  int64_t width = kRepeat / size_of(type), tail = count % width;
+  if (count / width <= chip.max_repeats)
+    return gather_lanes(type, dst, src, offsets, base, count, at);
+  report(Fault::BadArgument, at, dst.buffer,
+         "Gather: count is %ld; expected at most %ld, since its %ld whole repeats wrap to %d",
+         count, (chip.max_repeats + 1) * width - 1, count / width, uint8_t(count / width));
+  gather_lanes(type, dst, src, offsets, base, uint8_t(count / width) * width, at);
+  View last = dst, last_offsets = offsets;
+  last.data += (count - tail) * size_of(type);
+  last_offsets.data += (count - tail) * 4;
+  gather_lanes(type, last, src, last_offsets, base, tail, at);
 }
 
 uint64_t gather_mask(Type type, const View& dst, const View& src, const View* bits, int pattern,
@@ -189,6 +207,7 @@ uint64_t gather_mask(Type type, const View& dst, const View& src, const View* bi
   Call call("GatherMask", cost_of("GatherMask", type, at), width * params.repeatTimes, size, at);
   if (!call.ok || !check_local("GatherMask", "dst", dst, at) ||
       !check_local("GatherMask", "src0", src, at) ||
+      !check_range("GatherMask", "mask", width, 1, UINT32_MAX, at) ||
       !(bits ? check_local("GatherMask", "src1Pattern", *bits, at)
              : check_range("GatherMask", "the pattern", pattern, 1, 7, at)))
     return 0;

@@ -28,8 +28,12 @@ struct Variable {
   const sim::Buffer* buffer = nullptr;
   std::string stand_in;  // For the memory core, which runs the same code and has no NRAM.
   bool counted = false;
+  // g++ guards a variable that has a constructor, as a half has, with a flag of its own.
+  bool is_guard = false, is_about_to_be_set = false;
 };
 std::vector<Variable> variables;
+// The code in which g++ constructs all such variables that are outside functions, used or not.
+const char *constructors_begin, *constructors_end;
 
 // What this launch has used. The vendor's compiler also counts only what a kernel can reach.
 size_t bytes_used[std::size(kMemories)];
@@ -40,10 +44,14 @@ size_t capacity_of(Memory memory) {
   return figure ? sim::figure(figure) : SIZE_MAX;
 }
 
+bool is_guard(const char* symbol) {
+  return strncmp(symbol, "_ZGV", 4) == 0 || strcmp(symbol, "__tls_guard") == 0;
+}
+
 Memory memory_named_in(const char* symbol) {
-  bool is_guard = strncmp(symbol, "_ZGV", 4) == 0;  // It says whether an initialiser has run.
   int memory = 0;
-  while (kMemories[memory].tag && (is_guard || !strstr(symbol, kMemories[memory].tag))) ++memory;
+  while (kMemories[memory].tag && (is_guard(symbol) || !strstr(symbol, kMemories[memory].tag)))
+    ++memory;
   return Memory(memory);
 }
 
@@ -58,6 +66,7 @@ std::string source_name(const char* symbol) {
 void add_variable(const char* symbol, size_t offset, size_t bytes, std::string initial) {
   Variable& variable = variables.emplace_back(
       Variable{source_name(symbol), memory_named_in(symbol), offset, bytes, std::move(initial)});
+  variable.is_guard = is_guard(symbol);
   if (bytes > capacity_of(variable.memory)) return;
   if (variable.memory == Memory::Other) variable.initial.resize(bytes);
   const char* name = variable.name.c_str();
@@ -94,6 +103,9 @@ void find_variables(const void* kernel_code) {
         sim::register_global(source_name(symbol).c_str(),
                              static_cast<char*>(library.dli_fbase) + at->st_value, at->st_size,
                              sections[at->st_shndx].sh_flags & SHF_WRITE);
+      } else if (strcmp(symbol, "__tls_init") == 0) {
+        constructors_begin = static_cast<char*>(library.dli_fbase) + at->st_value;
+        constructors_end = constructors_begin + at->st_size;
       } else if (type == STT_TLS && at->st_size) {
         // The initialised variables come first, so an offset is one into their section too.
         const Elf64_Shdr& section = sections[at->st_shndx];
@@ -152,7 +164,13 @@ void* variable_address(size_t offset, const void* caller) {
     sim::fail(Fault::Overflow, at, &named, "%s takes %zu bytes of %s; %s has %zu", name,
               variable->bytes, name_of(memory), sim::chip_name(), capacity_of(memory));
   }
-  if (sim::in_kernel() && !std::exchange(variable->counted, true)) {
+  if (variable->is_guard) {  // Each use tests it, and then sets it if it was clear.
+    bool is_test = !variable->is_about_to_be_set;
+    variable->is_about_to_be_set = is_test && !*variable->buffer->data;
+    if (is_test) sim::waive_next_comparison();
+  }
+  bool is_use = caller < constructors_begin || caller >= constructors_end;
+  if (is_use && sim::in_kernel() && !std::exchange(variable->counted, true)) {
     count_use(memory, name, variable->buffer, variable->bytes, at);
     if (memory == Memory::Sram && clusterDim == 0)
       sim::report(Fault::Unsupported, at, variable->buffer,

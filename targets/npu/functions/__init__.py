@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from compiler_ops.targets.npu.functions import bits, exponentials, trigonometry
+from compiler_ops.targets.npu.scalars import HOST_FUNCTIONS
 from compiler_ops.targets.npu.values import Value
 
 
@@ -23,9 +24,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "likely": lambda condition: condition,
     "isnan": lambda x: ~x.apply("eq", x),
     "rsqrt": lambda x: x.like(1) / x.apply("sqrt"),
-    "exp2": lambda x: (x * math.log(2)).apply("exp"),
+    "exp2": exponentials.exp2,
     "exp10": lambda x: (x * math.log(10)).apply("exp"),
-    "log2": lambda x: x.apply("log") * (1 / math.log(2)),
+    "log2": exponentials.log2,
     "log10": lambda x: x.apply("log") * (1 / math.log(10)),
     "log1p": exponentials.log1p,
     "sigmoid": exponentials.sigmoid,
@@ -47,3 +48,17 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "fmod": bits.fmod,
     "popcount": bits.popcount,
 }
+
+# These need only what the scalar unit can do in float64.
+_EMULATED = ("sqrt", "rsqrt", "floor", "ceil", "trunc", "round", "nearbyint", "fabs", "isnan")
+
+
+def of_float64(name: str, x: Value, *others: Value) -> Value | None:
+    """None for a function of the data that only the host has in float64."""
+    if name in _EMULATED:
+        return FUNCTIONS[name](x)
+    if not all(value.on_host for value in (x, *others)):
+        return None
+    if name == "exp10":
+        return x.like(10).apply("pow", x)
+    return x.apply(name, *others) if name in HOST_FUNCTIONS else FUNCTIONS[name](x)

@@ -3,10 +3,15 @@
 import math
 
 from compiler_ops import dtypes
-from compiler_ops.targets.npu.functions.shared import has_sign_bit
+from compiler_ops.targets.npu.functions.shared import (
+    BIAS,
+    FRACTION_BITS,
+    parts,
+    power_of_two,
+    signed_like,
+)
 from compiler_ops.targets.npu.values import Value
 
-_FRACTION_BITS = 23
 _WIDEST_GAP = 253
 """Between the exponents of two finite floats."""
 _LONGEST_SHIFT = 39
@@ -25,19 +30,11 @@ def popcount(x: Value) -> Value:
 def fmod(x: Value, y: Value) -> Value:
     """Exact, by long division of the significands. `x - trunc(x / y) * y` is far from it."""
     size, step = x.apply("abs"), y.apply("abs")
-    (rest, high), (divisor, low) = _parts(size), _parts(step)
-    gap = high - low
+    (rest, high), (divisor, low) = parts(size), parts(step)
+    rest, divisor, gap = rest.to("int64"), divisor.to("int64"), high - low
     for done in range(0, _WIDEST_GAP, _LONGEST_SHIFT):
         shift = (gap - done).apply("max", 0).apply("min", _LONGEST_SHIFT)
         rest = rest.apply("shl", shift.to("int64")).apply("mod", divisor)
-    unit = x.graph.reinterpret(low.apply("shl", _FRACTION_BITS), "float32")
-    result = rest.to("int32").to("float32") * 2.0**-_FRACTION_BITS * unit
-    result = size.apply("lt", step).where(x, has_sign_bit(x).where(result * -1, result))
+    result = rest.to("int32").to("float32") * 2.0**-FRACTION_BITS * power_of_two(low - BIAS)
+    result = size.apply("lt", step).where(x, signed_like(x, result))
     return size.apply("lt", math.inf).apply("and", step.apply("gt", 0)).where(result, math.nan)
-
-
-def _parts(size: Value) -> tuple[Value, Value]:
-    """The significand as a whole number, and the biased exponent that goes with it."""
-    bits = size.graph.reinterpret(size, "int32")
-    exponent = bits.apply("shr", _FRACTION_BITS).apply("max", 1)
-    return (bits - (exponent - 1).apply("shl", _FRACTION_BITS)).to("int64"), exponent

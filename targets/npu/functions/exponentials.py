@@ -2,10 +2,17 @@
 
 import math
 
-from compiler_ops.targets.npu.functions.shared import has_sign_bit, polynomial, signed_like
+from compiler_ops.targets.npu.functions.shared import (
+    FRACTION_BITS,
+    has_sign_bit,
+    polynomial,
+    power_of_two,
+    signed_like,
+)
 from compiler_ops.targets.npu.values import Value
 
 _LARGEST_POWER_BY_PRODUCTS = 8
+_BEYOND_EXPONENTS = 160
 _DWARFS_ONE = 2.0**13
 """From here on, `x * x + 1` rounds to `x * x`."""
 _SINH_SERIES = tuple(1 / math.factorial(2 * n + 1) for n in range(5))
@@ -18,13 +25,29 @@ _ERFC_SCALE = 0.3275911
 _ERFC = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 
 
+def exp2(x: Value) -> Value:
+    """Exact for a whole number."""
+    x = x.apply("max", -_BEYOND_EXPONENTS).apply("min", _BEYOND_EXPONENTS)
+    whole = x.apply("round")
+    near_one, exponent = ((x - whole) * math.log(2)).apply("exp"), whole.to("int32")
+    half = exponent.apply("shr", 1)  # Each half of the exponent is that of a normal float.
+    return near_one * power_of_two(half) * power_of_two(exponent - half)
+
+
+def log2(x: Value) -> Value:
+    """Exact for a normal power of two."""
+    nearly = x.apply("log") * (1 / math.log(2))
+    fraction = x.graph.reinterpret(x, "int32").apply("shl", 32 - FRACTION_BITS)
+    return fraction.apply("eq", 0).where(nearly.apply("round"), nearly)
+
+
 def log1p(x: Value) -> Value:
     """Adds back what rounding `1 + x` lost."""
     rounded = x + 1
-    lost = x - (rounded - 1)
+    logarithm, lost = rounded.apply("log"), x - (rounded - 1)
     if _is_at_most_one(x):
-        return rounded.apply("log") + lost
-    return x.apply("eq", 0).where(x, rounded.apply("log") + x.apply("lt", 1).where(lost, 0))
+        return logarithm + lost
+    return x.apply("eq", 0).where(x, logarithm + x.apply("lt", 1).where(lost, 0))
 
 
 def sigmoid(x: Value) -> Value:

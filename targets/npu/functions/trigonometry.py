@@ -1,23 +1,31 @@
 """The circular functions and their inverses."""
 
 import math
-from fractions import Fraction
 
-from compiler_ops.targets.npu.functions.shared import has_sign_bit, polynomial
+from compiler_ops.targets.npu.functions.shared import (
+    BIAS,
+    FRACTION_BITS,
+    has_sign_bit,
+    parts,
+    polynomial,
+    power_of_two,
+    signed_like,
+)
 from compiler_ops.targets.npu.values import Value
 
-LARGEST_ANGLE = 2**20
-"""Beyond it the result is NaN: reducing any float32 exactly would take 300 instructions."""
-
-_HALF_PI = Fraction("1.57079632679489661923132169163975144")
-_PIECE_BITS = 12
+_TWO_OVER_PI, _KNOWN_BITS = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041, 192
+_WORD_BITS, _MOST_WORDS = 24, 5
+_QUARTER_BITS = 30
+"""A whole turn is 2**32, so that an int32 wraps as an angle does."""
+_UNIT_EXPONENT = BIAS + FRACTION_BITS - _QUARTER_BITS
+"""The biased exponent at which the last place of a float32 is 2 ** -_QUARTER_BITS."""
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
 _ARCTANGENT = tuple((-1) ** n / (2 * n + 1) for n in range(9))
 
 
 def sin(x: Value) -> Value:
-    return _turned(*_reduced(x))
+    return signed_like(x, _turned(*_reduced(x)))
 
 
 def cos(x: Value) -> Value:
@@ -28,7 +36,7 @@ def cos(x: Value) -> Value:
 def tan(x: Value) -> Value:
     rest, quarters = _reduced(x)
     sine, cosine, is_odd = _sine(rest), _cosine(rest), _is_odd(quarters)
-    return is_odd.where(cosine * -1, sine) / is_odd.where(sine, cosine)
+    return signed_like(x, is_odd.where(cosine * -1, sine) / is_odd.where(sine, cosine))
 
 
 def atan2(y: Value, x: Value) -> Value:
@@ -43,7 +51,7 @@ def atan2(y: Value, x: Value) -> Value:
     angle = is_steep.where(angle + math.pi / 4, angle)
     angle = rise.apply("gt", run).where(x.like(math.pi / 2) - angle, angle)
     angle = has_sign_bit(x).where(x.like(math.pi) - angle, angle)
-    return has_sign_bit(y).where(angle * -1, angle)
+    return signed_like(y, angle)
 
 
 def atan(x: Value) -> Value:
@@ -63,19 +71,52 @@ def _other_side(x: Value) -> Value:
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
-    """`x` as a rest near zero and a whole number of quarter turns.
+    """`abs(x)` as a rest near zero and a whole number of quarter turns, as by Payne and Hanek.
 
-    Both factors are cut into 12 bits, so that every product is exact with no fused multiply-add.
+    The significand is multiplied by 80 bits of 2 / pi. Those before them only add whole turns, and
+    those after them are too small to show, even where a float32 comes nearest to a multiple.
     """
-    x = x.apply("abs").apply("gt", LARGEST_ANGLE).where(x.like(math.nan), x)
-    quarters = (x * (2 / math.pi)).apply("round")
-    high = (quarters * 2.0**-_PIECE_BITS).apply("round") * 2.0**_PIECE_BITS
-    rest, left = x, _HALF_PI
-    for count in range(1, 7):
-        unit = Fraction(2, 2 ** (_PIECE_BITS * count))
-        piece = round(left / unit) * unit
-        rest, left = rest - high * float(piece) - (quarters - high) * float(piece), left - piece
-    return rest, quarters
+    size = x.apply("abs")
+    significand, exponent = parts(size)
+    top, middle, bottom = _window((exponent - _UNIT_EXPONENT).apply("max", 0))
+    # The carry is only near the truth, but the integers wrap, and so leave exactly what it misses.
+    factor = significand.to("float32")
+    carry = (factor * middle * 2.0**-_WORD_BITS).to("int32")
+    missed = significand * middle.to("int32") - carry.apply("shl", _WORD_BITS)
+    below = (missed.to("float32") + factor * bottom) * 2.0**-_WORD_BITS
+    turn = significand * top + carry
+    fraction = turn.apply("shl", 2).apply("shr", 2)
+    quarters = (turn - fraction).apply("shr", _QUARTER_BITS).to("float32")
+    rest = (fraction.to("float32") + below) * (math.pi / 2 / 2**_QUARTER_BITS)
+    is_small = size.apply("lt", math.pi / 4)
+    # An infinity times 0 is NaN, as its sine is.
+    return is_small.where(size, rest + size * 0), is_small.where(x.like(0), quarters)
+
+
+def _window(shift: Value) -> tuple[Value, Value, Value]:
+    """2 / pi times 2 ** shift: the low 32 bits of its whole part, the next 24, and the rest.
+
+    No vector shifts each lane by its own count. So whole words are selected, and floats are scaled.
+    """
+    words = (shift * (2**16 // _WORD_BITS + 1)).apply("shr", 16)
+    scale, count = power_of_two(shift - words * _WORD_BITS), words.to("float32")
+
+    def word(number: int, bits: int, dtype: str) -> Value:
+        """The `bits` that end `number` words after those that are skipped."""
+        ends = (_WORD_BITS * (skipped + number) for skipped in range(_MOST_WORDS + 1))
+        digits = ((_TWO_OVER_PI >> (_KNOWN_BITS - end)) % 2**bits for end in ends)
+        chosen, *others = (shift.graph.constant(each, "int64").to(dtype) for each in digits)
+        for skipped, other in enumerate(others, start=1):
+            chosen = count.apply("lt", skipped).where(chosen, other)
+        return chosen
+
+    first, second, third = (
+        word(n, _WORD_BITS, "float32") * (scale * 2.0**-_WORD_BITS) for n in (1, 2, 3)
+    )
+    into_top, into_middle = first.apply("floor"), second.apply("floor")
+    top = word(0, 32, "int32") * scale.to("int32") + into_top.to("int32")
+    middle = (first - into_top) * 2.0**_WORD_BITS + into_middle
+    return top, middle, second - into_middle + third * 2.0**-_WORD_BITS
 
 
 def _turned(rest: Value, quarters: Value) -> Value:

@@ -9,6 +9,7 @@ namespace {
 
 // A quiet NaN whose payload lies in the bits that every floating-point type keeps.
 constexpr uint32_t kMarkedNan = 0x7FEB0000;
+constexpr size_t kMostAxes = 16;
 
 struct RawStore {
   void* address = nullptr;
@@ -73,7 +74,26 @@ void raw_element(void* address, size_t bytes, bool writes, void* caller) {
 }
 
 void branch() {
-  if (running) spend_scalar_cycles(rates.branch);
+  if (running && !std::exchange(running->waives_comparison, false))
+    spend_scalar_cycles(rates.branch);
+}
+
+// Unoptimised, g++ "constructs" an array of halves with a loop for each of its axes, which counts
+// down to -1 and does nothing. No device runs such a loop, so its time is given back when it ends.
+void compare_with_zero(int64_t value, void* caller) {
+  if (!running) return;
+  Pipe& scalar = running->pipes[kScalarPipe];
+  std::vector<Countdown>& loops = running->countdowns;
+  if (scalar.busy != running->busy_at_countdown || loops.size() > kMostAxes) loops.clear();
+  if (loops.empty() || loops.back().caller != caller || loops.back().value - 1 != value) {
+    loops.push_back({caller, value, scalar.free_at, scalar.busy});
+  } else if (--loops.back().value == -1) {
+    scalar.free_at = loops.back().free_at;
+    scalar.busy = running->busy_at_countdown = loops.back().busy;
+    return loops.pop_back();
+  }
+  branch();
+  running->busy_at_countdown = scalar.busy;
 }
 
 void compare_floats(float a, float b, void* caller) {
@@ -93,6 +113,10 @@ bool is_undefined_scalar(const void* value, Type type) {
     case Type::F64: return is_marked(*static_cast<const double*>(value));
     default: return false;
   }
+}
+
+void waive_next_comparison() {
+  if (running) running->waives_comparison = true;
 }
 
 // What a raw store wrote can only be seen afterwards.
@@ -153,7 +177,10 @@ ACCESS_HOOKS(16)
 COMPARISON_HOOKS(1)
 COMPARISON_HOOKS(2)
 COMPARISON_HOOKS(4)
-COMPARISON_HOOKS(8)
+void __sanitizer_cov_trace_cmp8() { branch(); }
+void __sanitizer_cov_trace_const_cmp8(int64_t constant, int64_t value) {
+  constant ? branch() : compare_with_zero(value, CALLER);
+}
 void __tsan_init() {}
 void __tsan_vptr_update() {}
 void __tsan_read_range(void* address, size_t bytes) { raw_access(address, bytes, false, CALLER); }

@@ -113,6 +113,12 @@ struct Pipe {
   std::vector<Issued> issued;
 };
 
+struct Countdown {  // A loop in which the scalar unit has only compared, and its clock before it.
+  void* caller;
+  int64_t value;
+  double free_at, busy;
+};
+
 struct Core {
   int64_t index;
   int member, lane;  // Its place in the group, and the physical core that it runs on.
@@ -127,6 +133,9 @@ struct Core {
   Site undefined_at{nullptr, 0};
   const Buffer* undefined_from = nullptr;
   Site last{nullptr, 0};
+  std::vector<Countdown> countdowns;  // Outermost first.
+  double busy_at_countdown = 0;
+  bool waives_comparison = false;
   ucontext_t context;
   bool ended = false, waiting = false;
   int64_t barrier_key;

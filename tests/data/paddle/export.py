@@ -175,6 +175,34 @@ class Edges(nn.Layer):
         }
 
 
+class Conventions(nn.Layer):
+    """Where Paddle's meaning is not that of our operator of the same name."""
+
+    inputs = (("x", normal(1, 1, 8, 8)), ("ids", np.array([[-1, 0], [-8, -3]], "int64")))
+
+    def forward(self, x, ids):
+        ones, small = paddle.ones_like(x), x[:, :, :5, :5]
+        results = {
+            "same_ones": F.avg_pool2d(ones, 3, 2, "SAME", exclusive=False),
+            "same": F.avg_pool2d(x, 4, 3, "SAME", exclusive=False),
+            "uneven_padding": F.avg_pool2d(x, 3, 2, [2, 0, 0, 1], exclusive=False),
+            "max_outside": F.max_pool2d(small, 2, 3, 1, ceil_mode=True),
+            "avg_outside": F.avg_pool2d(small, 2, 3, 1, ceil_mode=True),
+            "inclusive_outside": F.avg_pool2d(small, 2, 3, 1, ceil_mode=True, exclusive=False),
+            "avg_far_outside": F.avg_pool2d(small, 1, 3, ceil_mode=True),
+            "wrapping_cast": (200 * x).astype("int8"),
+        }
+        if IS_LEGACY:  # It refuses a negative index.
+            ids = ids % 8
+        else:
+            results["mish"] = paddle._C_ops.mish(x, 0.5)
+        return results | {
+            "gather": paddle.gather(x, ids[1], axis=2),
+            "index_select": paddle.index_select(x, ids[0], axis=3),
+            "gather_nd": paddle.gather_nd(x[0, 0], ids),
+        }
+
+
 class Encoder(nn.Layer):
     inputs = (("tokens", normal(3, 5, 8)),)
     dynamic_axes = 2
@@ -210,6 +238,35 @@ def export_separately(source, folder):
     shutil.copy(source / "io.npz", folder)
 
 
+def export_old_names(folder):
+    """Operators of Paddle 1 that no function of Paddle 2 writes, though it still runs them."""
+    paddle.enable_static()
+    inputs = {"x": normal(2, 3), "odd": np.float32([1, np.nan]), "ids": np.int64([[1], [0], [1]])}
+    x, odd, ids = feeds = [paddle.static.data(n, a.shape, a.dtype) for n, a in inputs.items()]
+    block = paddle.static.default_main_program().global_block()
+
+    def run(name, dtype, slots, **attributes):
+        result = {"Out": block.create_var(dtype=dtype)}
+        return block.append_op(type=name, inputs=slots, outputs=result, attrs=attributes)
+
+    ops = {
+        "any_nan": run("isnan", "bool", {"X": odd}),
+        "no_nan": run("isnan", "bool", {"X": x}),
+        "no_inf": run("isinf", "bool", {"X": odd}),
+        "mish": run("mish", "float32", {"X": x}, threshold=0.5),
+        "expand": run("expand", "float32", {"X": x}, expand_times=[2, 3]),
+        "lookup_table": run("lookup_table", "float32", {"W": x, "Ids": ids}),
+    }
+    fetches = [block.var(op.output("Out")[0]) for op in ops.values()]
+    executor = paddle.static.Executor()
+    results = executor.run(feed=inputs, fetch_list=fetches)
+    paddle.static.save_inference_model(str(folder / "model"), feeds, fetches, executor)
+    drop_call_stacks(folder / "model.pdmodel")
+    np.savez_compressed(
+        folder / "io.npz", **inputs, **{f"out_{n}": r for n, r in zip(ops, results, strict=True)}
+    )
+
+
 def export(model):
     for value in model.state_dict().values():
         value.set_value(
@@ -234,11 +291,17 @@ def export(model):
     np.savez_compressed(folder / "io.npz", **inputs, **outputs)
 
 
+def is_wanted(name):
+    return name in sys.argv[1:] or not sys.argv[1:]
+
+
 if __name__ == "__main__":
-    for kind in (Pointwise, Shapes, Layers, Encoder, *([] if IS_LEGACY else [Edges])):
+    for kind in (Pointwise, Shapes, Layers, Conventions, Encoder, *([] if IS_LEGACY else [Edges])):
         random = np.random.default_rng(1)
-        if kind.__name__.lower() in sys.argv[1:] or not sys.argv[1:]:
+        if is_wanted(kind.__name__.lower()):
             with paddle.utils.unique_name.guard():
                 export(kind())
-    if IS_LEGACY:
+    if IS_LEGACY and is_wanted("old_names"):
+        export_old_names(FOLDER / "old_names")
+    if IS_LEGACY and is_wanted("separate"):
         export_separately(FOLDER / "flip_mlp", FOLDER / "separate")

@@ -8,10 +8,10 @@ import numpy as np
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph.program import Variable
+from compiler_ops.importers import images
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net
-
-_LONGEST_SIDE = 2**24
+from compiler_ops.operators.windows import Sliding
 
 
 def _layout(data_format: str) -> str:
@@ -53,10 +53,7 @@ def conv2d(
     groups: int = 1,
     data_format: str = "NCHW",
     padding_algorithm: str = "EXPLICIT",
-    fuse_activation: str = "",
 ) -> Variable:
-    if fuse_activation:
-        raise UnsupportedError("it has a fused activation; expected the model as it was exported")
     options = strides, paddings, dilations, groups, _layout(data_format), padding_algorithm
     return net.conv2d(x, filters, *options)
 
@@ -76,11 +73,33 @@ def pool2d(
     adaptive: bool = False,
     padding_algorithm: str = "EXPLICIT",
 ) -> Variable:
-    window = net.integers("ksize", ksize), strides, paddings, ceil_mode, exclusive, global_pooling
-    return net.pool2d(x, pooling_type, *window, _layout(data_format), adaptive, padding_algorithm)
+    if global_pooling and adaptive:  # The window becomes the image, and is then the result's size.
+        return x
+    options = {
+        "pooling_type": pooling_type,
+        "kernel_size": net.integers("ksize", ksize),
+        "stride": strides,
+        "padding": paddings,
+        "ceil_mode": ceil_mode,
+        "exclusive": exclusive,
+        "global_pooling": global_pooling,
+        "data_format": _layout(data_format),
+        "adaptive": adaptive,
+        "padding_algorithm": padding_algorithm,
+    }
+    pool = images.checked_pool(x, options)
+    if pooling_type == "max":  # Paddle's maxima start from the lowest float32, in any dtype.
+        return net.clip(net.pool2d(x, **pool), float(np.finfo(np.float32).min))
+
+    def divisors(windows: Sliding, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """The leading padding counts at both ends, and past the end a size may be negative."""
+        margin = 0 if exclusive else windows.padding[0]
+        return np.minimum(ends, windows.extent + margin) - np.maximum(starts, -margin)
+
+    return images.average_pool(net, x, pool, divisors)
 
 
-@converts("batch_norm", "batch_norm_")
+@converts("batch_norm", "batch_norm_", inert=["momentum"])
 def batch_norm(
     net: Net,
     x: Variable,
@@ -116,7 +135,7 @@ def layer_norm(
     return net.layer_norm(x, scale, bias, epsilon, begin_norm_axis)
 
 
-@converts("softmax")
+@converts("softmax", inert=["data_format"])
 def softmax(net: Net, x: Variable, axis: int = -1) -> Variable:
     return net.softmax(x, [axis])
 
@@ -126,7 +145,7 @@ def log_softmax(net: Net, x: Variable, axis: int = -1) -> Variable:
     return net.softmax(x, [axis], "log")
 
 
-@converts("dropout")
+@converts("dropout", inert=["seed", "fix_seed"])
 def dropout(
     net: Net, x: Variable, seed: Any, p: Any, mode: str = "downgrade_in_infer", is_test: bool = True
 ) -> Variable:
@@ -141,16 +160,13 @@ def _as_paddle_samples(
 ) -> Variable:
     """Pick Paddle's rows or columns beforehand, where `resize` would take others."""
     old = x.shape()[axis]
-    if method != "nearest" or not 0 < new <= _LONGEST_SIDE:
+    if method != "nearest" or new <= 0:
         return net.slice(x, [axis], [0], [1]) if new == 1 else x
     ratio = 1 / np.float32((*factors, *factors)[axis - 2]) if factors else old / np.float32(new)
-    places = (np.float32(ratio) * np.arange(new, dtype=np.float32)).astype(np.int64)
-    if np.array_equal(places, np.arange(new) * old // new):
-        return x
-    return net.gather(x, np.minimum(places, old - 1), axis)
+    return images.nearest_by_ratio(net, x, axis, new, ratio)
 
 
-@converts("nearest_interp", "bilinear_interp")
+@converts("nearest_interp", "bilinear_interp", inert=["out_d"])
 def interpolate(
     net: Net,
     x: Variable,

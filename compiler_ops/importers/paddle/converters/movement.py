@@ -7,10 +7,16 @@ from typing import Any
 from compiler_ops.declaration import arguments
 from compiler_ops.graph.program import Variable
 from compiler_ops.importers.paddle.converters.registry import converts
-from compiler_ops.importers.paddle.net import Net
+from compiler_ops.importers.paddle.net import Net, dtype_of
 from compiler_ops.operators import movement
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+# How a table is trained, and on which servers.
+_OF_TABLES = (
+    *("sparse", "is_sparse", "is_distributed", "remote_prefetch", "grad_inplace", "entry"),
+    *("entry_config", "table_class", "table_names", "trainer_id", "slot", "epmap"),
+    "height_sections",
+)
 
 
 @converts("flip", "reverse")
@@ -20,7 +26,7 @@ def flip(net: Net, x: Variable, axis: Any) -> Variable:
     return net.flip(x, sorted(axes)) if x.spec.ndim else x
 
 
-@converts("transpose")
+@converts("transpose", inert=["data_format"])
 def transpose(net: Net, x: Variable, perm: list[int]) -> Variable:
     return net.transpose(x, perm)
 
@@ -106,7 +112,7 @@ def unbind(net: Net, x: Variable, axis: int = 0) -> list[Variable]:
     return [squeeze(net, part, axis) for part in net.split(x, x.shape()[axis], axis)]
 
 
-@converts("slice")
+@converts("slice", inert=["infer_flags"])
 def slice_(
     net: Net,
     x: Variable,
@@ -118,7 +124,7 @@ def slice_(
     return strided_slice(net, x, starts, ends, [1] * len(axes), axes, decrease_axis)
 
 
-@converts("strided_slice")
+@converts("strided_slice", inert=["infer_flags"])
 def strided_slice(
     net: Net,
     x: Variable,
@@ -178,32 +184,58 @@ def triu(net: Net, x: Variable, diagonal: int = 0) -> Variable:
     return tril(net, x, diagonal, lower=False)
 
 
-@converts("gather", "index_select")
+def _from_the_start(net: Net, index: Variable, extents: list[int]) -> Variable:
+    """Count negative indices from the end. One that is too low stays, for the error to name it."""
+    if net.is_known(index) and min(net.numbers("index", index), default=0) >= 0:
+        return index
+    zero = net.literal(0, index.type())
+    moved = net.add(index, net.literal(extents, index.type()))
+    is_from_end = net.logical_and(net.less_than(index, zero), net.greater_equal(moved, zero))
+    return net.select(is_from_end, moved, index)
+
+
+@converts("gather", "index_select", inert=["overwrite"])
 def gather(net: Net, x: Variable, index: Variable, axis: Any = None) -> Variable:
     axis, shape = net.axis(0 if axis is None else axis, x.spec.ndim), x.shape()
     count = index.shape()[:1]  # The index is 0-d, 1-d or a column.
-    taken = net.gather(x, net.shaped(index, count or [1]), axis)
+    taken = net.gather(
+        x, _from_the_start(net, net.shaped(index, count or [1]), [shape[axis]]), axis
+    )
     return net.shaped(taken, [*shape[:axis], *count, *shape[axis + 1 :]])
 
 
 @converts("gather_nd")
 def gather_nd(net: Net, x: Variable, index: Variable) -> Variable:
     *rows, depth = index.shape()
+    if 0 < depth <= x.spec.ndim:
+        index = _from_the_start(net, index, x.shape()[:depth])
     return net.shaped(net.gather_nd(x, index), [*rows, *x.shape()[depth:]])
 
 
-@converts("embedding")
+@converts("embedding", inert=_OF_TABLES)
 def embedding(net: Net, ids: Variable, table: Variable, padding_idx: int = -1) -> Variable:
     rows = net.lookup_table(table, ids, padding_idx)
     return net.shaped(rows, [*ids.shape(), table.shape()[-1]])
 
 
-@converts("lookup_table")
+@converts("lookup_table", inert=_OF_TABLES)
 def lookup_table(net: Net, ids: Variable, table: Variable, padding_idx: int = -1) -> Variable:
-    return net.lookup_table(table, ids, padding_idx)
+    return embedding(net, net.shaped(ids, ids.shape()[:-1]), table, padding_idx)
 
 
 @converts("one_hot")
-def one_hot(net: Net, x: Variable, depth: Any) -> Variable:
-    on, off = net.literal(1, "float32"), net.literal(0, "float32")
-    return net.one_hot(x, on, off, net.integer("depth", depth))
+def one_hot(
+    net: Net, x: Variable, depth: Any, dtype: Any = "float32", allow_out_of_range: bool = False
+) -> Variable:
+    depth, dtype = net.integer("depth", depth), dtype_of(dtype)
+    if allow_out_of_range:  # Such an index gives a row of zeros.
+        return net.typed(net.equal(unsqueeze(net, x, -1), net.arange(0, depth, 1, x.type())), dtype)
+    return net.one_hot(x, net.literal(1, dtype), net.literal(0, dtype), depth, dtype=dtype)
+
+
+@converts("one_hot_of_column")
+def one_hot_of_column(
+    net: Net, x: Variable, depth: Any, dtype: Any = "float32", allow_out_of_range: bool = False
+) -> Variable:
+    """The legacy `one_hot`, whose new axis replaces a last one of extent 1."""
+    return one_hot(net, net.shaped(x, x.shape()[:-1]), depth, dtype, allow_out_of_range)

@@ -12,7 +12,7 @@ from compiler_ops.importers.paddle.net import Net, dtype_of
 _UNARY = (
     *("abs", "sign", "floor", "ceil", "trunc", "reciprocal", "sqrt", "rsqrt", "exp", "log", "log2"),
     *("log10", "erf", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh"),
-    *("acosh", "atanh", "relu", "sigmoid", "silu", "logical_not", "bitwise_not"),
+    *("acosh", "atanh", "relu", "sigmoid", "silu", "logical_not", "bitwise_not", "expm1", "log1p"),
 )
 _BINARY = (
     *("add", "subtract", "multiply", "divide", "remainder", "floor_divide", "equal", "not_equal"),
@@ -25,6 +25,12 @@ _TESTS = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
 
 def _unary(ours: str) -> Function:
     return lambda net, x: getattr(net, ours)(x)
+
+
+def _of_tensor(test: str) -> Function:
+    """The legacy tests give one bool: whether any element is NaN or infinite, or all are finite."""
+    reduction = "reduce_all" if test == "is_finite" else "reduce_any"
+    return lambda net, x: getattr(net, reduction)(getattr(net, test)(x))
 
 
 def _binary(ours: str) -> Function:
@@ -40,7 +46,8 @@ for _name in _UNARY:
 for _name in _BINARY:
     converts(_name)(_binary(_name))
 for _name, _ours in _TESTS.items():
-    converts(_name, f"{_name}_v2")(_unary(_ours))
+    converts(_name)(_unary(_ours))
+    converts(f"{_name}_of_tensor")(_of_tensor(_ours))
 for _name, _ours in {"maximum": "max", "minimum": "min", "elementwise_pow": "pow"}.items():
     converts(_name)(_binary(_ours))
 
@@ -50,9 +57,12 @@ def assign(net: Net, x: Variable) -> Variable:
     return x
 
 
-@converts("cast")
+@converts("cast", inert=["in_dtype"])
 def cast(net: Net, x: Variable, dtype: Any) -> Variable:
-    return net.typed(x, dtype_of(dtype))
+    dtype = dtype_of(dtype)
+    if x.type() in dtypes.FLOATS and dtype in ("int8", "uint8", "int16"):
+        x = net.cast(x, "int32")  # Paddle wraps what does not fit, where ours would saturate.
+    return net.typed(x, dtype)
 
 
 @converts("scale")
@@ -169,16 +179,18 @@ def prelu(net: Net, x: Variable, alpha: Variable, mode: str, data_format: str = 
 
 @converts("elu")
 def elu(net: Net, x: Variable, alpha: float = 1) -> Variable:
-    return net.select(_above(net, x, 0), x, net.scale(net.exp(x), alpha, -1, False))
+    return net.select(_above(net, x, 0), x, net.scale(net.expm1(x), alpha))
 
 
 @converts("softplus")
 def softplus(net: Net, x: Variable, beta: float = 1, threshold: float = 20) -> Variable:
-    scaled = net.scale(x, beta)
-    smooth = net.scale(net.log(net.scale(net.exp(scaled), 1, 1)), 1 / beta)
-    return net.select(_above(net, scaled, threshold), x, smooth)
+    wide = net.typed(x, dtypes.computed_in(x.type()))  # exp(12) overflows float16.
+    scaled = net.scale(wide, beta)
+    smooth = net.scale(net.log1p(net.exp(scaled)), 1 / beta)
+    return net.typed(net.select(_above(net, scaled, threshold), wide, smooth), x.type())
 
 
 @converts("mish")
-def mish(net: Net, x: Variable) -> Variable:
-    return net.multiply(x, net.tanh(softplus(net, x)))
+def mish(net: Net, x: Variable, lambda_: float = 20) -> Variable:
+    wide = net.typed(x, dtypes.computed_in(x.type()))
+    return net.typed(net.multiply(wide, net.tanh(softplus(net, wide, 1, lambda_))), x.type())

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph.program import Variable
 from compiler_ops.importers.paddle.converters.registry import Function, converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
@@ -25,6 +26,8 @@ def _reduction(name: str) -> Function:
         rank = x.spec.ndim
         given = [] if reduce_all or axis is None or not rank else net.integers("axis", axis)
         axes = sorted({net.axis(k, rank) for k in given} or range(rank))
+        if name != "sum" and dtype_of(dtype, x.type()) != x.type():
+            raise UnsupportedError(f"dtype is {dtype_of(dtype)}; only a sum may change its dtype")
         counts = name == "sum" and x.type() in ("bool", "int32")
         x = net.typed(x, dtype_of(dtype, "int64" if counts else x.type()))
         result = getattr(net, f"reduce_{name}")(x, axes, keepdim)
@@ -51,12 +54,12 @@ def _position(name: str) -> Function:
 
 
 for _name in ("sum", "mean", "max", "min", "prod", "all", "any"):
-    converts(_name)(_reduction(_name))
+    converts(_name, inert=["in_dtype"])(_reduction(_name))
 for _name in ("argmax", "argmin"):
     converts(_name)(_position(_name))
 
 
-@converts("topk")
+@converts("topk", inert=["sorted"])  # Without it, any order will do.
 def topk(
     net: Net, x: Variable, k: Any, axis: int = -1, largest: bool = True
 ) -> tuple[Variable, ...]:

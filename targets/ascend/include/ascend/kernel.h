@@ -4,7 +4,7 @@
 #include "sim/core.h"
 #include "sim/entry.h"
 
-#define __global__
+#define __global__ __attribute__((cold))  // A harmless mark, by which conversions.py finds kernels.
 #define __aicore__
 #define __vector__
 #define __gm__

@@ -84,7 +84,7 @@ void select(Type type, const View& dst, const View& bits, const View& src, Secon
 void broadcast_blocks(Type type, const View& dst, const View& src, int64_t repeats,
                       const AscendC::BrcbRepeatParams& strides, Site at);
 void gather(Type type, const View& dst, const View& src, const View& offsets, uint32_t base,
-            const Lanes& lanes, Site at);
+            int64_t count, Site at);
 uint64_t gather_mask(Type type, const View& dst, const View& src, const View* bits, int pattern,
                      bool counted, uint32_t count, const AscendC::GatherMaskParams& params,
                      Site at);

@@ -34,13 +34,29 @@ enum class Rounding { NearestEven, NearestAway, Floor, Ceiling, TowardZero, Away
 [[gnu::const]] float round_to_float(long double value, Rounding rounding);
 [[gnu::const]] double round_to_integer(double value, Rounding rounding);
 
+// The same to nearest even, for the compiler to work out: a constant costs a kernel nothing.
+template <int Fraction>
+constexpr uint16_t constant_bits(double value) {
+  constexpr int bias = (1 << (14 - Fraction)) - 1, infinity = (2 * bias + 1) << Fraction;
+  int sign = __builtin_signbit(value) ? 0x8000 : 0, exponent = 1 - bias;
+  double size = sign ? -value : value;
+  if (value != value) return sign | infinity | 1 << (Fraction - 1);
+  if (size >= __builtin_ldexp(2, bias)) return sign | infinity;
+  while (size >= __builtin_ldexp(2, exponent)) ++exponent;
+  int significand = __builtin_roundeven(__builtin_ldexp(size, Fraction - exponent));
+  return sign | (((exponent + bias - 1) << Fraction) + significand);
+}
+
 // Arithmetic on these goes through float, and is rounded when it is stored.
 template <bool IsHalf>
 struct Float16 {
   uint16_t bits;
   Float16() = default;
   template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
-  Float16(T value) : bits(IsHalf ? to_half_bits(value) : to_bfloat16_bits(value)) {}
+  constexpr Float16(T value)
+      : bits(__builtin_is_constant_evaluated() ? constant_bits<IsHalf ? 10 : 7>(value)
+             : IsHalf                          ? to_half_bits(value)
+                                               : to_bfloat16_bits(value)) {}
   // Inlined, so that a load through a raw pointer is reported at the kernel's line.
   __attribute__((always_inline)) operator float() const {
     return IsHalf ? from_half_bits(bits) : from_bfloat16_bits(bits);
