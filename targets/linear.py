@@ -34,7 +34,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Apply:
-    """An operation that has no linear form. The `right` of a "mod" is a positive constant."""
+    """An operation that has no linear form. The `right` of a "mod" is never negative."""
 
     op: str
     left: Linear
@@ -48,7 +48,7 @@ class Apply:
         if self.op == "max":
             return max(a, c), max(b, d)
         if self.op == "mod":
-            return 0, d - 1
+            return 0, max(0, d - 1)
         if self.op == "mul":
             corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
             return min(corners), max(corners)
@@ -150,6 +150,8 @@ class Linear:
 
     def __mod__(self, other: Linear | int) -> Linear:
         other = _linear(other)
+        if other.value is None and other.bounds[0] >= 0:
+            return _apply("mod", self, other)
         if (other.value or 0) <= 0:
             return self - (self // other) * other
         return self._divided(other.constant)[1]
@@ -243,6 +245,11 @@ class Linear:
 
     def _merged(self) -> Linear:
         """With `x % c + c * (x // c)` as `x`, and `x % c + c * (x // c % d)` as `x % (c * d)`."""
+        for atom, weight in self.terms.items():
+            if isinstance(atom, Apply) and atom.op == "mod" and atom.right.value is None:
+                whole = atom.left // atom.right * atom.right
+                if _holds(self, whole, weight):
+                    return _without(self, [atom, *whole.terms]) + atom.left * weight
         remainders = [atom for atom in self.terms if _is_division(atom, "mod")]
         if not remainders or len(self.terms) < 2:
             return self
@@ -304,10 +311,11 @@ def linear_form(expr: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
 
 def flat_offset(shape: Iterable[Linear], indices: Iterable[Linear]) -> Linear:
     """The row-major position of an element."""
-    offset = Linear()
+    offset, is_fixed = Linear(), True
     for extent, position in zip(shape, indices, strict=True):
-        offset = offset * extent + position
-    if not offset.fits_int64:
+        offset, is_fixed = offset * extent + position, is_fixed and extent.value is not None
+    # Bounds cannot show it for run-time extents, where the array's own size in memory does.
+    if is_fixed and not offset.fits_int64:
         raise UnsupportedError("the position of an element may not fit 64 bits")
     return offset
 

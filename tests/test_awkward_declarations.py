@@ -30,12 +30,14 @@ def test_a_reduction_padded_at_its_end_is_written_whole(rows):
     np.testing.assert_array_equal(out, [*x.sum(1), 7, 7, 7])
 
 
-def test_an_index_that_wraps_stays_inside_its_tensor():
+def test_an_index_that_wraps_out_of_its_tensor_is_an_error():
     def next_one(x, ids):
         return te.compute(ids.shape, lambda i: x[tirx.min(tirx.max(ids[i], 0) + 1, 6)])
 
-    result = declare(next_one)(counting(7), np.int32([2, 2**31 - 1, 9]))
-    assert result.tolist() == [3, 0, 6]
+    operator = declare(next_one)
+    assert operator(counting(7), np.int32([2, 2**31 - 2, 9])).tolist() == [3, 6, 6]
+    with pytest.raises(co.ArgumentError, match="row 1 of ids is 2147483647"):
+        operator(counting(7), np.int32([2, 2**31 - 1, 9]))
 
 
 def test_a_result_extent_may_divide_a_run_time_extent():

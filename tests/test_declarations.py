@@ -234,9 +234,9 @@ def test_run_time_extents_and_scalars(builds):
             "axis 0 of x may be read outside",
         ),
         (
-            lambda x: te.compute(x.shape, lambda i: x[x[i].astype("int32")]),
+            lambda x: te.compute(x.shape, lambda i: x[x[i].astype("int32") + 1000]),
             co.ArgumentError,
-            "co.require",
+            "to give an index of axis 0",
         ),
         (
             lambda x: te.compute(x.shape, lambda i, j: x[i, j]),

@@ -28,7 +28,6 @@ def mapping(element, **options):
         (lambda v: abs(v), r"te\.abs"),
         (lambda v: math.exp(v), r"such as te\.exp"),
         (lambda v: v if v > 0 else -v, r"te\.if_then_else"),
-        (lambda v: te.isnan(v.astype("bfloat16")), "cast the operands first"),
     ],
 )
 def test_a_declaration_in_plain_python(element, remedy):

@@ -148,7 +148,7 @@ def test_only_features_that_kernels_can_use_are_needed():
 
 
 def test_a_later_version_is_refused(path):
-    with pytest.raises(co.UnsupportedError, match="format version is 2"):
+    with pytest.raises(co.UnsupportedError, match=f"format version is {saved.VERSION + 1}"):
         co.load(with_manifest(path, version=saved.VERSION + 1))
 
 

@@ -49,6 +49,9 @@ def test_a_users_schedule_wins_and_explain_says_why(register):
         "    vector_map: lost: its priority, 10, is lower",
         "    serial: lost: its priority, 0, is lower",
     ]
+    with pytest.raises(AssertionError, match="hesitant accepts no sample"):
+        check_operator(square_plus_one)
+    hesitant.unregister()
     assert check_operator(square_plus_one)[0].schedules == {"mine", "vector_map", "serial"}
     with pytest.raises(co.UnsupportedError, match="picky declined: the rows are too short"):
         square_plus_one(X, schedule="picky")

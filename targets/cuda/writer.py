@@ -157,8 +157,8 @@ class Writer:
             return f"{self.factor(left)} {_SIGNS[atom.op]} {self.factor(right)}"
         type_ = "int" if narrow else "long long"
         if atom.op == "mod":
-            rest = f"{self.factor(left)} % {right.value}"
-            return self.call("floor_rest", rest, str(right.value), of=type_)
+            rest = f"{self.factor(left)} % {self.factor(right)}"
+            return self.call("floor_rest", rest, self.index(right), of=type_)
         helper = {"min": "smaller", "max": "larger", "floordiv": "floor_div"}[atom.op]
         return self.call(helper, self.index(left), self.index(right), of=type_)
 

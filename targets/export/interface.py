@@ -171,7 +171,7 @@ class Interface:
             return self.extents[atom.key]
         left, right = self.text(atom.left), self.text(atom.right)
         if atom.op == "mod":
-            return f"((({left}) % {right} + {right}) % {right})"
+            return f"((({left}) % ({right}) + {right}) % ({right}))"
         return f"({left}) * ({right})" if atom.op == "mul" else f"co_{atom.op}({left}, {right})"
 
     def _fresh(self, prefix: str, hint: str) -> str:

@@ -369,9 +369,10 @@ class Emitter:
         if value.op == "index":
             return tir.Position(value.detail, value.dtype)
         if value.op in ("gather", "table"):
-            return tir.Read(
-                self._table(value) if value.op == "table" else value.detail, operands[0]
-            )
+            index, *only_if = operands
+            read = tir.Read(self._table(value) if value.op == "table" else value.detail, index)
+            arms = read, tir.Constant(0, value.dtype)
+            return tir.Operation("select", (*only_if, *arms), value.dtype) if only_if else read
         for dtype in (value.dtype, *(operand.dtype for operand in operands)):
             if dtype not in ("bool", "float64", *self.dialect.scalar_dtypes):
                 raise UnsupportedError(

@@ -218,7 +218,9 @@ class Frame:
             index = self._index_from_data(load, tensor)
         if is_small and (may_widen or tensor.dtype not in dtypes.HALVES):
             return graph.gather("table", tensor, index.to("int32"), held_in(tensor.dtype))
-        return graph.gather("gather", tensor, index, tensor.dtype)
+        # An empty tensor has no element for a guarded index to be clamped to.
+        only_if = [graph.positive(tensor.size)] * (self.guarded and tensor.size.bounds[0] <= 0)
+        return graph.gather("gather", tensor, index, tensor.dtype, *only_if)
 
     def _window(self, load: ir.TensorLoad, tensor: tir.Tensor, offset: Linear) -> Access | None:
         if self.graph.is_affine(offset):

@@ -28,7 +28,7 @@ class Value:
     """`op` is an operation of `tile_ir.Vector`, or one of these, with its `detail`:
 
     constant (the number), parameter (the `Named`), index (a `Linear`), iota, load (a `Access`),
-    gather (the tensor; the operand is the flat index), table (the same, from a copy on chip),
+    gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same, from a copy on chip),
     held (a view), word (0 or 1: that half of an int64), reinterpret, mod, and in float64
     those of `scalars.HOST_FUNCTIONS`.
     """
@@ -129,8 +129,10 @@ class Graph:
         varies = any(map(self.varies, indices)) or not self._steps
         return self._make("load", (), access.tensor.dtype, access, axes, varies)
 
-    def gather(self, op: str, tensor: tir.Tensor, index: Value, dtype: str) -> Value:
-        return self._make(op, (index,), dtype, tensor)
+    def gather(
+        self, op: str, tensor: tir.Tensor, index: Value, dtype: str, *only_if: Value
+    ) -> Value:
+        return self._make(op, (index, *only_if), dtype, tensor)
 
     def varies(self, index: Linear) -> bool:
         # What follows the core counts too: it may be out of range on a core that has no tile.

@@ -174,3 +174,16 @@ def test_the_scalar_unit_folds_no_filler_of_a_short_row(target):
     x = np.random.default_rng(0).integers(0, 2**62, (3, 11, 37)).astype(np.uint64)
     found = co.argmax(x, 1, target=target, schedule="stage_by_stage", knobs={"tile": 256})
     np.testing.assert_array_equal(found, x.argmax(1))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float16"])
+@pytest.mark.parametrize("target", ["cpu", "cuda+sim", "ascend+sim", "mlu+sim"])
+def test_a_guarded_read_of_a_tensor_that_turns_out_empty(target, dtype):
+    text = f"""
+    n = 0
+    x0 = given('{dtype}', [n, 1], 'small', 65)
+    x1 = given('{dtype}', [1, 1], 'small', 33)
+    x2 = compute([n + 1, 1], lambda i, j: branch(i < n, lambda: x0[i, j], lambda: x1[i - n, j]))
+    results = [x2]
+    """
+    assert_right(RandomProgram(text), target)

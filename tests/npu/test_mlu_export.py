@@ -173,3 +173,26 @@ def test_a_failed_export_leaves_no_folder(tmp_path):
     with pytest.raises(co.ArgumentError, match="cannot write"):
         write_project(tmp_path / "new", {"a": b"1", "x" * 300: b"2"}, "mlu")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_unseeded_export_draws_fresh_numbers_and_a_seed_repeats(tmp_path):
+    co.uniform_random.compile(shape=[64], target="mlu").export(tmp_path / "noise")
+    assert run_project(tmp_path / "noise").status == 0
+    main = r"""
+    #include <cnrt.h>
+    #include <cstdio>
+    #include "co_uniform_random.h"
+    int main() {
+      float *device, first;
+      cnrtQueue_t queue;
+      cnrtQueueCreate(&queue);
+      cnrtMalloc((void**)&device, 64 * sizeof(float));
+      for (double seed : {0, 0, 7, 7}) {
+        if (co_uniform_random(device, seed, queue, nullptr)) return 1;
+        cnrtMemcpy(&first, device, sizeof first, cnrtMemcpyDevToHost);
+        printf("%.9g\n", first);
+      }
+    }
+    """
+    fresh, again, seeded, repeated = run_project(tmp_path / "noise", main).output.split()
+    assert fresh != again and seeded == repeated

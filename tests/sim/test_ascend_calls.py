@@ -314,7 +314,7 @@ def test_gather(run, dtype):
     assert_starts_with(run(a, picks * a.itemsize), a[picks + 8 // a.itemsize])
 
 
-KEEP = "uint64_t kept; GatherMask(out, a, {}, kept); out.SetValue(kept, T(kept))"
+KEEP = "uint64_t kept; GatherMask(out, a, {}, kept); out.SetValue(kept, T(int64_t(kept)))"
 
 
 @pytest.mark.parametrize(

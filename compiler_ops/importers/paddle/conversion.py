@@ -110,6 +110,7 @@ class _Scope:
             for value in (result if isinstance(result, list) else [result])
         )
         self._fitted = {value for _, value in (*model.inputs, *model.parameters)}
+        self._misstated: set[Value] = set()
 
     def run(self, operation: Operation) -> None:
         assert operation.name is not None
@@ -119,13 +120,26 @@ class _Scope:
                 raise UnsupportedError(f"it takes {count} tensors; the limit is {MAX_LIST_LENGTH}")
         attributes = {name: self._resolved(value) for name, value in operation.attributes.items()}
         answer = CONVERTERS[operation.name](self._net, operands, attributes)
+        is_misstated = self._is_misstated(operation, operands, answer)
         # The results past those returned are for training, such as a dropout's mask.
         answers = answer if isinstance(answer, tuple) else (answer,)
         for result, made in zip(operation.results, answers, strict=False):
             pairs = zip(result, made, strict=True) if isinstance(result, list) else [(result, made)]
             for value, variable in pairs:
-                if value is not None:
+                if value is not None and is_misstated:
+                    self._misstated.add(value)
+                    self.made[value] = variable
+                elif value is not None:
                     self.made[value] = self._as_declared(value, variable)
+
+    def _is_misstated(self, operation: Operation, operands: list[Any], answer: Any) -> bool:
+        """Paddle 2 states the wrong extent for a -1 in an `expand` that adds axes, and runs it rightly."""
+        if self._net.is_legacy and operation.name == "expand":
+            x, shape = operands
+            if answer.spec.ndim > x.spec.ndim and isinstance(shape, list) and -1 in shape:
+                return True
+        read = (v for o in operation.operands for v in (o if isinstance(o, list) else [o]))
+        return any(isinstance(value, Value) and value in self._misstated for value in read)
 
     def tensor(self, value: Value) -> Variable:
         variable = self._resolved(value)

@@ -168,6 +168,8 @@ void* variable_address(size_t offset, const void* caller) {
     bool is_test = !variable->is_about_to_be_set;
     variable->is_about_to_be_set = is_test && !*variable->buffer->data;
     if (is_test) sim::waive_next_comparison();
+    // A variable's constructor runs between the test and the setting of its flag.
+    sim::waive_accesses(variable->is_about_to_be_set ? SIZE_MAX : 1);
   }
   bool is_use = caller < constructors_begin || caller >= constructors_end;
   if (is_use && sim::in_kernel() && !std::exchange(variable->counted, true)) {

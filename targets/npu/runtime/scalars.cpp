@@ -54,6 +54,11 @@ void set_state(void* address, size_t bytes, bool undefined, Site at) {
 void raw_access(void* address, size_t bytes, bool writes, void* caller) {
   if (!running || !space_at(address)) return;
   Site at = site_of(caller);
+  if (running->waived_accesses) {
+    --running->waived_accesses;
+    if (writes) set_state(address, bytes, false, at);
+    return;
+  }
   const char* call = writes ? "a store through a pointer" : "a load through a pointer";
   Instruction access(call, kScalarPipe, at, active.raw_pointers);
   if (!writes) {
@@ -117,6 +122,10 @@ bool is_undefined_scalar(const void* value, Type type) {
 
 void waive_next_comparison() {
   if (running) running->waives_comparison = true;
+}
+
+void waive_accesses(size_t count) {
+  if (running) running->waived_accesses = count;
 }
 
 // What a raw store wrote can only be seen afterwards.

@@ -136,6 +136,7 @@ struct Core {
   std::vector<Countdown> countdowns;  // Outermost first.
   double busy_at_countdown = 0;
   bool waives_comparison = false;
+  size_t waived_accesses = 0;
   ucontext_t context;
   bool ended = false, waiting = false;
   int64_t barrier_key;

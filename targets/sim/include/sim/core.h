@@ -112,7 +112,9 @@ void scalar_load(const char* call, void* value, const void* address, Type type, 
 void scalar_store(const char* call, void* address, const void* value, Type type, Site at,
                   AutoSync sync, const Buffer* within = nullptr);
 void spend_scalar_cycles(double cycles);
-void waive_next_comparison();  // For one that the host's compiler adds to the kernel's own.
+// For what the host's compiler adds to the kernel's own work, which no device does.
+void waive_next_comparison();
+void waive_accesses(size_t count);
 
 // A point in a pipe's work: what is done by then, and when.
 struct Mark {
