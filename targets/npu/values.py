@@ -28,9 +28,9 @@ class Value:
     """`op` is an operation of `tile_ir.Vector`, or one of these, with its `detail`:
 
     constant (the number), parameter (the `Named`), index (a `Linear`), iota, load (a `Access`),
-    gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same, from a copy on chip),
-    held (a view), word (0 or 1: that half of an int64), reinterpret, mod, and in float64
-    those of `scalars.HOST_FUNCTIONS`.
+    gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same,
+    from a copy on chip), held (a view), word (0 or 1: that half of an int64), reinterpret, mod,
+    and in float64 those of `scalars.HOST_FUNCTIONS`.
     """
 
     graph: Graph = field(repr=False)

@@ -498,7 +498,7 @@ def test_atomic_stores_add_to_what_is_there(run, dtype):
     [
         call(
             "out.SetValue(0, a[8].GetValue(1) + xGm[2].GetValue(1));"
-            "out.SetValue(1, a[8].GetSize());"
+            "out.SetValue(1, int32_t(a[8].GetSize()));"
             "out.SetValue(2, s.a.GetWithOffset<T>(8, 64).GetValue(2));"
             "out.ReinterpretCast<int32_t>().SetValue(3, 0x40400000);"
             "out.SetValue(4, LocalTensor<T>(TPosition::VECCALC, 32, 8).GetValue(7))"
