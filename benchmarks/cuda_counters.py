@@ -8,9 +8,10 @@ from typing import Any
 
 import compiler_ops as co
 from compiler_ops.benchmarks.report import Row, table
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.targets import get_target
 from compiler_ops.targets.cuda.counters import Counters
-from compiler_ops.testing.suite import as_tuple, assert_agrees
+from compiler_ops.testing.suite import assert_agrees
 
 _TARGET = "cuda+sim"
 
@@ -20,7 +21,7 @@ def counted(operator: Any, sample: co.Sample) -> Counters:
 
     def call() -> None:
         results = as_tuple(operator(*sample.args, **sample.kwargs, target=_TARGET))
-        expected = as_tuple(operator.record.reference(*sample.args, **sample.kwargs))
+        expected = as_tuple(operator.definition.reference(*sample.args, **sample.kwargs))
         assert_agrees(operator, sample, results, expected)
 
     return get_target(_TARGET).profile(call)

@@ -72,7 +72,7 @@ def focal_loss() -> Iterator[Row]:
         call = partial(co.focal_loss_sigmoid, logits, labels, target="cuda")
         peer = partial(torch.compile(formulas.focal_loss, dynamic=False), logits, labels)
         some = np.linspace(0, rows - 1, _CHECKED_ROWS).astype(int)
-        expected = co.focal_loss_sigmoid.record.reference(*(array[some] for array in values))
+        expected = co.focal_loss_sigmoid.definition.reference(*(array[some] for array in values))
         assert_matches(call().cpu().numpy()[some], expected, co.Tolerance(1e-5, 1e-30))
         if measures(peer().cpu().numpy()[some], expected).diff1 > 1e-5:
             raise AssertionError("focal loss: PyTorch's result differs from the reference")
@@ -93,7 +93,7 @@ def dual_max_pool() -> Iterator[Row]:
             partial(co.dual_max_pool, image, kernel, target="cuda"),
             partial(_unfold_and_topk, image, kernel),
         ]
-        expected = co.dual_max_pool.record.reference(values[0][:64], values[1])
+        expected = co.dual_max_pool.definition.reference(values[0][:64], values[1])
         for call in calls:
             for found, wanted, allowed in zip(call(), expected, (1e-4, 0, 0, 0, 0), strict=True):
                 top = found[: len(wanted)].cpu().numpy()

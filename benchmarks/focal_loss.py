@@ -29,7 +29,7 @@ def checked(operator: Any, *arrays: Any, **options: Any) -> Callable[[], Any]:
     """A call, after comparing rows from all over its result with the reference."""
     call = partial(operator, *arrays, **options)
     rows, expected = _expected(operator, arrays, options)
-    tolerance = operator.record.tolerance(expected.dtype.name, Sample(**options))
+    tolerance = operator.definition.tolerance(expected.dtype.name, Sample(**options))
     assert_matches(call()[rows], expected, tolerance)
     return call
 
@@ -38,7 +38,7 @@ def _expected(operator: Any, arrays: Any, options: Any) -> tuple[np.ndarray, np.
     count = len(arrays[0])
     rows = np.unique(np.linspace(0, count - 1, _CHECKED_ROWS).astype(int))
     sampled = [a[rows] if a is not None and len(a) == count else a for a in arrays]
-    return rows, operator.record.reference(*sampled, **options)
+    return rows, operator.definition.reference(*sampled, **options)
 
 
 def _against_torch(name: str, operator: Any, formula: Any, rows: int, rounds: int) -> Row:

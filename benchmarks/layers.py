@@ -76,7 +76,7 @@ def memory_bound(rounds: int) -> Iterator[Row]:
 
 
 def own_softmax(rounds: int) -> Iterator[Row]:
-    operator = co.operator(reference=co.softmax.record.reference)(_own_softmax)
+    operator = co.operator(reference=co.softmax.definition.reference)(_own_softmax)
     layer = Layer("a user's softmax", _eager(operator), LAYERS[0].theirs)
     return (_row(layer, shape, rounds, at_least=0.9) for shape in _SHAPES)
 

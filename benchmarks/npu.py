@@ -12,10 +12,12 @@ import numpy as np
 import compiler_ops as co
 from compiler_ops.benchmarks.cost_model import pool_stage
 from compiler_ops.benchmarks.report import Row, table
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.runner import in_sequence, recording
 from compiler_ops.targets.sim import Profile, find_chip
-from compiler_ops.testing.suite import as_tuple, assert_agrees
+from compiler_ops.targets.sim.profile import in_sequence
+from compiler_ops.targets.sim.runner import recording
+from compiler_ops.testing.suite import assert_agrees
 
 RETINANET_ROWS = (604800, 547200, 151200, 136800)
 CLASSES = 80
@@ -38,7 +40,7 @@ def profiled(
     with recording(chip=chip) as launches:
         results = operator(*sample.args, **sample.kwargs, target=f"{chip.name}+sim", **options)
     checked = co.Sample(*(array[::every] for array in sample.args), **sample.kwargs)
-    expected = as_tuple(operator.record.reference(*checked.args, **checked.kwargs))
+    expected = as_tuple(operator.definition.reference(*checked.args, **checked.kwargs))
     assert_agrees(operator, checked, [part[::every] for part in as_tuple(results)], expected)
     return in_sequence(chip, launches, timeline=False)
 

@@ -20,7 +20,7 @@ def _random(*shape: int) -> np.ndarray:
 
 def dual_max_pool(rounds: int) -> Iterator[Row]:
     image, kernel = _random(512, 512), _random(7, 7)
-    expected = co.dual_max_pool.record.reference(image, kernel)
+    expected = co.dual_max_pool.definition.reference(image, kernel)
     outs = [np.empty_like(part) for part in expected]
     calls: list[peers.Call] = [
         partial(co.dual_max_pool, image, kernel, out=outs),
@@ -69,7 +69,7 @@ def swish(rounds: int) -> Iterator[Row]:
         x = _random(rows, 1024)
         calls: list[peers.Call] = [partial(swish, x), peers.compiled(peers.swish, x)]
         for call in calls:
-            assert_matches(np.asarray(call()), swish.record.reference(x), co.Tolerance(1e-5))
+            assert_matches(np.asarray(call()), swish.definition.reference(x), co.Tolerance(1e-5))
         ours, theirs = race(calls, rounds)
         work = f"a user's swish [{rows}, 1024]: speed over torch.compile"
         yield Row(work, theirs / ours, at_least=1, detail=milliseconds(ours=ours, torch=theirs))

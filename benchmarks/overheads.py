@@ -79,7 +79,7 @@ def _call_with_out(name: str, scale: int) -> Callable[[], Any]:
     out = operator(*arguments)
     if name == "focal_loss_sigmoid":
         return checked(operator, *arguments, out=out)
-    expected = operator.record.reference(arguments[0][-16:], arguments[1])
+    expected = operator.definition.reference(arguments[0][-16:], arguments[1])
     got, wanted = (out, expected) if name == "flip" else (out[-1], expected[-1])
     assert_matches(got[-len(wanted) :], wanted)
     return partial(operator, *arguments, out=out)

@@ -17,11 +17,11 @@ import compiler_ops as co
 from compiler_ops._tvm import identity, substitute, tirx, tvm, tvm_ffi
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
-from compiler_ops.graph.fusion import Group
-from compiler_ops.graph.kernel import workload_of
+from compiler_ops.compiler.fusion import Group
+from compiler_ops.compiler.kernel import workload_of
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.targets import disk_cache, get_target
 from compiler_ops.testing import assert_matches
-from compiler_ops.testing.suite import as_tuple
 from compiler_ops.tuning import timing
 
 _TRIALS = 64
@@ -88,7 +88,7 @@ def against_metaschedule(rounds: int) -> Iterator[Row]:
         function, their_trials, their_seconds = _by_metaschedule(executable, seconds)
 
         arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-        expected = as_tuple(operator.record.reference(*args))
+        expected = as_tuple(operator.definition.reference(*args))
         outs = executable(*arrays)
         tensors = [tvm.runtime.tensor(array) for array in (*arrays, *map(np.zeros_like, outs))]
         function(*tensors)

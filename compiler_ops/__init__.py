@@ -20,7 +20,7 @@ __version__ = "0.1.0"
 _IMPORT_TIME = time.time()
 
 _HOMES = {
-    "catalog": ("Operator", "operator"),
+    "interface.operator": ("Operator", "operator"),
     "cinn.common": (
         "DefaultHostTarget",
         "DefaultNVGPUTarget",
@@ -43,18 +43,19 @@ _HOMES = {
     "declaration.spec": ("Spec",),
     "dtypes": ("BFloat16", "Bool", "Float", "Float16", "Int", "UInt", "type_of"),
     "errors": ("OutOfMemoryError", "TuningWarning"),
-    "graph.builder": ("NetBuilder",),
-    "graph.program": ("Program", "Variable"),
+    "interface.builder": ("NetBuilder",),
+    "graph": ("Variable",),
+    "interface.program": ("Program",),
     "importers.paddle": ("load_paddle_model",),
-    "runtime.executable": ("Executable",),
-    "runtime.gpu.deferred": ("deferred_checks",),
+    "compiler.executable": ("Executable",),
+    "runtime.device.deferred": ("deferred_checks",),
     "runtime.saved": ("SavedProgram", "load"),
     "runtime.seeds": ("seed",),
     "schedules.candidate": ("Decline", "Knob", "Workload", "schedule"),
     "schedules.pattern": ("Pattern",),
     "simulation": ("simulate",),
     "targets.cpu.threads": ("get_num_threads", "set_num_threads"),
-    "tuning.records": ("use_records",),
+    "compiler.records": ("use_records",),
     "tuning.report": ("TuningReport",),
     "tuning.tuner": ("tune",),
 }

@@ -1,11 +1,11 @@
-"""The operator reference, written from the operators' records."""
+"""The operator reference, written from the operators' definitions."""
 
 import inspect
 from collections.abc import Sequence
 
-from compiler_ops import support
-from compiler_ops.catalog import Operator
 from compiler_ops.errors import Error
+from compiler_ops.interface.operator import Operator
+from compiler_ops.testing import support
 
 _INTRODUCTION = """\
 # Operators
@@ -33,26 +33,28 @@ def _patterns(operator: Operator) -> str:
 
 
 def section(operator: Operator) -> str:
-    record = operator.record
+    definition = operator.definition
     facts = {
-        "Dtypes": "any" if record.any_dtype else ", ".join(record.dtypes or ["not restricted"]),
+        "Dtypes": "any"
+        if definition.any_dtype
+        else ", ".join(definition.dtypes or ["not restricted"]),
         "Pattern": _patterns(operator),
         "Changes without a recompile": ", ".join(
             dict.fromkeys(
                 filter(
                     None,
                     [
-                        *(n for names in record.runtime_extents.values() for n in names),
-                        *record.runtime_scalars,
+                        *(n for names in definition.runtime_extents.values() for n in names),
+                        *definition.runtime_scalars,
                     ],
                 )
             )
         ),
     }
     parts = [
-        f"## {record.name}",
-        f"```text\n{record.usage}\n```",
-        inspect.getdoc(record.declaration),
+        f"## {definition.name}",
+        f"```text\n{definition.usage}\n```",
+        inspect.getdoc(definition.declaration),
         "\n".join(f"- {name}: {value}" for name, value in facts.items() if value),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

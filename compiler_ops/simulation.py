@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief, cause_of
-from compiler_ops.targets.cuda import simulator as cuda
-from compiler_ops.targets.cuda.chips import Gpu, is_cuda
-from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.sim import Dump, Kernel
+from compiler_ops.targets.sim import Dump
 from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT
 from compiler_ops.targets.sim.sources import Folders
+from compiler_ops.targets.sim.vendor import vendor_of
 
 
 def simulate(
     path: str | os.PathLike[str],
     *,
-    target: str | Chip | Gpu,
+    target: Any,
     entry: str,
     args: Sequence[object] = (),
     blocks: int | Sequence[int] = 1,
@@ -51,29 +49,20 @@ def simulate(
         include = [Path(path).parent, *include]
     if isinstance(args, list | tuple):
         args = [_as_numpy(position, value) for position, value in enumerate(args)]
-    built: dict[str, Any] = {"chip": target, "name": os.fspath(path), "include": include}
-    if is_cuda(target):
-        _refuse("an NPU", auto_sync=not auto_sync, dumps=dumps, timeline=timeline, options=options)
-        if threads is None:
-            raise ArgumentError("simulate: a CUDA kernel needs threads, the size of a block")
-        launch = cuda.Launch(entry, args, blocks, threads, shared_bytes)
-        module = cuda.Module(source, entries=[entry], **built)
-        return module.run([launch], carry_on=carry_on, timeout=timeout)
-    _refuse("a CUDA", threads=threads is not None, shared_bytes=shared_bytes)
-    kernel = Kernel(source, entry=entry, **built)
-    profile = kernel.run(
-        args,
-        blocks,
+    return vendor_of(target).run_entry(
+        source,
+        {"entry": entry, "chip": target, "name": os.fspath(path), "include": include},
+        args=args,
+        blocks=blocks,
+        threads=threads,
+        shared_bytes=shared_bytes,
         auto_sync=auto_sync,
         carry_on=carry_on,
         dumps=dumps,
-        timeline=timeline is not None,
+        timeline=timeline,
         timeout=timeout,
         options=options,
     )
-    if timeline is not None:
-        profile.write_timeline(timeline)
-    return profile
 
 
 def check_destination(what: str, path: str | os.PathLike[str]) -> None:
@@ -84,12 +73,6 @@ def check_destination(what: str, path: str | os.PathLike[str]) -> None:
         or not os.path.isdir(Path(path).parent)
     ):
         raise ArgumentError(f"{what} is {brief(path)}; expected a file in a folder that exists")
-
-
-def _refuse(needed: str, **given: object) -> None:
-    for name, value in given.items():
-        if value:
-            raise ArgumentError(f"simulate: {name} is only for {needed} target")
 
 
 def _read(path: str | os.PathLike[str]) -> str:

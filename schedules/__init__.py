@@ -1,1 +1,1 @@
-"""Schedules, and the record that registers one. Each subpackage serves one kind of target."""
+"""Schedules, and how one is registered. Each subpackage serves one kind of target."""

@@ -1,5 +1,7 @@
 """A schedule as the registry knows it: a function with a name, a condition, a priority and knobs."""
 
+import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import hoist_starts
 from compiler_ops.schedules.symbolic import scheduled
-from compiler_ops.targets import get_target
+from compiler_ops.schedules.totals import widen_totals
+from compiler_ops.targets import backend_of, get_target
 from compiler_ops.targets.base import Target
 
 DEFAULT_PRIORITY = 10
@@ -30,11 +33,13 @@ class Workload:
     pattern: Pattern
     target: Target
     operators: tuple[Any, ...]
-    """The records of the operators fused into it; none for a check or an empty kernel."""
+    """The definitions of the operators fused into it; none for a check or an empty kernel."""
     attributes: Mapping[str, Any]
     """The attributes of its operator, if it holds just one."""
     description: str = ""
     """Its operators, types and attributes, as tuning records name it. A check has none."""
+    declared: "Callable[[], Workload] | None" = None
+    """Gives the same with a block for each stage. Here a long sum has one more, to narrow its total."""
 
 
 @dataclass(frozen=True)
@@ -74,21 +79,19 @@ class Candidate:
     knobs: Mapping[str, Knob]
     declaration: Callable[..., Any] | None
     fits: Callable[..., bool] | None = None
+    built_in: bool = False
 
     def serves(self, workload: Workload) -> bool:
-        """Whether it was registered for this kernel's target, and its operator or pattern."""
-        wanted = (
-            self.operator in workload.operators
-            if self.operator
-            else workload.pattern in self.patterns
-        )
-        return wanted and self.target == workload.target.kind
+        """Whether it was registered for this kernel's operator or pattern."""
+        if self.operator:
+            return self.operator in workload.operators
+        return workload.pattern in self.patterns
 
     def objection(self, workload: Workload) -> str | None:
         """Why it declines a kernel that it serves, if it does."""
         if self.operator and len(workload.operators) > 1:
             return f"it is written for {self.operator.name} alone, and this kernel fuses other operators"
-        answer = True if self.when is None else self.when(workload)
+        answer = True if self.when is None else self.when(self._view_of(workload))
         if isinstance(answer, str):
             return answer or "its condition gave an empty reason"
         return None if answer else "its condition is false"
@@ -96,6 +99,7 @@ class Candidate:
     def apply(self, workload: Workload, knobs: Mapping[str, Any]) -> tirx.PrimFunc:
         if isinstance(workload.function.body.block.body, tirx.Evaluate):
             return workload.function  # Its results are empty, so it has no block to look up.
+        workload = self._view_of(workload)
         wants_workload = "workload" in inspect.signature(self.function).parameters
 
         def steps(sch: s_tir.Schedule) -> None:
@@ -103,7 +107,10 @@ class Candidate:
             if workload.target.hoists_starts:
                 hoist_starts(sch)
 
-        return scheduled(workload.function, steps)
+        return widen_totals(scheduled(workload.function, steps))
+
+    def _view_of(self, workload: Workload) -> Workload:
+        return workload if self.built_in or workload.declared is None else workload.declared()
 
     def unregister(self) -> None:
         _replace_candidates([other for other in _candidates if other is not self])
@@ -118,6 +125,24 @@ def registered() -> tuple[Candidate, ...]:
     return _candidates
 
 
+def registered_for(target: Target) -> list[Candidate]:
+    """One for the target's own kind replaces one of the same name for its family."""
+    load_extensions(target)
+    own = {(c.name, c.operator) for c in _candidates if c.target == target.kind}
+    return [
+        c
+        for c in _candidates
+        if c.target == target.kind
+        or (c.target == target.family and (c.name, c.operator) not in own)
+    ]
+
+
+def load_extensions(target: Target) -> None:
+    """Register the schedules and the graph passes that come with a target."""
+    for module in backend_of(target.kind).extensions:
+        importlib.import_module(module)
+
+
 def schedule(
     target: str,
     *,
@@ -129,6 +154,7 @@ def schedule(
     knobs: Mapping[str, Knob | Sequence[Any]] | None = None,
     declaration: Callable[..., Any] | None = None,
     fits: Callable[..., bool] | None = None,
+    built_in: bool = False,
 ) -> Callable[[Callable[..., None]], Candidate]:
     """Register a function over `s_tir.Schedule`, for one `operator` or for some pattern kinds.
 
@@ -144,10 +170,12 @@ def schedule(
             function then schedules that instead.
         fits: Takes the `Workload` and each knob by name, and tells the tuner whether that setting
             is within the hardware's limits.
+        built_in: It comes with the target, which may then be a family. It is given the wide totals of
+            long sums as blocks of their own, where any other has them widened afterwards.
     """
     kinds = tuple(map(Pattern.named, [patterns] if isinstance(patterns, str) else patterns))
-    record = getattr(operator, "record", None)
-    if (operator is None) == (not kinds) or (operator is not None and record is None):
+    definition = getattr(operator, "definition", None)
+    if (operator is None) == (not kinds) or (operator is not None and definition is None):
         raise ArgumentError(
             "schedule: expected either operator=, made by @co.operator, or patterns="
         )
@@ -155,7 +183,9 @@ def schedule(
         raise ArgumentError("schedule: declaration= needs operator=")
     if not isinstance(priority, int):
         raise ArgumentError(f"schedule: priority is {brief(priority)}; expected a whole number")
-    kind = get_target(target).kind
+    kind = target if built_in else get_target(target).kind
+    if not built_in:  # It may replace one of those.
+        load_extensions(get_target(target))
     typed = {key: _as_knob(key, value) for key, value in (knobs or {}).items()}
     if fits is not None:
         try:
@@ -170,11 +200,24 @@ def schedule(
         called = name or function.__name__
         return register(
             Candidate(
-                called, function, kind, record, kinds, priority, when, typed, declaration, fits
+                called,
+                function,
+                kind,
+                definition,
+                kinds,
+                priority,
+                when,
+                typed,
+                declaration,
+                fits,
+                built_in,
             )
         )
 
     return add
+
+
+default_schedule = functools.partial(schedule, priority=DEFAULT_PRIORITY, built_in=True)
 
 
 def register(new: Candidate) -> Candidate:

@@ -3,6 +3,9 @@
 from typing import Any
 
 from compiler_ops._tvm import find_all, ir, s_tir, tirx
+from compiler_ops.targets.stages import IN_TILES_OF
+
+_SPELLINGS = {"npu.follows": IN_TILES_OF}
 
 
 class CheckedSchedule(s_tir.Schedule):
@@ -13,6 +16,9 @@ class CheckedSchedule(s_tir.Schedule):
     get = s_tir.Schedule.get.__wrapped__
     get_loops = s_tir.Schedule.get_loops.__wrapped__
     get_consumers = s_tir.Schedule.get_consumers.__wrapped__
+
+    def annotate(self, block_or_loop: Any, ann_key: str, ann_val: Any) -> None:
+        super().annotate(block_or_loop, _SPELLINGS.get(ann_key, ann_key), ann_val)
 
     def loop_partition(self, loop: Any, *args: Any, **kwargs: Any) -> Any:
         statement = self.get(loop)

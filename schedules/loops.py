@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
-from compiler_ops.targets.linear import Linear, flat_offset, linear_form
+from compiler_ops.targets.linear import Linear, linear_form, offset_of
 
 Block = Any
 """A schedule's handle on a block."""
@@ -141,12 +141,6 @@ def spatial_and_reduced(
 
 
 def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | None]:
-    def offset(buffer: ir.Var, indices: Sequence[ir.Expr]) -> Linear | None:
-        forms = [linear_form(expr, known) for expr in (*buffer.ty.shape, *indices)]
-        present = [form for form in forms if form is not None]
-        rank = len(indices)
-        return flat_offset(present[:rank], present[rank:]) if len(present) == len(forms) else None
-
     store = find_all(block.body, tirx.BufferStore)[0]
     written = {identity(region.source) for region in block.writes}
     every_load = find_all(block.body, ir.TensorLoad)
@@ -156,7 +150,8 @@ def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | Non
     )
     # A load at an index from data follows the load that gave the index, which is counted.
     plain = [load for load in loads if not find_all(load.indices, ir.TensorLoad)]
-    offsets = [offset(store.buffer, store.indices), *(offset(x.source, x.indices) for x in plain)]
+    offsets = [offset_of(store.buffer, store.indices, known)]
+    offsets += [offset_of(x.source, x.indices, known) for x in plain]
 
     as_values: list[ir.Var] = []
     for statement in find_all(block.body, (tirx.BufferStore, tirx.Bind)):

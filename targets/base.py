@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+import numpy as np
+
+from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets.device import Device
+from compiler_ops.targets.launches import Module
 
 if TYPE_CHECKING:  # A saved program runs without the compiler.
     from compiler_ops._tvm import tirx
@@ -18,6 +23,10 @@ PREFERENCES = ("fast", "high_precision", "ultrahigh_precision")
 """The accuracies that an operator's `prefer` may ask for, least accurate first."""
 
 Destination = str | os.PathLike[str]
+Layout = tuple[tuple[int, ...], np.dtype]
+
+# A float32 sum of this many terms is within about 1e-6 of the exact one.
+_SHORT_SUM = 128
 
 ALL_HOLD = 2**63 - 1
 """The status word of a kernel whose conditions on values all hold."""
@@ -41,6 +50,14 @@ class ScheduledKernel:
     input_count: int
     prefer: str
 
+    def digest(self) -> str:
+        """Equal for two kernels that build alike, in any process."""
+        from compiler_ops._tvm import tvm
+
+        functions = map(tvm.ir.save_json, (self.main, *self.checks))
+        text = "\0".join((self.prefer, str(self.input_count), *functions))
+        return hashlib.sha256(text.encode()).hexdigest()
+
 
 @dataclass(frozen=True)
 class Binary:
@@ -53,60 +70,149 @@ class Binary:
 
     run: Callable[..., int]
     source: Callable[[str], str]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    module: Module | None = None
+    """Its launches, on a target that has them."""
+
+
+@dataclass(frozen=True)
+class LinkedCall:
+    binary: Binary
+    tensors: Sequence[int]
+    """Positions in the list of tensors."""
+    scalars: Sequence[float | None]
+    """None for one that is set before each run."""
+
+
+class Linked(Protocol):
+    """Several kernels as one call into compiled code. One thread at a time sets it up and runs it."""
+
+    addresses: np.ndarray
+    """Of each tensor."""
+    scalars: np.ndarray
+    unset: Sequence[int]
+    """The places in `scalars` that the caller must set."""
+
+    def run(self) -> tuple[int, int] | None:
+        """Returns the position and status word of the call that found a bad value, if one did."""
 
 
 class Target(ABC):
-    """A hardware description, a lowering and a way to run. It knows no operator by name."""
+    """A hardware description, a lowering and a way to run. It knows no operator by name.
+
+    A subclass sets `kind`, `name` and `languages`, and defines `describe` and `build`. If its programs
+    can be saved, importing it must not import TVM.
+    """
+
+    kind: ClassVar[str]
+    """Its name in `targets.BUILT_IN` or in its entry point, which schedules are registered under."""
+
+    family: ClassVar[str | None] = None
+    """A name that it shares with other kinds, whose schedules serve them all."""
 
     name: str
     """The spelling that `target=` accepts."""
 
-    kind: str
-    """The name that schedules are registered under."""
-
     languages: tuple[str, ...]
     """What `Binary.source` can print; the first is the default."""
 
-    schedule_package: str | None = None
-    """The folder of `schedules/` that registers its defaults, if that is not named `kind`."""
+    dtypes: Sequence[str] = dtypes.ALL
+    """Those that it computes in. It can move the others."""
+
+    function_ulps = 8
+    division_ulps = 0
+    """How far a function such as `exp`, and a quotient, may be from the exact result."""
+
+    is_host = False
+    """Whether its kernels run in this process, on the caller's own arrays."""
 
     on_device = False
-    """Whether the runtime launches its kernels on a device, and never calls `Binary.run`."""
+    """Whether the runtime launches each `Binary.module` on a `device`, and never calls `Binary.run`."""
 
     hoists_starts = True
     """Whether a total must be started outside loops that may not run at all."""
 
-    cuts_pieces = True
-    """Whether a concatenation or a padding is better written as a block for each piece."""
+    partitions_loops = True
+    """Whether a concatenation or a padding is better written as a block for each of its boxes."""
 
-    estimates_time = False
-    """Whether the time of its kernels comes from its simulator's `profile`, and not from a clock."""
+    cost_model = 0
+    """The version of the estimate from which its kernels' times come, or 0 for a clock."""
+
+    @classmethod
+    def names(cls) -> Sequence[str]:
+        """One for each chip. The first is what the bare `kind` means."""
+        return (cls.kind,)
+
+    @classmethod
+    def named(cls, name: str, simulated: bool) -> Target:
+        """`name` is one of `names`."""
+        return cls()
 
     @abstractmethod
     def describe(self) -> str:
         """One line on the hardware and on how kernels run."""
 
-    def hardware(self) -> str:
-        """What a tuning record must have been measured on."""
-        return self.name.removesuffix("+sim")
-
-    @abstractmethod
-    def sum_dtype(self, dtype: str, terms: int | None) -> str:
-        """The dtype that adds up `terms` floats (None: not known yet) without losing accuracy."""
-
     @abstractmethod
     def build(self, kernel: ScheduledKernel) -> Binary:
         """Lower and compile a kernel."""
 
+    def sum_dtype(self, dtype: str, terms: int | None) -> str:
+        """The dtype that adds up `terms` floats (None: not known yet) without losing accuracy."""
+        is_short = terms is not None and terms <= _SHORT_SUM
+        return dtypes.computed_in(dtype) if is_short or "float64" not in self.dtypes else "float64"
+
+    # Running
+
+    def device(self, ordinal: int | None = None) -> Device:
+        """For a target that is `on_device`. By default, this thread's current one."""
+        raise NotImplementedError
+
+    def linker(self) -> Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked] | None:
+        """What joins a program's kernels into one call, if it has that."""
+        return None
+
     def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Any:
         """Call `run`, and return what the simulator saw of the kernels that it ran."""
+        raise UnsupportedError(f"profile needs a simulated target, with +sim, and not {self.name}")
+
+    # Tuning
+
+    def hardware(self) -> str:
+        """What a tuning record must have been measured on."""
+        return self.name.removesuffix("+sim")
+
+    def peak_rates(self) -> tuple[float, float] | None:
+        """Its float32 operations and bytes in a second, unless those have to be measured."""
+        return None
+
+    def tvm_target(self) -> Any:
+        """For MetaSchedule, if TVM generates its code."""
+        return None
+
+    # Saving and exporting
+
+    def store(self) -> Store:
+        raise UnsupportedError(f"a program for {self.name} cannot be saved; use export(folder)")
+
+    def toolkit(self) -> Any:
+        """The `export.project.Toolkit` for its vendor's toolchain."""
         raise UnsupportedError(
-            f"profile needs a simulated target, such as ascend+sim or cuda+sim, and not {self.name}"
+            f"export needs a target with a vendor's toolchain, and not {self.name}"
         )
 
-    def export(self, executable: Any, folder: Destination, inputs: Sequence[Any] | None) -> Path:
-        """Write an `Executable` as a project for the vendor's toolchain."""
-        raise UnsupportedError(
-            f"export needs a target with a toolchain, such as ascend or cuda, and not {self.name}"
-        )
+
+class Store(ABC):
+    """Turns a target's binaries into the text of a saved program, and back, without the compiler."""
+
+    suffix: str
+
+    @abstractmethod
+    def processor(self) -> Any:
+        """What its code needs of a machine, as JSON."""
+
+    @abstractmethod
+    def text_of(self, binary: Binary) -> str: ...
+
+    @abstractmethod
+    def loader(self, processor: Any) -> Callable[[str], Binary]:
+        """It refuses a `processor`, or a text, that is damaged or that this machine cannot run."""

@@ -7,9 +7,10 @@ so a loop that was fused and split flattens back to a plain sum wherever memory 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -18,6 +19,7 @@ import numpy as np
 
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets.extents import Extent
 
 
 @dataclass(frozen=True)
@@ -320,6 +322,41 @@ def flat_offset(shape: Iterable[Linear], indices: Iterable[Linear]) -> Linear:
     return offset
 
 
+def offset_of(
+    buffer: ir.Var, indices: Sequence[ir.Expr], known: Mapping[int, Linear]
+) -> Linear | None:
+    """The `flat_offset` of a buffer's element, unless an index has no normal form."""
+    forms = [linear_form(expr, known) for expr in (*buffer.ty.shape, *indices)]
+    present = [form for form in forms if form is not None]
+    rank = len(indices)
+    return flat_offset(present[:rank], present[rank:]) if len(present) == len(forms) else None
+
+
+def as_extent(form: Linear) -> Extent:
+    """As plain data, in which each symbol is its variable's name."""
+
+    def plain(atom: Atom) -> Extent:
+        if isinstance(atom, Symbol):
+            return str(atom.var.name)
+        return _EXTENT_OPERATIONS[atom.op], as_extent(atom.left), as_extent(atom.right)
+
+    terms = [
+        plain(a) if weight == 1 else ("Mul", plain(a), weight) for a, weight in form.terms.items()
+    ]
+    terms += [form.constant] * bool(form.constant or not terms)
+    return functools.reduce(lambda left, right: ("Add", left, right), terms)
+
+
+def form_of(extent: Extent, variables: Mapping[str, Linear]) -> Linear:
+    """The reverse of `as_extent`."""
+    if isinstance(extent, int | str):
+        return Linear(extent) if isinstance(extent, int) else variables[extent]
+    name, left, right = list(extent)
+    if (combine := _SYMBOLIC.get(getattr(tirx, name))) is None:
+        raise UnsupportedError(f"an extent holds a {name}; expected +, -, *, //, %, min or max")
+    return combine(form_of(left, variables), form_of(right, variables))
+
+
 def _is_division(atom: Atom, *ops: str) -> TypeGuard[Apply]:
     """Whether it is a quotient or a remainder by a positive constant."""
     kinds = ops or ("floordiv", "mod")
@@ -344,6 +381,13 @@ def _apply(op: str, left: Linear, right: Linear) -> Linear:
     return Linear(0, [(Apply(op, left, right), 1)])
 
 
+_EXTENT_OPERATIONS = {
+    "mul": "Mul",
+    "floordiv": "FloorDiv",
+    "mod": "FloorMod",
+    "min": "Min",
+    "max": "Max",
+}
 _INDEX_DTYPES = ("int32", "int64")
 _NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
     "mul": operator.mul,

@@ -46,7 +46,7 @@ def register():
 @pytest.fixture
 def builds(monkeypatch):
     """The names of the kernels that the CPU target is asked for during the test."""
-    from compiler_ops.targets.cpu import CpuTarget
+    from compiler_ops.targets.cpu.target import CpuTarget
 
     names, build = [], CpuTarget.build
     monkeypatch.setattr(CpuTarget, "build", lambda self, k: names.append(k.name) or build(self, k))

@@ -11,7 +11,8 @@ from tvm import te
 import compiler_ops as co
 from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache, get_target, versions
-from compiler_ops.targets.cpu import CpuTarget, target
+from compiler_ops.targets.cpu import target
+from compiler_ops.targets.cpu.target import CpuTarget
 
 X = np.arange(100, dtype=np.float32)
 

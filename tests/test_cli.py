@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from compiler_ops.benchmarks.report import Row, table
-from compiler_ops.catalog import built_in_operators
 from compiler_ops.cli import main
+from compiler_ops.interface.catalog import built_in_operators
 
 ROOT = Path(__file__).parent.parent
 MY_OPS = """

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from tvm import te
 
 import compiler_ops as co
+from compiler_ops.compiler.strategy import Request, choose
 from compiler_ops.schedules.candidate import Workload
-from compiler_ops.strategy import Request, choose
 from compiler_ops.targets.base import ScheduledKernel
-from compiler_ops.targets.cpu import CpuTarget
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes
 from compiler_ops.targets.cpu.lower import generate_code, lower
+from compiler_ops.targets.cpu.target import CpuTarget
 
 RANDOM = np.random.default_rng(0)
 KNOBS = st.fixed_dictionaries(
@@ -44,7 +44,9 @@ def sweep(examples):
 
 def assert_exact_in_tiles(operator, *args, knobs):
     assume(operator.compile(*args).kernels[0].schedule == "register_tiles")
-    np.testing.assert_array_equal(operator(*args, knobs=knobs), operator.record.reference(*args))
+    np.testing.assert_array_equal(
+        operator(*args, knobs=knobs), operator.definition.reference(*args)
+    )
 
 
 @SWEEPS
@@ -105,7 +107,7 @@ def test_constant_filters_of_any_shape_are_packed_rightly():
         x = builder.create_input("float32", arguments[0].shape)
         builder.conv2d(x, *arguments[1:])
         (result,) = builder.build().compile()(arguments[0])
-        np.testing.assert_array_equal(result, co.conv2d.record.reference(*arguments))
+        np.testing.assert_array_equal(result, co.conv2d.definition.reference(*arguments))
 
     check()
 
@@ -121,7 +123,7 @@ def test_a_users_two_layers_get_tiles_and_keep_no_totals():
         return te.compute(x.shape, lambda m, n: second[m, n] + x[m, n], "out")
 
     arrays = whole(12, 16), whole(16, 32), whole(32, 16)
-    np.testing.assert_array_equal(two_layers(*arrays), two_layers.record.reference(*arrays))
+    np.testing.assert_array_equal(two_layers(*arrays), two_layers.definition.reference(*arrays))
     (kernel,) = two_layers.compile(*arrays).kernels
     assert kernel.schedule == "register_tiles"
     assert "second[" not in kernel.source("tir")
@@ -145,7 +147,7 @@ def test_padding_times_an_infinite_weight_is_nan_at_a_depthwise_border():
     x, w = np.ones((1, 3, 3, 8), np.float32), whole(8, 1, 3, 3)
     w[0, 0, 0, 1], w[1, 0, 1, 2] = np.inf, -np.inf
     with np.errstate(invalid="ignore"):
-        expected = co.depthwise_conv2d.record.reference(x, w, 1, 1, data_format="NHWC")
+        expected = co.depthwise_conv2d.definition.reference(x, w, 1, 1, data_format="NHWC")
     assert np.isnan(expected).any()
     np.testing.assert_array_equal(co.depthwise_conv2d(x, w, 1, 1, data_format="NHWC"), expected)
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from tvm import te
 
 import compiler_ops as co
-from compiler_ops.graph.passes import optimise
+from compiler_ops.compiler.passes import optimise
 from compiler_ops.targets import get_target
 from compiler_ops.testing import assert_matches
 
@@ -33,7 +33,7 @@ def checked_steps(builder, x, outputs, **options):
     for result, expected in zip(program.compile(**options)(x), outputs.values(), strict=True):
         allowed = co.Tolerance(absolute=2e-5 * float(expected.abs().max()))
         assert_matches(result, expected.float().numpy(), allowed)
-    return [node.record.name for node in optimise(program, get_target("cpu"), **options).nodes]
+    return [node.definition.name for node in optimise(program, get_target("cpu"), **options).nodes]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -119,4 +119,4 @@ def test_a_scaling_is_folded_only_if_no_weight_overflows_or_vanishes(pixel, weig
     executable = program.compile()
     expected = (F.conv2d(*wide(x, w)) * wide(slopes)[0]).numpy()
     np.testing.assert_allclose(executable(x)[0], expected, rtol=1e-4)
-    assert folds != ("multiply" in [node.record.name for node in executable.program.nodes])
+    assert folds != ("multiply" in [node.definition.name for node in executable.program.nodes])

@@ -121,7 +121,7 @@ def test_the_record_gives_a_builder_method_shapes_and_docs():
 
 
 def test_a_stated_pattern_wins():
-    operator = declare(swish.record.declaration, name="sealed", pattern="opaque")
+    operator = declare(swish.definition.declaration, name="sealed", pattern="opaque")
     assert operator.compile(floats(3)).kernels[0].pattern == "opaque"
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compiler_ops as co
-from compiler_ops.graph.passes import optimise
+from compiler_ops.compiler.passes import optimise
 from compiler_ops.targets import get_target
 
 RANDOM = np.random.default_rng(0)
@@ -23,7 +23,7 @@ def start(*shape, dtype="float32"):
 
 def left_of(builder, *outputs):
     program = optimise(builder.build(outputs=outputs), get_target("cpu"))
-    return [node.record.name for node in program.nodes]
+    return [node.definition.name for node in program.nodes]
 
 
 def test_what_follows_from_constants_is_computed_once():

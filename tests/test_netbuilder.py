@@ -51,7 +51,7 @@ def test_flip_focal_loss_sum_is_one_kernel_that_still_checks_labels(reduction):
     x, t = floats(3001, 80), RANDOM.integers(0, 81, 3001)
     np.testing.assert_allclose(
         executable(x, t)[0],
-        co.focal_loss_sigmoid.record.reference(x, t, reduction="sum"),
+        co.focal_loss_sigmoid.definition.reference(x, t, reduction="sum"),
         rtol=1e-5,
     )
     t[3000 - 7] = 99
@@ -80,7 +80,7 @@ def test_a_pool_takes_a_prologue_and_an_epilogue():
     executable = builder.build().compile(outputs=[margin])
     assert len(executable.kernels) == 1
     x = floats(40, 75)
-    _, first, _, second, _ = co.dual_max_pool.record.reference(np.flip(x), kernel, padding=1)
+    _, first, _, second, _ = co.dual_max_pool.definition.reference(np.flip(x), kernel, padding=1)
     np.testing.assert_array_equal(executable(x)[0], first - second)
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import pytest
 
 import compiler_ops as co
-from compiler_ops import support, testing
-from compiler_ops.catalog import built_in_operators
+from compiler_ops import testing
+from compiler_ops.compiler.strategy import Request
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.schedules.candidate import registered
-from compiler_ops.strategy import Request
+from compiler_ops.testing import support
 from compiler_ops.testing.suite import declining
 
 LINES = Path(__file__).with_name("refusals.txt").read_text().splitlines()
@@ -83,7 +84,7 @@ def test_every_schedule_accepts_a_sample(target):
         served = (
             operator
             for operator in OPERATORS
-            if candidate.operator is operator.record
+            if candidate.operator is operator.definition
             or set(candidate.patterns) & set(support.patterns_of(operator))
         )
         assert any(declining(each, candidate.name, target) is None for each in served), (

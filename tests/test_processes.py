@@ -12,8 +12,8 @@ import pytest
 from tvm import te
 
 import compiler_ops as co
-from compiler_ops.catalog import built_in_operators
-from compiler_ops.graph.pickling import _by_name
+from compiler_ops.compiler.pickling import _by_name
+from compiler_ops.interface.catalog import built_in_operators
 
 X = np.linspace(-2, 2, 5 * 67, dtype=np.float32).reshape(5, 67)
 W = np.linspace(-1, 1, 67 * 70, dtype=np.float32).reshape(67, 70)
@@ -125,14 +125,14 @@ def test_constants_in_the_ir_keep_every_bit():
     builder = co.NetBuilder()
     builder.apply(constants, builder.create_input("float64", [1]))
     twin = copied(builder.build())
-    assert twin.nodes[0].record is constants.record
+    assert twin.nodes[0].definition is constants.definition
     assert np.concatenate(twin.compile()([1.0])).tobytes() == np.array(values).tobytes()
 
 
 def test_every_built_in_operator_goes_by_name():
     for operator in built_in_operators().values():
-        find, arguments = _by_name(operator.record)
-        assert find(*arguments) is operator.record
+        find, arguments = _by_name(operator.definition)
+        assert find(*arguments) is operator.definition
 
 
 def test_an_operator_that_cannot_be_pickled_is_named_as_the_cause():

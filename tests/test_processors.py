@@ -5,11 +5,11 @@ import pytest
 import tvm
 
 import compiler_ops as co
-from compiler_ops.declaration.samples import Maker
+from compiler_ops.declaration.samples import Maker, as_tuple
 from compiler_ops.targets import get_target
-from compiler_ops.targets.cpu import CpuTarget
 from compiler_ops.targets.cpu.hardware import Processor, host_processor
-from compiler_ops.testing.suite import as_tuple, assert_agrees
+from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.testing.suite import assert_agrees
 
 MAKE = Maker("float32")
 CALLS = [
@@ -39,7 +39,7 @@ def test_schedules_for_each_width_give_the_same_results(operator, sample, width)
     target = CpuTarget(Pretending(host.triple, host.model, host.features))
     results = as_tuple(operator(*sample.args, **sample.kwargs, target=target))
     with np.errstate(all="ignore"):
-        expected = as_tuple(operator.record.reference(*sample.args, **sample.kwargs))
+        expected = as_tuple(operator.definition.reference(*sample.args, **sample.kwargs))
     assert_agrees(operator, sample, results, expected)
 
 
@@ -53,7 +53,7 @@ def test_a_limit_on_the_instruction_set_reaches_every_kernel(python):
         try:
             for operator, *inputs in [(co.sigmoid, x), (co.matmul, x, x)]:
                 executable = operator.compile(*inputs)
-                expected = operator.record.reference(*inputs)
+                expected = operator.definition.reference(*inputs)
                 np.testing.assert_allclose(executable(*inputs)[0], expected, 1e-5, 1e-3)
                 print(*sorted(set(re.findall(r"%([yz]mm|k)\\d", executable.source("asm")))))
         except co.UnsupportedError as error:

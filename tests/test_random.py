@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import compiler_ops as co
-from compiler_ops.operators.random_cases import philox
+from compiler_ops.operators.creation.random_cases import philox
 
 COUNT = 200_000
 

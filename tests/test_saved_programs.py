@@ -108,7 +108,7 @@ def test_run_time_extents_scalars_and_conditions_are_saved(tmp_path):
     logits, labels = X[:, :7].copy(), np.arange(300) % 8
     co.focal_loss_sigmoid.compile(logits, labels, alpha=0.4).save(tmp_path / "loss")
     program = co.load(tmp_path / "loss")
-    expected = co.focal_loss_sigmoid.record.reference(logits[:9], labels[:9], alpha=0.4)
+    expected = co.focal_loss_sigmoid.definition.reference(logits[:9], labels[:9], alpha=0.4)
     np.testing.assert_allclose(program(logits[:9], labels[:9])[0], expected, rtol=1e-5)
     with pytest.raises(co.ArgumentError, match="row 1 of labels is 99"):
         program(logits[:2], [0, 99])
@@ -194,5 +194,7 @@ def test_a_file_of_version_1_still_runs():
         return
     x, labels = X.reshape(3000, 100), np.arange(3000, dtype=np.int32) % 101
     logits = x * np.linspace(-1, 1, 100) - x.max(1, keepdims=True)
-    expected = co.focal_loss_sigmoid.record.reference(logits, labels, alpha=0.5, reduction="sum")
+    expected = co.focal_loss_sigmoid.definition.reference(
+        logits, labels, alpha=0.5, reduction="sum"
+    )
     np.testing.assert_allclose(co.load(file)(x=x, labels=labels)[0], expected, rtol=1e-5)

@@ -7,7 +7,7 @@ from tvm import te, tirx
 import compiler_ops as co
 from compiler_ops import testing
 from compiler_ops.errors import MissingDtypeError
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.targets.cpu.target import CpuTarget
 
 
 def doubled(x):

@@ -279,16 +279,16 @@ def test_mistakes(mistake, message):
 
 
 def test_a_kernel_reads_and_writes_the_tensors_own_memory(monkeypatch):
-    from compiler_ops.runtime.plan import Plan
+    from compiler_ops.runtime.plan import BoundPlan
 
-    seen, run = [], Plan.run
+    seen, run = [], BoundPlan.run
 
     def spy(self, inputs, *outs):
         results = run(self, inputs, *outs)
         seen.extend(array.ctypes.data for array in (*inputs, *results))
         return results
 
-    monkeypatch.setattr(Plan, "run", spy)
+    monkeypatch.setattr(BoundPlan, "run", spy)
     logits = LOGITS.clone().requires_grad_()
     cot.sigmoid_focal_loss(logits, LABELS, 1.5, 0.4).backward()
     assert {logits.data_ptr(), LABELS.data_ptr(), logits.grad.data_ptr()} <= set(seen)

@@ -9,12 +9,16 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.record import Record
+from compiler_ops.declaration.definition import Definition
 from compiler_ops.errors import ArgumentError
-from compiler_ops.graph import builder
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers import images
-from compiler_ops.operators import axes, binary, convolution, pooling, resizing, sources
+from compiler_ops.interface import builder
+from compiler_ops.operators.convolutions import convolution
+from compiler_ops.operators.creation import sources
+from compiler_ops.operators.elementwise import binary
+from compiler_ops.operators.movement import axes
+from compiler_ops.operators.pooling import pools, resizing
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -57,13 +61,13 @@ class NetBuilder(builder.NetBuilder):
 
         An average that is not `exclusive` divides by the whole kernel, also with `ceil_mode`.
         """
-        inputs, pool = self._pool(pooling.pool2d.record, args, kwargs)
+        inputs, pool = self._pool(pools.pool2d.definition, args, kwargs)
         x = inputs["x"]
         if pool["pooling_type"] == "max":
             lowest = float(ml_dtypes.finfo(dtypes.NUMPY[x.type()]).min)
-            return self.clip(self.apply(pooling.pool2d, x, **pool), lowest)
+            return self.clip(self.apply(pools.pool2d, x, **pool), lowest)
         if not pool["exclusive"]:
-            return self.apply(pooling.pool2d, x, **pool)
+            return self.apply(pools.pool2d, x, **pool)
         return images.average_pool(
             self,
             x,
@@ -73,13 +77,13 @@ class NetBuilder(builder.NetBuilder):
 
     def pool2d_grad(self, *args: Any, **kwargs: Any) -> Variable:
         """The gradient of this builder's `pool2d`."""
-        inputs, pool = self._pool(pooling.pool2d_grad.record, args, kwargs)
-        return self.apply(pooling.pool2d_grad, **inputs, **pool)
+        inputs, pool = self._pool(pools.pool2d_grad.definition, args, kwargs)
+        return self.apply(pools.pool2d_grad, **inputs, **pool)
 
     def broadcast_to(self, *args: Any, **kwargs: Any) -> Variable:
         """By default a 1-d input goes to the first axis that has its extent."""
-        inputs, given = self._bound(axes.broadcast_to.record, args, kwargs)
-        with axes.broadcast_to.record.blamed():
+        inputs, given = self._bound(axes.broadcast_to.definition, args, kwargs)
+        with axes.broadcast_to.definition.blamed():
             own, shape = inputs["x"].shape(), arguments.shape("out_shape", given["out_shape"])
         if given["broadcast_axes"] is None and len(own) == 1 and own[0] in shape:
             given["broadcast_axes"] = [shape.index(own[0])]
@@ -92,16 +96,16 @@ class NetBuilder(builder.NetBuilder):
 
     def floor_divide(self, *args: Any, **kwargs: Any) -> Variable:
         """Floats are divided first and then rounded down, so 1 // 0.1 is 10."""
-        inputs, given = self._bound(binary.floor_divide.record, args, kwargs)
+        inputs, given = self._bound(binary.floor_divide.definition, args, kwargs)
         if any(variable.type() in dtypes.FLOATS for variable in inputs.values()):
             return self.floor(self.divide(**inputs, **given))
         return self.apply(binary.floor_divide, **inputs, **given)
 
     def resize(self, *args: Any, **kwargs: Any) -> Variable:
         """Integers are truncated, and "nearest" works its places out in float32."""
-        inputs, given = self._bound(resizing.resize.record, args, kwargs)
+        inputs, given = self._bound(resizing.resize.definition, args, kwargs)
         x = inputs["x"]
-        given = resizing.resize.record.validate({"x": x.spec}, given)
+        given = resizing.resize.definition.validate({"x": x.spec}, given)
         if given["mode"] == "nearest":
             for axis, new in enumerate(given["out_shape"], start=2):
                 x = images.nearest_by_ratio(self, x, axis, new, x.shape()[axis] / np.float32(new))
@@ -131,21 +135,21 @@ class NetBuilder(builder.NetBuilder):
         return getattr(self, _operator("compare", kind, ComparisonKind))(lhs, rhs)
 
     def _bound(
-        self, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Variable], dict[str, Any]]:
         """A call's inputs and attributes, by name."""
-        given, attributes = record.bind(args, kwargs)
-        with record.blamed():
-            return self._as_variables(given, record), attributes
+        given, attributes = definition.bind(args, kwargs)
+        with definition.blamed():
+            return self._as_variables(given, definition), attributes
 
     def _convolution(
         self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Variable:
-        inputs, given = self._bound(operator.record, args, kwargs)
+        inputs, given = self._bound(operator.definition, args, kwargs)
         if given["data_format"] != "NHWC" or any(v.spec.ndim != 4 for v in inputs.values()):
             return self.apply(operator, **inputs, **given)
         if given.get("conv_type") == "backward_filter":
-            with operator.record.blamed():
+            with operator.definition.blamed():
                 shape = arguments.shape("output_shape", given["output_shape"])
             given["output_shape"] = (
                 [shape[k] for k in _CHANNELS_FIRST] if len(shape) == 4 else shape
@@ -168,12 +172,12 @@ class NetBuilder(builder.NetBuilder):
         del self._variables[variable.id()]
 
     def _pool(
-        self, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Variable], dict[str, Any]]:
-        inputs, given = self._bound(record, args, kwargs)
+        inputs, given = self._bound(definition, args, kwargs)
         if isinstance(given["pooling_type"], str):
             given["pooling_type"] = given["pooling_type"].lower()
-        with record.blamed():
+        with definition.blamed():
             padding = arguments.whole_numbers("padding", given["padding"], "two or four numbers")
         if len(padding) == 4:
             given["padding"] = [padding[k] for k in (0, 2, 1, 3)]

@@ -69,7 +69,7 @@ def DefaultTarget() -> Target:
 @functools.cache
 def is_compiled_with_cuda() -> bool:
     """Whether a kernel runs on a GPU here, since scripts choose their target by it."""
-    from compiler_ops.operators.flip import flip
+    from compiler_ops.operators.movement.flip import flip
 
     try:
         flip(np.zeros(1, np.float32), target="cuda")

@@ -15,8 +15,9 @@ from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, brief
 
 if TYPE_CHECKING:
-    from compiler_ops.graph.builder import NetBuilder
-    from compiler_ops.graph.program import Program, Variable
+    from compiler_ops.graph import Variable
+    from compiler_ops.interface.builder import NetBuilder
+    from compiler_ops.interface.program import Program
 
 
 class Computation:

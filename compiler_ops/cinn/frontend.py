@@ -8,9 +8,10 @@ from compiler_ops.cinn.computation import Computation
 from compiler_ops.cinn.framework import Tensor
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
-from compiler_ops.graph.program import Program, Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle import import_model
 from compiler_ops.importers.paddle.conversion import Imported
+from compiler_ops.interface.program import Program
 
 __all__ = [
     "CinnBuilder",

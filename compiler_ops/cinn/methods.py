@@ -1,10 +1,8 @@
-"""The methods that CINN has on `Program`, which ours takes from here."""
-
-from __future__ import annotations
+"""The methods that CINN has on `Program`, which importing this adds to ours."""
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +11,12 @@ from compiler_ops.cinn.computation import Computation
 from compiler_ops.cinn.framework import Scope, Tensor
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from compiler_ops.graph.program import Node, Program, Variable
+from compiler_ops.graph import Variable
+from compiler_ops.interface.program import Program
 
 
 def size(program: Program) -> int:
     return len(program.nodes)
-
-
-def instruction(program: Program, position: int) -> Node:
-    return program.nodes[position]
 
 
 def get_inputs(program: Program) -> list[Variable]:
@@ -95,3 +88,7 @@ def _fed(
     for variable, array in zip(feeds, data, strict=True):
         computation.get_tensor(variable).from_numpy(array)
     return computation
+
+
+_METHODS = (size, get_inputs, build_and_get_output, apply_pass, test_benchmark, test_generate_code)
+Program.methods |= {method.__name__: method for method in _METHODS}

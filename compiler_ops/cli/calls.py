@@ -9,7 +9,7 @@ from compiler_ops.cli.console import find_operator
 from compiler_ops.errors import ArgumentError, brief
 
 if TYPE_CHECKING:
-    from compiler_ops.catalog import Operator
+    from compiler_ops.interface.operator import Operator
 
 
 def add_call_arguments(parser: argparse.ArgumentParser, is_optional: bool = False) -> None:
@@ -31,16 +31,18 @@ def call_of(arguments: argparse.Namespace) -> tuple["Operator", list[Any], dict[
     operator = find_operator(arguments.operator, arguments.file)
     args = [_value(text) for text in arguments.arguments if "=" not in text]
     kwargs = named_values([text for text in arguments.arguments if "=" in text])
-    if not args and kwargs.keys().isdisjoint(operator.record.inputs):
-        samples, problem = samples_of(operator, Maker((operator.record.dtypes or ["float32"])[0]))
+    if not args and kwargs.keys().isdisjoint(operator.definition.inputs):
+        samples, problem = samples_of(
+            operator, Maker((operator.definition.dtypes or ["float32"])[0])
+        )
         if not samples:
             raise ArgumentError(f"{operator.name}: name its inputs, or {problem}")
         sample = max(samples, key=lambda sample: sum(getattr(a, "size", 0) for a in sample.args))
-        inputs, attributes = operator.record.bind(sample.args, sample.kwargs)
+        inputs, attributes = operator.definition.bind(sample.args, sample.kwargs)
         kwargs = (
-            operator.record.grouped(inputs)
+            operator.definition.grouped(inputs)
             | attributes
-            | {operator.record.aliases.get(k, k): v for k, v in kwargs.items()}
+            | {operator.definition.aliases.get(k, k): v for k, v in kwargs.items()}
         )
     return operator, args, kwargs
 

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from compiler_ops import testing, type_of
-    from compiler_ops.catalog import built_in_operators
+    from compiler_ops.interface.catalog import built_in_operators
 
     operators = [op for path in arguments.files for op in operators_of(load_file(path)).values()]
     operators = list(dict.fromkeys(operators if arguments.files else built_in_operators().values()))

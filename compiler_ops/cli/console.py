@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from compiler_ops.errors import ArgumentError, brief, cause_of
 
 if TYPE_CHECKING:
-    from compiler_ops.catalog import Operator
+    from compiler_ops.interface.operator import Operator
 
 OK, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
@@ -61,7 +61,7 @@ def load_file(path: Path) -> ModuleType:
 
 def find_operator(name: str, file: Path | None) -> "Operator":
     """A built-in operator, or one of the file's, which wins if both have the name."""
-    from compiler_ops.catalog import known_operators
+    from compiler_ops.interface.catalog import known_operators
 
     known = operators_of(load_file(file)) if file else {}
     known = known_operators() | known
@@ -76,10 +76,13 @@ def find_operator(name: str, file: Path | None) -> "Operator":
 
 def operators_of(module: ModuleType) -> dict[str, "Operator"]:
     """The operators that a module declares, imports or registers a schedule for."""
-    from compiler_ops.catalog import Operator, known_operators
+    from compiler_ops.interface.catalog import known_operators
+    from compiler_ops.interface.operator import Operator
     from compiler_ops.schedules.candidate import registered
 
     scheduled = [c.operator for c in registered() if c.function.__module__ == module.__name__]
     found = [value for value in vars(module).values() if isinstance(value, Operator)]
-    found += [operator for operator in known_operators().values() if operator.record in scheduled]
+    found += [
+        operator for operator in known_operators().values() if operator.definition in scheduled
+    ]
     return {operator.name: operator for operator in found}

@@ -115,9 +115,10 @@ def _run_elsewhere(calls: tuple[tuple[Any, Any], ...]) -> int:
 
 
 def _run_and_compare(operator: Any, sample: Any, target: str) -> None:
-    from compiler_ops.testing.suite import as_tuple, assert_agrees
+    from compiler_ops.declaration.samples import as_tuple
+    from compiler_ops.testing.suite import assert_agrees
 
-    expected = as_tuple(operator.record.reference(*sample.args, **sample.kwargs))
+    expected = as_tuple(operator.definition.reference(*sample.args, **sample.kwargs))
     results = as_tuple(operator(*sample.args, **sample.kwargs, target=target))
     assert_agrees(operator, sample, results, expected)
 
@@ -149,7 +150,8 @@ def _check(
 ) -> float:
     """Compare a band of rows at a time, which bounds memory; returns the reference's seconds."""
     from compiler_ops import Sample
-    from compiler_ops.testing.suite import as_tuple, assert_agrees
+    from compiler_ops.declaration.samples import as_tuple
+    from compiler_ops.testing.suite import assert_agrees
 
     parts, seconds = as_tuple(result), 0.0
     band = max(1, _ELEMENTS_CHECKED_AT_ONCE // arrays[0].shape[1])
@@ -159,7 +161,7 @@ def _check(
             *(a[top : top + band + halo] for a in arrays[:by_row]), *arrays[by_row:], **attributes
         )
         start = time.perf_counter()
-        expected = as_tuple(operator.record.reference(*sample.args, **sample.kwargs))
+        expected = as_tuple(operator.definition.reference(*sample.args, **sample.kwargs))
         expected = tuple(part.copy() for part in expected)  # NumPy's flip is only a view.
         seconds += time.perf_counter() - start
         assert_agrees(operator, sample, [part[top : top + band] for part in parts], expected)

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from compiler_ops import manual
-    from compiler_ops.catalog import built_in_operators
+    from compiler_ops.interface.catalog import built_in_operators
 
     if arguments.names:
         chosen = [find_operator(name, arguments.file) for name in arguments.names]
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         for operator in chosen:
             summary = " ".join(
-                (inspect.getdoc(operator.record.declaration) or "").split("\n\n")[0].split()
+                (inspect.getdoc(operator.definition.declaration) or "").split("\n\n")[0].split()
             )
             print(f"{operator.name:28} {summary}")
     return OK

@@ -13,7 +13,6 @@ from compiler_ops.files import write_atomically
 if TYPE_CHECKING:
     from compiler_ops.targets.sim import Dump
 
-_TARGETS = {".mlu": "mlu", ".cu": "cuda"}
 _FORMS = (
     "x.npy (an input), out:float32[8,16]:z.npy (an output, zeroed first), update:z.npy (both), "
     "uint32:8 (a scalar), struct:uint32:8,float32:0.5 or tiling.bin (a struct)"
@@ -61,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         profile = simulate(
             args.file,
-            target=args.target or _TARGETS.get(Path(args.file).suffix, "ascend"),
+            target=args.target or _target_for(Path(args.file).suffix),
             entry=args.entry,
             args=[value for value, _ in parsed],
             blocks=args.blocks,
@@ -158,3 +157,12 @@ def _save(path: str, array: Any) -> None:
         write_atomically(Path(path), data.getvalue())
     except OSError as error:
         raise ArgumentError(f"cannot write {brief(path)}: {error.strerror}") from None
+
+
+def _target_for(suffix: str) -> str:
+    """A file that no vendor claims is taken as plain C++."""
+    from compiler_ops import targets
+    from compiler_ops.targets.sim.vendor import vendor_of
+
+    simulated = [kind for kind in targets.kinds() if targets.backend_of(kind).simulator]
+    return next(k for s in (suffix, ".cpp") for k in simulated if s in vendor_of(k).suffixes)

@@ -11,17 +11,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from compiler_ops import targets
-    from compiler_ops.schedules.candidate import registered
-    from compiler_ops.strategy import Request
+    from compiler_ops.schedules.candidate import registered_for
 
-    known = [Request.of(name).target for name in targets.NAMES]
+    known: list[targets.Target] = []
+    for kind in targets.kinds():
+        first, *others = targets.class_of(kind).names()
+        # A target that finds its chip by itself needs no line for each.
+        known += map(targets.get_target, [first] if first == kind else [first, *others])
     if arguments.file:
         load_file(arguments.file)
     for target in known:
         print(f"{target.name}: {target.describe()}")
-    for kind in dict.fromkeys(target.kind for target in known):
+    for kind in targets.kinds():
         print(f"\nSchedules for {kind}:")
-        for candidate in (candidate for candidate in registered() if candidate.target == kind):
+        for candidate in registered_for(targets.get_target(kind)):
             serves = (
                 candidate.operator.name if candidate.operator else ", ".join(candidate.patterns)
             )

@@ -1,1 +1,1 @@
-"""Operators as declared: the record, and the stages that tracing it gives."""
+"""Operators as declared: the definition, and the stages that tracing it gives."""

@@ -1,4 +1,4 @@
-"""The test cases that an operator's record carries."""
+"""The test cases that an operator's definition carries."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -123,3 +123,8 @@ Invalids = Callable[[Maker], Iterable[Invalid]]
 
 SHAPES = ((), (3, 0, 2), (7,), (5, 13), (2, 3, 67), (331, 257))
 """0-d, empty, shorter than a vector, prime, and large enough for several threads."""
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """Of an operator or its reference."""
+    return tuple(results) if isinstance(results, tuple | list) else (results,)

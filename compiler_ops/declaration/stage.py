@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compiler_ops._tvm import find_all, identity, ir, static, substitute, tirx, tvm_ffi
-from compiler_ops.declaration.pieces import pieces_of
+from compiler_ops.declaration.partitions import partitions_of
 from compiler_ops.schedules.pattern import MAPS, Pattern
 
-# A reader that is fused with a map of pieces computes all of them for each element.
+# A reader that is fused with a map of partitions computes all of them for each element.
 _MOST_FUSED_PIECES = 5
 
 
@@ -117,7 +117,7 @@ def pattern_of(stages: Sequence[Stage]) -> Pattern:
     anchors = [stage for stage in stages if stage.pattern not in MAPS]
     if any(stage.pattern == Pattern.SEQUENTIAL for stage in anchors):
         return Pattern.SEQUENTIAL
-    if not anchors and any(len(pieces_of(stage)) > _MOST_FUSED_PIECES for stage in stages):
+    if not anchors and any(len(partitions_of(stage)) > _MOST_FUSED_PIECES for stage in stages):
         return Pattern.OPAQUE
     if not anchors:
         kinds = [stage.pattern for stage in stages]

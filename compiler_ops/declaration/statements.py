@@ -34,8 +34,8 @@ from compiler_ops.declaration.sequential import MUTATED, OUTER_AXES
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, SequentialStage, Stage
 from compiler_ops.declaration.translate import (
+    Environment,
     StageTranslator,
-    Surroundings,
     Translated,
     key_of,
     tensors_read,
@@ -52,10 +52,10 @@ Names = list[tuple[ir.Var, ir.Expr]]
 
 
 def translate_sequential(
-    op: te.ExternOp, outputs: Sequence[ir.Var], around: Surroundings
+    op: te.ExternOp, outputs: Sequence[ir.Var], environment: Environment
 ) -> list[Stage]:
     """A copy into each output of what it starts as, and then the body."""
-    given = [around.buffers[key_of(tensor)] for tensor in op.inputs]
+    given = [environment.buffers[key_of(tensor)] for tensor in op.inputs]
     count = len(given) - len(outputs)
     copies = list(map(_copy, given[count:], outputs))
     buffers = zip(
@@ -64,11 +64,13 @@ def translate_sequential(
         strict=True,
     )
     changed = given[count - int(op.attrs[MUTATED]) : count]
-    if not set(map(identity, changed)) <= around.mutable:
+    if not set(map(identity, changed)) <= environment.mutable:
         raise ArgumentError(
             "co.sequential: mutates has a tensor that is not in the operator's mutates="
         )
-    translator = _BodyTranslator(around, {identity(a): b for a, b in buffers}, [*outputs, *changed])
+    translator = _BodyTranslator(
+        environment, {identity(a): b for a, b in buffers}, [*outputs, *changed]
+    )
     return [*copies, translator.sequential_stage(op)]
 
 
@@ -80,9 +82,9 @@ def _copy(source: ir.Var, output: ir.Var) -> Stage:
 
 class _BodyTranslator(StageTranslator):
     def __init__(
-        self, around: Surroundings, buffers: dict[int, ir.Var], outputs: Sequence[ir.Var]
+        self, environment: Environment, buffers: dict[int, ir.Var], outputs: Sequence[ir.Var]
     ) -> None:
-        super().__init__(around)
+        super().__init__(environment)
         self._buffers, self._outputs = buffers, tuple(outputs)
         self._scratch: set[int] = set()
         self._stores: Counter[int] = Counter()

@@ -18,7 +18,7 @@ from compiler_ops.declaration.sequential import OUTER_AXES
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.statements import translate_sequential
 from compiler_ops.declaration.translate import (
-    Surroundings,
+    Environment,
     TensorKey,
     as_extent,
     key_of,
@@ -95,7 +95,7 @@ def trace(
         taken.add(key_of(tensor))
 
     buffers = {key_of(placeholders[name]): buffer for name, buffer in inputs.items()}
-    around = Surroundings(
+    environment = Environment(
         buffers,
         list(inputs.values()),
         scalars,
@@ -108,7 +108,7 @@ def trace(
 
     def add_stages(roots: Sequence[te.Tensor]) -> None:
         checks.clear()
-        stages.extend(_stages(roots, around, buffers, checks))
+        stages.extend(_stages(roots, environment, buffers, checks))
         for check in checks:
             names = (name for name, buffer in inputs.items() if buffer.same_as(check.subject))
             add_condition(next(names, None), check.subject, check.expected, check.stage)
@@ -122,7 +122,7 @@ def trace(
         add_stages([requirement.first_bad])
         name = next(n for n, p in placeholders.items() if key_of(p) == key_of(requirement.subject))
         add_condition(name, inputs[name], requirement.expected, stages[-1])
-        around.premises.setdefault(identity(inputs[name]), []).extend(_premises(stages[-1]))
+        environment.premises.setdefault(identity(inputs[name]), []).extend(_premises(stages[-1]))
     add_stages(tensors)
     outputs = tuple(buffers[key_of(tensor)] for tensor in tensors)
     return Trace(tuple(needed_for(stages, outputs)), outputs, tuple(conditions), pack)
@@ -195,7 +195,7 @@ def _converted(tensor: te.Tensor, dtype: str) -> te.Tensor:
 
 def _stages(
     roots: Sequence[te.Tensor],
-    around: Surroundings,
+    environment: Environment,
     buffers: dict[TensorKey, ir.Var],
     checks: list[IndexCheck],
 ) -> list[Stage]:
@@ -221,19 +221,19 @@ def _stages(
             pending += missing
             continue
         results = [op.output(position) for position in range(op.num_outputs)]
-        outputs = [_buffer_for(tensor, around) for tensor in results]
+        outputs = [_buffer_for(tensor, environment) for tensor in results]
         buffers.update(zip(map(key_of, results), outputs, strict=True))
         if isinstance(op, te.ComputeOp):
-            stage, unproved = translate(op, outputs, around)
+            stage, unproved = translate(op, outputs, environment)
             stages += _one_output_each(stage)
             checks += unproved
         else:
-            stages += translate_sequential(op, outputs, around)
+            stages += translate_sequential(op, outputs, environment)
     return stages
 
 
-def _buffer_for(tensor: te.Tensor, around: Surroundings) -> ir.Var:
-    shape = [as_extent(extent, around) for extent in tensor.shape]
+def _buffer_for(tensor: te.Tensor, environment: Environment) -> ir.Var:
+    shape = [as_extent(extent, environment) for extent in tensor.shape]
     return declare_buffer(shape, dtypes.type_of(str(tensor.dtype)), tensor.op.name)
 
 

@@ -61,7 +61,7 @@ def key_of(tensor: te.Tensor) -> TensorKey:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Environment:
     """What a stage may refer to."""
 
     buffers: Mapping[TensorKey, ir.Var]
@@ -87,15 +87,15 @@ class Translated:
 
 
 def translate(
-    op: te.ComputeOp, outputs: Sequence[ir.Var], around: Surroundings
+    op: te.ComputeOp, outputs: Sequence[ir.Var], environment: Environment
 ) -> tuple[Stage, list[IndexCheck]]:
-    translator = StageTranslator(around)
+    translator = StageTranslator(environment)
     stage = translator.stage(op, outputs)
     return stage, translator.index_checks(stage)
 
 
-def as_extent(extent: ir.Expr, around: Surroundings) -> ir.Expr:
-    return StageTranslator(around).extent(extent)
+def as_extent(extent: ir.Expr, environment: Environment) -> ir.Expr:
+    return StageTranslator(environment).extent(extent)
 
 
 def tensors_read(expr: ir.Expr) -> list[te.Tensor]:
@@ -105,20 +105,20 @@ def tensors_read(expr: ir.Expr) -> list[te.Tensor]:
 class StageTranslator:
     """Translates the expressions of one stage."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
-        self._prover = Prover(around.premises)
+    def __init__(self, environment: Environment) -> None:
+        self._around = environment
+        self._prover = Prover(environment.premises)
         self._analyzer = self._prover.analyzer
-        self._reaches = wrapping.Reaches(around.inputs)
-        self._indices = {identity(var): var for var in around.extents}
-        self._variables = {identity(var): var for var in around.scalars}
+        self._reaches = wrapping.Reaches(environment.inputs)
+        self._indices = {identity(var): var for var in environment.extents}
+        self._variables = {identity(var): var for var in environment.scalars}
         self._static_extents: dict[int, int | None] = {}
         self._shared: set[Hashable] = set()
         self._done: dict[Hashable, Translated] = {}
         self._bindings: list[tuple[ir.Var, ir.Expr]] = []
         self._unproved: list[tuple[Hazard, list[tuple[ir.Var, ir.Expr]]]] = []
         self._clamps_all = False
-        for var in around.extents:
+        for var in environment.extents:
             self._analyzer.update(var, sym.ConstIntBound(0, 2**56))
 
     def stage(self, op: te.ComputeOp, outputs: Sequence[ir.Var]) -> Stage:

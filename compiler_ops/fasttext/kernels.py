@@ -60,7 +60,7 @@ def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[s
     module, function = key[0].split(".")
     operator = getattr(importlib.import_module(f"{__package__}.operators.{module}"), function)
     specs = [Spec(array.shape, array.dtype.name) for array in inputs]
-    scalars = dict.fromkeys(operator.record.runtime_scalars, 0)
+    scalars = dict.fromkeys(operator.definition.runtime_scalars, 0)
     (kernel,) = operator.compile(*specs, **attributes, **scalars).kernels
     if place:
         disk_cache.write(place, {"assembly": kernel.binary.code.assembly})
@@ -69,6 +69,6 @@ def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[s
 
 def _is_customised() -> bool:
     """Whether a user's schedule or a tuning record might have the registry choose otherwise."""
-    strategy = sys.modules.get("compiler_ops.strategy")
+    strategy = sys.modules.get("compiler_ops.compiler.strategy")
     is_ready = hasattr(strategy, "is_customised")  # Another thread may be importing it.
     return strategy.is_customised() if strategy and is_ready else bool(os.environ.get(_RECORDS))

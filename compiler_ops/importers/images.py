@@ -7,10 +7,10 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph.builder import NetBuilder
-from compiler_ops.graph.program import Variable
-from compiler_ops.operators.pooling import pool2d
-from compiler_ops.operators.windows import Sliding
+from compiler_ops.graph import Variable
+from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.operators.pooling.pools import pool2d
+from compiler_ops.operators.pooling.windows import Sliding
 
 LONGEST_SIDE = 2**24
 
@@ -20,8 +20,8 @@ Divisors = Callable[[Sliding, np.ndarray, np.ndarray], np.ndarray]
 
 def checked_pool(x: Variable, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every attribute of `pool2d`, with four explicit paddings."""
-    _, attributes = pool2d.record.bind([x], options)
-    return pool2d.record.validate({"x": x.spec}, attributes)
+    _, attributes = pool2d.definition.bind([x], options)
+    return pool2d.definition.validate({"x": x.spec}, attributes)
 
 
 def sliding_windows(x: Variable, pool: Mapping[str, Any]) -> dict[int, Sliding]:

@@ -1,25 +1,21 @@
-"""The built-in operators, by family. Each is declared as a user's would be.
+"""The built-in operators, in a folder for each family. Each is declared as a user's would be.
 
-Every public operator of every module here is one, so a new family needs only its file. Modules
-named `*_schedules` belong to one kind of target, and the registry imports them when it meets it.
+Every public operator of every module here is one, so a new one needs only its file.
 """
 
 import importlib
 import pkgutil
 
-from compiler_ops.catalog import Operator
+from compiler_ops.interface.operator import Operator
 
 
 def _declared_here() -> dict[str, Operator]:
-    families = (
-        importlib.import_module(f"{__name__}.{module.name}")
-        for module in pkgutil.iter_modules(__path__)
-        if not module.name.endswith("_schedules")
-    )
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    modules = (importlib.import_module(module.name) for module in found)
     return {
         name: value
-        for family in families
-        for name, value in vars(family).items()
+        for module in modules
+        for name, value in vars(module).items()
         if isinstance(value, Operator) and not name.startswith("_")
     }
 

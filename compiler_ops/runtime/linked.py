@@ -1,27 +1,31 @@
-"""Runs a graph of CPU kernels as one call into compiled code, with its intermediates in one block."""
+"""Runs a graph's kernels as one call into compiled code, with its intermediates in one block."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from compiler_ops.runtime import arena, arrays
-from compiler_ops.runtime.listing import Listing
-from compiler_ops.runtime.plan import Layout, Plan
+from compiler_ops.runtime.plan import BoundPlan
 from compiler_ops.runtime.seeds import fresh_seed
-from compiler_ops.targets.cpu.machine_code import MachineCode
-from compiler_ops.targets.cpu.sequence import Call, KernelSequence, address_of
+from compiler_ops.targets.base import Binary, Layout, Linked, LinkedCall
+from compiler_ops.targets.execution_plan import ExecutionPlan
 
 
-class LinkedPlan(Plan):
+class LinkedPlan(BoundPlan):
     """It keeps one block between calls, since fresh pages cost as much as a light kernel."""
 
     def __init__(
-        self, plan: Plan, listing: Listing, layouts: Sequence[Layout], codes: Sequence[MachineCode]
+        self,
+        plan: BoundPlan,
+        listing: ExecutionPlan,
+        layouts: Sequence[Layout],
+        binaries: Sequence[Binary],
+        link: Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked],
     ) -> None:
         super().__init__(
             plan.name, plan.steps, plan.rest, plan.results, plan.layouts, plan.writes_in_place
         )
-        self._layouts = layouts
+        self._layouts, self._link = layouts, link
         self._given = [*range(listing.input_count), *plan.results]
         self._allocators = [arrays.allocator(*layout) for layout in plan.layouts]
         values = [*[None] * listing.input_count, *plan.rest]
@@ -30,10 +34,10 @@ class LinkedPlan(Plan):
         }
         self._calls = []
         spans: dict[int, tuple[int, int]] = {}
-        for number, (launch, code) in enumerate(zip(listing.launches, codes, strict=True)):
+        for number, (launch, binary) in enumerate(zip(listing.launches, binaries, strict=True)):
             tensors = [*launch.reads, *launch.writes]
             scalars = plan.steps[number].arguments(values)[len(tensors) :]
-            self._calls.append(Call(code, tensors, scalars))
+            self._calls.append(LinkedCall(binary, tensors, scalars))
             spans |= {slot: (spans.get(slot, (number,))[0], number) for slot in tensors}
         self._inside = sorted(spans.keys() - {*self._given, *self._constants})
         self._offsets, self.workspace_bytes = arena.place(
@@ -42,7 +46,7 @@ class LinkedPlan(Plan):
                 for slot in self._inside
             ]
         )
-        self._idle: list[tuple[KernelSequence, np.ndarray]] = []
+        self._idle: list[tuple[Linked, np.ndarray]] = []
 
     def run(
         self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray] = ()
@@ -52,7 +56,7 @@ class LinkedPlan(Plan):
             sequence, block = self._idle.pop()
         except IndexError:  # The first call, or another thread has the block.
             sequence, block = self._new_sequence()
-        sequence.addresses[self._given] = [*map(address_of, inputs), *map(address_of, results)]
+        sequence.addresses[self._given] = [array.ctypes.data for array in (*inputs, *results)]
         for place in sequence.unset:
             sequence.scalars[place] = fresh_seed()
         failure = sequence.run()
@@ -62,10 +66,12 @@ class LinkedPlan(Plan):
             self.steps[failure[0]].fail(failure[1], inputs)
         return results
 
-    def _new_sequence(self) -> tuple[KernelSequence, np.ndarray]:
-        sequence = KernelSequence(self._layouts, self._calls)
+    def _new_sequence(self) -> tuple[Linked, np.ndarray]:
+        sequence = self._link(self._layouts, self._calls)
         block = arrays.on_a_cache_line((self.workspace_bytes,), np.dtype(np.uint8))
-        start = address_of(block)
+        start = block.ctypes.data
         sequence.addresses[self._inside] = [start + offset for offset in self._offsets]
-        sequence.addresses[list(self._constants)] = list(map(address_of, self._constants.values()))
+        sequence.addresses[list(self._constants)] = [
+            a.ctypes.data for a in self._constants.values()
+        ]
         return sequence, block

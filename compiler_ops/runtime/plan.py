@@ -8,10 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.runtime.arrays import is_direct, view_of
-from compiler_ops.targets.base import ALL_HOLD
-
-Layout = tuple[tuple[int, ...], np.dtype]
+from compiler_ops.runtime.arrays import allocator, is_direct, view_of
+from compiler_ops.targets.base import ALL_HOLD, Layout
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +24,11 @@ class Step:
 
 
 @dataclass(slots=True)
-class Plan:
-    """The slots of a call hold its inputs and then `rest`: constants, scalars and None for results."""
+class BoundPlan:
+    """An execution plan for one set of shapes.
+
+    The slots of a call hold its inputs and then `rest`: constants, scalars and None for results.
+    """
 
     name: str
     steps: tuple[Step, ...]
@@ -73,6 +74,16 @@ class Plan:
             for slot in step.frees:
                 values[slot] = None
         return list(map(values.__getitem__, self.results))
+
+    def repeater(self, inputs: Sequence[np.ndarray]) -> Callable[[int], None]:
+        """For timing: a function that runs so many times, with all memory set up before."""
+        outs = [allocator(*layout)() for layout in self.layouts]
+
+        def repeat(runs: int) -> None:
+            for _ in range(runs):
+                self.run(inputs, outs)
+
+        return repeat
 
     def run_into(self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray]) -> None:
         """Compute the results into arrays of the right layouts, which may overlap the inputs."""

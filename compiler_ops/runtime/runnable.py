@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from compiler_ops.declaration.spec import describe
 from compiler_ops.errors import ArgumentError, brief, out_of_memory
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
-from compiler_ops.runtime.extents import Extent, evaluate
+from compiler_ops.runtime.device import calls
+from compiler_ops.runtime.device.plan import DevicePlan
 from compiler_ops.runtime.linked import LinkedPlan
-from compiler_ops.runtime.listing import Listing, Tensor
-from compiler_ops.runtime.plan import Layout, Plan, Step, destinations, place_of
+from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
-from compiler_ops.targets import get_target
-from compiler_ops.targets.base import Target
-from compiler_ops.targets.cpu.machine_code import MachineCode
+from compiler_ops.targets.base import Binary, Layout, Target
+from compiler_ops.targets.device import View
+from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.extents import Extent, TensorType, bind_extents, evaluate
 
-if TYPE_CHECKING:
-    from compiler_ops.runtime.gpu.plan import GpuPlan
+AnyPlan = BoundPlan | DevicePlan
 
 compiling = threading.RLock()
 """Held while compiling. A fork waits for it, so no child inherits LLVM's locks held."""
@@ -41,25 +41,15 @@ class Runnable:
 
     def __init__(
         self,
-        target: Target | str,
-        listing: Listing,
+        target: Target,
+        listing: ExecutionPlan,
         constants: Sequence[np.ndarray],
-        runs: Sequence[Callable[..., int]],
-        codes: Sequence[MachineCode],
+        binaries: Sequence[Binary],
     ) -> None:
-        """Each launch has its function in `runs`, and on the CPU its code in `codes`."""
-        self._given_target = target
-        self._codes = codes
-        self._listing = listing
-        self._constants = constants
-        self._runs = runs
-        self._name = listing.name
-        self._plans: Lru[Plan | GpuPlan] = Lru(64)
-
-    @property
-    def _target(self) -> Target:
-        """Making one from its name imports the compiler."""
-        return get_target(self._given_target)
+        """`binaries` has one for each of the plan's calls."""
+        self._target, self._listing, self._name = target, listing, listing.name
+        self._constants, self._binaries = constants, binaries
+        self._plans: Lru[AnyPlan] = Lru(64)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self.run(args, kwargs)
@@ -84,7 +74,7 @@ class Runnable:
 
     def plan(
         self, shapes: Sequence[tuple[int, ...]], scalars: Mapping[str, float] | None = None
-    ) -> "Plan | GpuPlan":
+    ) -> AnyPlan:
         """Fix the run-time extents from the inputs' shapes; `scalars` replace those compiled with."""
         listing, extents = self._listing, self._bind_extents(shapes)
         # Fused loops multiply their extents, so two negative ones would run.
@@ -96,18 +86,16 @@ class Runnable:
         ]
         return self._new_plan(layouts, extents, scalars or {})
 
-    def _plan_for(self, inputs: Sequence[Any]) -> "Plan | GpuPlan":
+    def _plan_for(self, inputs: Sequence[Any]) -> AnyPlan:
         shapes = tuple(array.shape for array in inputs)
         return self._plans.get(shapes) or self._plans.put(shapes, self.plan(shapes))
 
     def _run_on_gpu(self, given: Sequence[Any], out: Any) -> tuple[Any, ...]:
-        from compiler_ops.runtime.gpu import calls
-
         tensors = self._listing.inputs
 
         def prepare(values: dict[str, Any]) -> Any:
             inputs = [
-                (self._require_dtype if type(value) is calls.View else self._convert)(tensor, value)
+                (self._require_dtype if type(value) is View else self._convert)(tensor, value)
                 for tensor, value in zip(tensors, values.values(), strict=True)
             ]
             plan = self._plan_for(inputs)
@@ -118,9 +106,15 @@ class Runnable:
 
     def _new_plan(
         self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
-    ) -> "Plan | GpuPlan":
+    ) -> AnyPlan:
         """`layouts` are those of the listing's tensors."""
         listing = self._listing
+        if self._target.on_device:
+            fail = functools.partial(self._report_bad_value, extents=extents)
+            modules = [binary.module for binary in self._binaries if binary.module]
+            return DevicePlan(
+                self._target, listing, modules, self._constants, layouts, extents, scalars, fail
+            )
         written = len(layouts) - listing.input_count - len(self._constants)
         rest: list[Any] = [*self._constants, *[None] * written]
         last_reader = {slot: launch for launch in listing.launches for slot in launch.reads}
@@ -130,9 +124,10 @@ class Runnable:
             first = listing.input_count + len(rest)
             rest += (values := launch.scalar_values(scalars))
             taken = [*launch.reads, *launch.writes, *range(first, first + len(launch.scalars))]
+            run = self._binaries[number].run
             steps.append(
                 Step(
-                    _drawing(self._runs[number]) if None in values else self._runs[number],
+                    _drawing(run) if None in values else run,
                     itemgetter(*taken)
                     if len(taken) > 1
                     else itemgetter(slice(taken[0], taken[0] + 1)),
@@ -140,10 +135,10 @@ class Runnable:
                     frees=tuple(
                         n for n in launch.reads if last_reader[n] is launch and n not in kept
                     ),
-                    fail=functools.partial(self._report_bad_value, number, extents),
+                    fail=functools.partial(self._report_bad_value, number, extents=extents),
                 )
             )
-        plan = Plan(
+        plan = BoundPlan(
             self._name,
             tuple(steps),
             tuple(rest),
@@ -151,7 +146,8 @@ class Runnable:
             layouts=tuple(layouts[slot] for slot in listing.results),
             writes_in_place=not any(launch.guards for launch in listing.launches[1:]),
         )
-        return LinkedPlan(plan, listing, layouts, self._codes) if len(self._codes) > 1 else plan
+        link = self._target.linker() if len(steps) > 1 else None
+        return LinkedPlan(plan, listing, layouts, self._binaries, link) if link else plan
 
     def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         """The values under a condition, if they can be had."""
@@ -168,14 +164,14 @@ class Runnable:
             )
         return [*args, *(kwargs[name] for name in later)]
 
-    def _convert(self, tensor: Tensor, value: Any) -> np.ndarray:
+    def _convert(self, tensor: TensorType, value: Any) -> np.ndarray:
         name, dtype = f"{self._name}: {tensor.name}", dtypes.NUMPY[tensor.dtype]
         array = arrays.as_array(name, value)
         if array.dtype != dtype and isinstance(value, list | tuple | int | float):
             array = arrays.adopt_dtype(array, dtype)
         return self._require_dtype(tensor, array)
 
-    def _require_dtype(self, tensor: Tensor, array: Any) -> Any:
+    def _require_dtype(self, tensor: TensorType, array: Any) -> Any:
         if array.dtype != dtypes.NUMPY[tensor.dtype]:
             raise ArgumentError(
                 f"{self._name}: {tensor.name} has dtype {array.dtype.name}; expected {tensor.dtype}"
@@ -183,11 +179,8 @@ class Runnable:
         return array
 
     def _bind_extents(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-        extents: dict[str, int] = {}
+        extents = bind_extents(self._listing.inputs, shapes)
         for tensor, shape in zip(self._listing.inputs, shapes, strict=True):
-            for declared, extent in zip(tensor.shape, shape, strict=False):
-                if isinstance(declared, str):
-                    extents.setdefault(declared, extent)
             if len(shape) != len(tensor.shape) or shape != self._evaluate(
                 "", tensor.shape, extents
             ):
@@ -208,7 +201,7 @@ class Runnable:
         return shape
 
     def _report_bad_value(
-        self, launch: int, extents: Mapping[str, int], status: int, inputs: Sequence[np.ndarray]
+        self, launch: int, status: int, inputs: Sequence[np.ndarray], extents: Mapping[str, int]
     ) -> NoReturn:
         guards = self._listing.launches[launch].guards
         position, number = divmod(status, len(guards))

@@ -1,8 +1,9 @@
-"""Saves a compiled CPU program, weights included, and loads it without compiling.
+"""Saves a compiled program, weights included, and loads it without the compiler.
 
 The file is an uncompressed zip archive, whose checksums find damage. `manifest.json` has the
-format's name and version, the processor, the `Listing`, the kernel of each launch and the text of
-`explain()`. `kernels/N.s` is a kernel's assembly, and `constants/N.bin` a constant's row-major bytes.
+format's name and version, the target and its processor, the `ExecutionPlan`, the kernel of each call
+and the text of `explain()`. `kernels/N` is a kernel's code, with its target's suffix, and
+`constants/N.bin` a constant's row-major bytes.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,16 +31,12 @@ from compiler_ops.errors import (
 )
 from compiler_ops.files import replacing
 from compiler_ops.runtime import arrays
-from compiler_ops.runtime.extents import evaluate
-from compiler_ops.runtime.listing import Listing, Tensor
 from compiler_ops.runtime.manifest import Manifest, checked
-from compiler_ops.runtime.plan import Layout, Plan
-from compiler_ops.runtime.runnable import Runnable, compiling
-from compiler_ops.targets.cpu.hardware import Processor, host_processor
-from compiler_ops.targets.cpu.machine_code import MachineCode
-
-if TYPE_CHECKING:
-    from compiler_ops.runtime.gpu.plan import GpuPlan
+from compiler_ops.runtime.runnable import AnyPlan, Runnable, compiling
+from compiler_ops.targets import get_target
+from compiler_ops.targets.base import Binary, Layout, Target
+from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.extents import TensorType, evaluate
 
 FORMAT = "compiler-ops program"
 VERSION = 2
@@ -62,13 +59,14 @@ class SavedProgram(Runnable):
     """What `co.load` returns. It is called as the `Executable` that was saved is."""
 
     def __init__(
-        self, manifest: Manifest, constants: Sequence[np.ndarray], assemblies: Mapping[int, str]
+        self, manifest: Manifest, constants: Sequence[np.ndarray], codes: Mapping[int, str]
     ) -> None:
+        target = get_target(manifest.target)
         with compiling:
-            loaded = {n: MachineCode(text, host_processor()) for n, text in assemblies.items()}
-        codes = [loaded[number] for number in manifest.kernels]
-        super().__init__("cpu", manifest.listing, constants, [code.run for code in codes], codes)
-        self._manifest, self._assemblies = manifest, assemblies
+            load = target.store().loader(manifest.processor)
+            loaded = {number: load(text) for number, text in codes.items()}
+        super().__init__(target, manifest.listing, constants, [loaded[n] for n in manifest.kernels])
+        self._manifest, self._codes = manifest, codes
 
     def run(
         self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *, out: Any = None
@@ -77,7 +75,7 @@ class SavedProgram(Runnable):
             return super().run(args, kwargs, out=out)
         except Error:
             raise
-        except (TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             # Only a kernel knows which tensors it takes, and it checks them before it starts.
             raise self._mismatch(cause_of(error)) from error
 
@@ -87,7 +85,7 @@ class SavedProgram(Runnable):
 
     def _new_plan(
         self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
-    ) -> "Plan | GpuPlan":
+    ) -> AnyPlan:
         for shape, dtype in layouts:
             if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize > MAX_BYTES:
                 raise ArgumentError(
@@ -96,19 +94,19 @@ class SavedProgram(Runnable):
         return super()._new_plan(layouts, extents, scalars)
 
     def _report_bad_value(
-        self, launch: int, extents: Mapping[str, int], status: int, inputs: Sequence[np.ndarray]
+        self, launch: int, status: int, inputs: Sequence[np.ndarray], extents: Mapping[str, int]
     ) -> NoReturn:
         guards = self._listing.launches[launch].guards
         values = self._subject(launch, status % len(guards), inputs) if guards else None
         if not guards or (values is not None and status // len(guards) >= values.size):
             raise self._mismatch("a kernel found a bad value, under a condition that is not listed")
-        super()._report_bad_value(launch, extents, status, inputs)
+        super()._report_bad_value(launch, status, inputs, extents)
 
     def _mismatch(self, cause: str) -> ArgumentError:
         return ArgumentError(f"{self._name}: its manifest does not match its kernels: {cause}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._manifest, self._constants, self._assemblies)
+        return _unpickled, (self._manifest, self._constants, self._codes)
 
     def __repr__(self) -> str:
         return f"<SavedProgram {self._name}({', '.join(t.name for t in self._listing.inputs)})>"
@@ -116,17 +114,27 @@ class SavedProgram(Runnable):
 
 def save(
     path: str | os.PathLike[str],
-    listing: Listing,
+    target: Target,
+    listing: ExecutionPlan,
     constants: Sequence[np.ndarray],
-    codes: Sequence[MachineCode],
+    binaries: Sequence[Binary],
     explanation: str,
 ) -> None:
-    numbers = {code: number for number, code in enumerate(dict.fromkeys(codes))}
-    processor = codes[0].processor if codes else host_processor()
-    launched = [numbers[code] for code in codes]
-    manifest = Manifest(FORMAT, VERSION, processor, listing, len(constants), launched, explanation)
+    store = target.store()
+    texts = list(map(store.text_of, binaries))
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    manifest = Manifest(
+        FORMAT,
+        VERSION,
+        store.processor(),
+        listing,
+        len(constants),
+        [numbers[text] for text in texts],
+        explanation,
+        target.name,
+    )
     members: dict[str, Any] = {_MANIFEST: json.dumps(dataclasses.asdict(manifest))}
-    members |= {f"kernels/{number}.s": code.assembly for code, number in numbers.items()}
+    members |= {f"kernels/{number}{store.suffix}": text for text, number in numbers.items()}
     members |= {f"constants/{n}.bin": _bytes_of(array).data for n, array in enumerate(constants)}
     try:
         with replacing(_as_path("save", path)) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -182,35 +190,24 @@ def _read_manifest(archive: zipfile.ZipFile) -> Manifest:
 
 
 def _read(archive: zipfile.ZipFile, manifest: Manifest) -> SavedProgram:
-    listing = manifest.listing
-    _require_features(manifest.processor)
+    listing, suffix = manifest.listing, get_target(manifest.target).store().suffix
     constants = [
         _read_constant(
             archive, f"constants/{number}.bin", listing.tensors[listing.input_count + number]
         )
         for number in range(manifest.constant_count)
     ]
-    assemblies = {n: archive.read(f"kernels/{n}.s").decode() for n in set(manifest.kernels)}
-    return SavedProgram(manifest, constants, assemblies)
-
-
-def _require_features(built_for: Processor) -> None:
-    host = host_processor()
-    if missing := host.lacks(built_for):
-        raise UnsupportedError(
-            f"it was compiled for {built_for.model}, and this processor, {host.model}, lacks "
-            f"{', '.join(missing)}; compile the program again on this machine"
-        )
+    codes = {n: archive.read(f"kernels/{n}{suffix}").decode() for n in set(manifest.kernels)}
+    return SavedProgram(manifest, constants, codes)
 
 
 def _unpickled(
-    manifest: Manifest, constants: Sequence[np.ndarray], assemblies: Mapping[int, str]
+    manifest: Manifest, constants: Sequence[np.ndarray], codes: Mapping[int, str]
 ) -> SavedProgram:
-    _require_features(manifest.processor)
-    return SavedProgram(manifest, list(map(arrays.aligned, constants)), assemblies)
+    return SavedProgram(manifest, list(map(arrays.aligned, constants)), codes)
 
 
-def _read_constant(archive: zipfile.ZipFile, name: str, tensor: Tensor) -> np.ndarray:
+def _read_constant(archive: zipfile.ZipFile, name: str, tensor: TensorType) -> np.ndarray:
     """Read in pieces, so that the weights are never in memory twice."""
     shape = tuple(evaluate(extent, {}) for extent in tensor.shape)
     layout = shape, dtypes.NUMPY[tensor.dtype]

@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.samples import SHAPES, Maker, Sample
 from compiler_ops.errors import Error, UnsupportedError
+from compiler_ops.interface.operator import Operator
 
 
 def samples_of(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
     """An operator's samples, and what to tell its author if there are none."""
-    if operator.record.samples is None:
+    if operator.definition.samples is None:
         return _guessed_samples(operator, make)
     return yielded(operator, "samples", Sample, make), "its samples= yields nothing"
 
 
 def yielded(operator: Operator, option: str, kind: type, make: Maker) -> list[Any]:
     """What the operator's function `option` gives, each of which must be a `kind`."""
-    function = getattr(operator.record, option)
-    with operator.record.blamed(f"function {option}=", function):
+    function = getattr(operator.definition, option)
+    with operator.definition.blamed(f"function {option}=", function):
         given = function(make) if function else ()
         found = list(given) if isinstance(given, Iterable) else None
         for item in [given] if found is None else found:
@@ -34,16 +34,21 @@ def yielded(operator: Operator, option: str, kind: type, make: Maker) -> list[An
 
 def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str]:
     """Inputs of one shape, for each of the usual shapes that the declaration takes."""
-    record = operator.record
+    definition = operator.definition
     required = [
-        name for name in record.inputs if record.signature.parameters[name].default is not None
+        name
+        for name in definition.inputs
+        if definition.signature.parameters[name].default is not None
     ]
     samples, problem, in_reference = [], "", ""
     for shape in (*SHAPES, (37, 37), (2, 3, 19, 23)):
-        for count in dict.fromkeys((len(required), len(record.inputs))):
-            names = record.inputs[:count]
+        for count in dict.fromkeys((len(required), len(definition.inputs))):
+            names = definition.inputs[:count]
             sample = Sample(
-                *([make(shape), make(shape)] if n in record.lists else make(shape) for n in names)
+                *(
+                    [make(shape), make(shape)] if n in definition.lists else make(shape)
+                    for n in names
+                )
             )
             try:
                 operator.infer(*sample.args)
@@ -54,13 +59,13 @@ def _guessed_samples(operator: Operator, make: Maker) -> tuple[list[Sample], str
                 continue
             try:
                 with np.errstate(all="ignore"):
-                    record.reference(*map_arrays(sample, np.copy).args)
+                    definition.reference(*map_arrays(sample, np.copy).args)
             except UnsupportedError:
                 raise
             except Exception as error:
                 in_reference = (
                     f"mend the reference or give it samples=, as on the guessed {sample} the "
-                    f"reference failed with {account_of(error, record.reference)}"
+                    f"reference failed with {account_of(error, definition.reference)}"
                 )
             else:
                 samples.append(sample)

@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import targets as known_targets
-from compiler_ops.catalog import Operator
+from compiler_ops.compiler.strategy import AllDeclined
 from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.samples import (
     Invalid,
     Maker,
     Sample,
     Tolerance,
+    as_tuple,
     usual_tolerance,
 )
 from compiler_ops.dtypes import ALL
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
-from compiler_ops.schedules.candidate import Candidate, registered
-from compiler_ops.strategy import AllDeclined
+from compiler_ops.interface.operator import Operator
+from compiler_ops.schedules.candidate import Candidate, registered_for
 from compiler_ops.targets.base import Target
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
@@ -119,9 +120,8 @@ class Case:
 
     def _require_samples_for_schedules(self, tested: Collection[str]) -> None:
         """One of the operator's own that accepts no sample, in any dtype, would pass untested."""
-        record, kind = self.operator.record, known_targets.get_target(self.target).kind
-        for candidate in registered():
-            is_own = candidate.operator is record and candidate.target == kind
+        for candidate in registered_for(known_targets.get_target(self.target)):
+            is_own = candidate.operator is self.operator.definition
             if is_own and candidate.name not in tested:
                 reasons = declining(self.operator, candidate.name, self.target, self.seed)
                 if reasons is not None:
@@ -206,7 +206,7 @@ class Case:
             raise AssertionError(f"{self}{sample}: an input was changed")
 
     def _reference(self, sample: Sample) -> tuple[np.ndarray, ...]:
-        copied, reference = map_arrays(sample, np.copy), self.operator.record.reference
+        copied, reference = map_arrays(sample, np.copy), self.operator.definition.reference
         try:
             with np.errstate(all="ignore"):
                 return as_tuple(reference(*copied.args, **copied.kwargs))
@@ -230,7 +230,7 @@ class Case:
 def declining(operator: Operator, schedule: str, target: str | Target, seed: int = 0) -> str | None:
     """Why a schedule takes none of an operator's samples, or None if it takes one."""
     reason = "there is none"
-    for dtype in operator.record.dtypes or ALL:
+    for dtype in operator.definition.dtypes or ALL:
         for sample in samples_of(operator, Maker(dtype, seed))[0]:
             try:
                 operator.compile(*sample.args, **sample.kwargs, target=target, schedule=schedule)
@@ -252,7 +252,7 @@ def cases(
         Case(operator, dtype, known_targets.get_target(target).name, seed)
         for operator in operators
         for target in ([targets] if isinstance(targets, str) else targets)
-        for dtype in operator.record.dtypes or dtypes or ("float32",)
+        for dtype in operator.definition.dtypes or dtypes or ("float32",)
         if dtypes is None or dtype in dtypes
     ]
 
@@ -286,7 +286,7 @@ def check_operator(
     """Run all the `cases` of one operator, and raise `AssertionError` at the first that fails."""
     found = cases(operator, targets=targets, dtypes=dtypes, seed=seed)
     if not found:
-        declared = ", ".join(operator.record.dtypes or ["any dtype"])
+        declared = ", ".join(operator.definition.dtypes or ["any dtype"])
         raise ArgumentError(
             f"check_operator: {operator.name} has no case with targets={targets!r} and "
             f"dtypes={dtypes!r}; it declares {declared}"
@@ -306,7 +306,7 @@ def assert_agrees(
             f"there are {len(results)} results; the reference gives {len(expected)}"
         )
     for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-        allowed = (operator.record.tolerance or usual_tolerance)(result.dtype.name, sample)
+        allowed = (operator.definition.tolerance or usual_tolerance)(result.dtype.name, sample)
         tolerance = allowed if isinstance(allowed, Tolerance) else allowed[number]
         assert_matches(
             result, wanted, tolerance, f"result {number}" if len(results) > 1 else "the result"
@@ -318,10 +318,6 @@ def _knob_settings(candidate: Candidate, chooser: random.Random) -> Iterator[dic
     yield None
     if candidate.knobs:
         yield {name: chooser.choice(list(knob.choices)) for name, knob in candidate.knobs.items()}
-
-
-def as_tuple(results: Any) -> tuple[np.ndarray, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
 def _arrays(sample: Sample) -> list[np.ndarray]:

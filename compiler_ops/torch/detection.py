@@ -7,7 +7,7 @@ import torch
 import compiler_ops as co
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, UnsupportedError
-from compiler_ops.operators.focal_loss import REDUCTIONS
+from compiler_ops.operators.losses.focal_loss import REDUCTIONS
 from compiler_ops.torch.library import require_numbers
 from compiler_ops.torch.losses import focal_loss_sigmoid, loss_arguments, register_loss
 

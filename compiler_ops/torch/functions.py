@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import compiler_ops as co
-from compiler_ops.operators.dual_max_pool import DualMaxPool
+from compiler_ops.operators.pooling.dual_max_pool import DualMaxPool
 from compiler_ops.torch.library import custom_op, require_tensors, run, whole_numbers
 
 _POOL = "Tensor image, Tensor kernel, int[] stride, int[] padding"

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.interface.operator import Operator
 from compiler_ops.targets.cpu import threads
 
 NAMESPACE = "compiler_ops"

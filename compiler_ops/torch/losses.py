@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 import compiler_ops as co
-from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
-from compiler_ops.operators.focal_loss import REDUCTIONS
+from compiler_ops.interface.operator import Operator
+from compiler_ops.operators.losses.focal_loss import REDUCTIONS
 from compiler_ops.torch.library import custom_op, require_numbers, require_tensors, run
 
 _INPUTS = "Tensor logits, Tensor targets, Tensor? weight"

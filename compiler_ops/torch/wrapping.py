@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from compiler_ops.catalog import Operator
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.declaration.spec import Spec, identifier
 from compiler_ops.errors import ArgumentError
-from compiler_ops.testing.suite import as_tuple
+from compiler_ops.interface.operator import Operator
 from compiler_ops.torch.attributes import checked, schema_type
 from compiler_ops.torch.library import custom_op, require_tensors, run
 
@@ -26,7 +26,7 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
     A later pair with the same name is registered as `user_<name>_2`, and so on.
     """
     for name, given in (("forward", forward), ("backward", backward)):
-        if not isinstance(given, Operator) or given.record.lists:
+        if not isinstance(given, Operator) or given.definition.lists:
             expected = "an operator made by @co.operator, with no list among its inputs"
             raise arguments.refuse(f"differentiable: {name}", given, expected)
     return _function_of(forward, backward)
@@ -34,20 +34,20 @@ def differentiable(forward: Operator, backward: Operator) -> Callable[..., Any]:
 
 @functools.cache
 def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
-    record = forward.record
-    inputs, attributes = record.inputs, record.attributes
-    if len(backward.record.inputs) <= len(inputs) or set(backward.record.attributes) != {
+    definition = forward.definition
+    inputs, attributes = definition.inputs, definition.attributes
+    if len(backward.definition.inputs) <= len(inputs) or set(backward.definition.attributes) != {
         *attributes
     }:
         raise ArgumentError(
-            f"differentiable: backward is {backward.record.usage}; expected the inputs and "
-            f"attributes of {record.usage}, and after the inputs a gradient for each result"
+            f"differentiable: backward is {backward.definition.usage}; expected the inputs and "
+            f"attributes of {definition.usage}, and after the inputs a gradient for each result"
         )
-    kinds = {name: schema_type(record.signature.parameters[name]) for name in attributes}
+    kinds = {name: schema_type(definition.signature.parameters[name]) for name in attributes}
     options = "".join(f", {kind} a{number}" for number, kind in enumerate(kinds.values()))
 
     def register(operator: Operator, name: str) -> Any:
-        count = len(operator.record.inputs)
+        count = len(operator.definition.inputs)
 
         def body(*given: Any) -> list[Any]:
             named = dict(zip(attributes, given[count:], strict=True))
@@ -66,14 +66,14 @@ def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
         return custom_op(name, f"({tensors}{options}) -> Tensor[]", body, fake)
 
     def remember(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_backward(*inputs[: len(record.inputs)])
-        ctx.options = inputs[len(record.inputs) :]
+        ctx.save_for_backward(*inputs[: len(definition.inputs)])
+        ctx.options = inputs[len(definition.inputs) :]
 
     def differentiate(ctx: Any, upstream: list[Any]) -> tuple[Any, ...]:
         saved = ctx.saved_tensors
-        if len(saved) + len(upstream) != len(backward.record.inputs):
+        if len(saved) + len(upstream) != len(backward.definition.inputs):
             raise ArgumentError(
-                f"{backward.record.usage} must take the inputs of {forward.name}, and then a "
+                f"{backward.definition.usage} must take the inputs of {forward.name}, and then a "
                 f"gradient for each of its {len(upstream)} results"
             )
         gradients = gradient_op(*saved, *upstream, *ctx.options)
@@ -96,11 +96,11 @@ def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
     forward_op.register_autograd(differentiate, setup_context=remember)
     names = (*inputs, *attributes)
     defaults = {
-        n: p.default for n, p in record.signature.parameters.items() if p.default is not p.empty
+        n: p.default for n, p in definition.signature.parameters.items() if p.default is not p.empty
     }
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        named = {record.aliases.get(name, name): value for name, value in kwargs.items()}
+        named = {definition.aliases.get(name, name): value for name, value in kwargs.items()}
         given = {**defaults, **dict(zip(names, args, strict=False)), **named}
         if (
             len(args) > len(names)
@@ -109,8 +109,8 @@ def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
             or set(named) & set(names[: len(args)])
         ):
             raise ArgumentError(
-                f"{record.name}: the call has {len(args)} arguments by position and the keywords "
-                f"{list(kwargs)}; expected {record.usage}"
+                f"{definition.name}: the call has {len(args)} arguments by position and the keywords "
+                f"{list(kwargs)}; expected {definition.usage}"
             )
         require_tensors(**{name: given[name] for name in inputs if given[name] is not None})
         results = forward_op(

@@ -4,9 +4,11 @@ import importlib.util
 from typing import Any
 
 from compiler_ops._tvm import tirx, tvm
+from compiler_ops.compiler import traces
+from compiler_ops.compiler.records import Choice
 from compiler_ops.errors import UnsupportedError, cause_of
-from compiler_ops.tuning import traces
-from compiler_ops.tuning.records import Choice
+from compiler_ops.targets import HOST
+from compiler_ops.targets.base import Target
 
 _BATCH = 8
 _POPULATION = 128
@@ -14,9 +16,9 @@ _GENERATIONS = 2
 _FAILED_SECONDS = 1e10  # What MetaSchedule's own runner reports.
 
 
-def require(target_kind: str) -> None:
-    if target_kind != "cpu":
-        raise UnsupportedError(f'engine="{traces.NAME}" needs the cpu target')
+def require(target: Target) -> None:
+    if target.tvm_target() is None:
+        raise UnsupportedError(f'engine="{traces.NAME}" needs the {HOST} target')
     for module in ("xgboost", "psutil"):
         if importlib.util.find_spec(module) is None:
             raise UnsupportedError(

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compiler_ops.compiler.records import MEASURED, Entry
 from compiler_ops.errors import ArgumentError, UnsupportedError, cause_of
 from compiler_ops.files import write_atomically
-from compiler_ops.tuning.records import MEASURED, Entry
 from compiler_ops.tuning.roofline import Roofline
 
 _BARS = "_.:-=+*#"

@@ -9,14 +9,12 @@ import numpy as np
 import compiler_ops as co
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, substitute, sym, tirx
+from compiler_ops.compiler.fusion import Group
 from compiler_ops.declaration.stage import Stage
-from compiler_ops.graph.fusion import Group
 from compiler_ops.targets.base import Target
-from compiler_ops.targets.npu.target import NpuTarget
 from compiler_ops.tuning import timing
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max, tirx.Select, ir.Call)
-_PROBE_SIDE = {"cpu": 384, "cuda": 4096}
 _PROBE_ROUNDS = 9
 
 
@@ -65,12 +63,10 @@ def _operations(stage: Stage) -> int:
 
 
 def _ceilings(target: Target, size: int) -> tuple[float, float]:
-    """An NPU's are its figures. Elsewhere they are our own matmul, and a copy of as many bytes."""
-    if isinstance(target, NpuTarget):
-        chip = target.chip
-        lanes = chip.cores * chip.vector_bytes / dtypes.itemsize("float32")
-        return lanes * chip["clock_mhz"] * 1e6, chip["memory_gbps"] * 1e9
-    side = _PROBE_SIDE[target.kind]
+    """Unless the target states them, they are those of our own matmul, and a copy of as many bytes."""
+    if stated := target.peak_rates():
+        return stated
+    side = 4096 if target.on_device else 384
     matrix, row = np.ones((side, side), np.float32), np.ones(size // 8 + 1, np.float32)
     timers = [
         timing.timer_of(operator.compile(*inputs, target=target), inputs)

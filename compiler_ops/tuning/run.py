@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from compiler_ops.compiler.records import BEST, MEASURED, Choice, Entry, Result
 from compiler_ops.errors import ArgumentError
-from compiler_ops.tuning.crew import Ask, Crew
-from compiler_ops.tuning.examiner import Survey
-from compiler_ops.tuning.records import BEST, MEASURED, Choice, Entry, Result
+from compiler_ops.tuning.measurer import Survey
+from compiler_ops.tuning.pool import Ask, WorkerPool
 from compiler_ops.tuning.search import Search
 from compiler_ops.tuning.workers import Failure
 
@@ -28,13 +28,13 @@ class Run:
 
     def __init__(
         self,
-        crew: Crew,
+        pool: WorkerPool,
         survey: Survey,
         earlier: Sequence[Entry],
         on_trial: Callable[[Entry, bool], None],
     ) -> None:
         """`on_trial` also learns whether the entry is new, or one of the `earlier` ones."""
-        self._crew, self._survey, self._on_trial = crew, survey, on_trial
+        self._pool, self._survey, self._on_trial = pool, survey, on_trial
         own = [e for e in earlier if e.subject == survey.subject and e.result.outcome != BEST]
         self._earlier = {entry.result.digest or entry.choice: entry for entry in own}
         self._seen: dict[str | Choice, Entry] = {}
@@ -94,7 +94,7 @@ class Run:
     ) -> tuple[list[list[float]], float]:
         """Each one's ratio in each round, and the default's seconds."""
         choices = [entry.choice for entry in (*rivals, self.default)]
-        times = self._crew.ask("race", choices, rounds, patience=rounds)
+        times = self._pool.ask("race", choices, rounds, patience=rounds)
         ratios = [[turns[n] / turns[-1] for turns in times] for n in range(len(rivals))]
         return ratios, statistics.median(turns[-1] for turns in times)
 
@@ -114,8 +114,8 @@ class Run:
     ) -> dict[Choice, str]:
         """Settings and their digests: a kernel for each worker, if the budget and the space last."""
         batch: dict[Choice, str] = {}
-        for _ in range(_FREE_IN_A_ROW * (len(self.trials) + len(self._crew))):
-            room = min(len(self._crew), trials - len(self.trials))
+        for _ in range(_FREE_IN_A_ROW * (len(self.trials) + len(self._pool))):
+            room = min(len(self._pool), trials - len(self.trials))
             if len(set(batch.values())) >= room or time.monotonic() >= deadline:
                 break
             if (choice := next(proposals, None)) is None:
@@ -135,7 +135,7 @@ class Run:
         digest = ""
         try:
             if choice not in self._earlier:  # It failed before it had a digest.
-                digest = self._crew.ask("digest", choice)
+                digest = self._pool.ask("digest", choice)
         except Failure as failure:
             self._settle(choice, self._failed(choice, "", failure))
             return None
@@ -155,7 +155,7 @@ class Run:
             return Entry(self._survey.subject, choice, result)
 
         firsts = {digest: choice for choice, digest in reversed(batch.items())}
-        entries = dict(zip(firsts, self._crew.share(examine, list(firsts)), strict=True))
+        entries = dict(zip(firsts, self._pool.share(examine, list(firsts)), strict=True))
         for choice, digest in batch.items():
             self._settle(choice, entries[digest])
 

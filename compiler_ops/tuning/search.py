@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from compiler_ops.tuning.records import Choice
+from compiler_ops.compiler.records import Choice
 
 # The model predicts the logarithm of a setting's time over the default's.
 _WORST = math.log(1.6)

@@ -14,8 +14,9 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, ir, tirx
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.errors import ArgumentError
-from compiler_ops.graph.builder import NetBuilder
-from compiler_ops.graph.program import Node, Program, Variable
+from compiler_ops.graph import Node, Variable
+from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.interface.program import Program
 from compiler_ops.schedules.pattern import MAPS
 
 _DRAWS = 6
@@ -54,12 +55,12 @@ def slack_of(program: Program, inputs: Sequence[np.ndarray], is_foreign: bool) -
 
 def _as_declared(node: Node, values: Arrays) -> Callable[[Arrays], Sequence[np.ndarray]]:
     """The node alone, as a function of the inputs that differ from `values`."""
-    builder = NetBuilder(node.record.name)
+    builder = NetBuilder(node.definition.name)
     inputs = {
         name: builder.add_input(variable.type(), values[variable].shape, name)
         for name, variable in node.inputs.items()
     }
-    outputs = builder.add_node(node.record, inputs, node.attributes).outputs
+    outputs = builder.add_node(node.definition, inputs, node.attributes).outputs
     executable = builder.build(outputs=outputs).compile(schedule="serial", optimize=False)
     return lambda other: executable(*(other.get(v, values[v]) for v in node.inputs.values()))
 

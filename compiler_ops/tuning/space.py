@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from compiler_ops.compiler.records import Choice
+from compiler_ops.compiler.strategy import accepting
 from compiler_ops.schedules.candidate import Candidate, Workload
-from compiler_ops.strategy import accepting
-from compiler_ops.tuning.records import Choice
 
 MAX_SETTINGS = 8192
 """Of one schedule. A larger space is sampled."""

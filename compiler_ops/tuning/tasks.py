@@ -8,23 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler_ops._tvm import INDEX, tirx
-from compiler_ops.declaration.record import Record
-from compiler_ops.declaration.samples import Sample, Tolerance, usual_tolerance
+from compiler_ops.compiler.executable import Executable
+from compiler_ops.compiler.fusion import Group, fuse
+from compiler_ops.compiler.kernel import description_of
+from compiler_ops.compiler.passes import optimise
+from compiler_ops.compiler.pickling import OperatorPickler
+from compiler_ops.compiler.strategy import Request
+from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.samples import Sample, Tolerance, as_tuple, usual_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError, cause_of
-from compiler_ops.graph.builder import NetBuilder
-from compiler_ops.graph.fusion import Group, fuse
-from compiler_ops.graph.kernel import description_of
-from compiler_ops.graph.passes import optimise
-from compiler_ops.graph.pickling import OperatorPickler, is_ours
-from compiler_ops.graph.program import Program, Variable
-from compiler_ops.runtime import arrays, eager
-from compiler_ops.runtime.executable import Executable
+from compiler_ops.graph import Graph, Variable
+from compiler_ops.interface import eager
+from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.interface.program import Program
+from compiler_ops.runtime import arrays
 from compiler_ops.schedules.candidate import registered
-from compiler_ops.strategy import Request
+from compiler_ops.targets import HOST
 from compiler_ops.targets.base import PREFERENCES, Target
 from compiler_ops.targets.cpu.threads import get_num_threads
-from compiler_ops.testing.suite import as_tuple
 from compiler_ops.tuning.slack import slack_of
 
 Allowance = Tolerance | np.ndarray
@@ -34,7 +36,7 @@ Allowance = Tolerance | np.ndarray
 class Step(NamedTuple):
     """A node. Slots count the kernel's inputs, and then each node's outputs."""
 
-    record: Record
+    definition: Definition
     slots: Mapping[str, int]
     attributes: Mapping[str, Any]
 
@@ -55,23 +57,25 @@ class Recipe:
             [[getattr(extent, "name", extent) for extent in v.shape()] for v in group.inputs],
             [variable.type() for variable in group.inputs],
             [
-                Step(node.record, {n: slots[v] for n, v in node.inputs.items()}, node.attributes)
+                Step(
+                    node.definition, {n: slots[v] for n, v in node.inputs.items()}, node.attributes
+                )
                 for node in group.nodes
             ],
             [slots[variable] for variable in outputs],
         )
 
     def build(self) -> Program:
-        builder = NetBuilder(self.steps[-1].record.name)
+        builder = NetBuilder(self.steps[-1].definition.name)
         names = {extent for shape in self.shapes for extent in shape if isinstance(extent, str)}
         open_extents: dict[Any, Any] = {name: tirx.Var(name, INDEX) for name in names}
         variables = [
             builder.add_input(dtype, [open_extents.get(e, e) for e in shape], f"x{slot}")
             for slot, (shape, dtype) in enumerate(zip(self.shapes, self.dtypes, strict=True))
         ]
-        for record, slots, attributes in self.steps:
+        for definition, slots, attributes in self.steps:
             inputs = {name: variables[slot] for name, slot in slots.items()}
-            variables += builder.add_node(record, inputs, attributes).outputs
+            variables += builder.add_node(definition, inputs, attributes).outputs
         return builder.build(outputs=[variables[slot] for slot in self.outputs])
 
 
@@ -85,7 +89,7 @@ class Task:
 
     def pickled(self) -> bytes:
         """With the users' schedules and the number of threads, which a new process would lack."""
-        schedules = [c for c in registered() if not is_ours(c.function)]
+        schedules = [c for c in registered() if not c.built_in]
         file = io.BytesIO()
         try:
             OperatorPickler(file).dump((self, schedules, get_num_threads()))
@@ -97,48 +101,54 @@ class Task:
 
 
 def task_of_call(
-    record: Record, sample: Sample, target: Target, tolerance: Tolerance | None
+    definition: Definition, sample: Sample, target: Target, tolerance: Tolerance | None
 ) -> Task:
     """The answer is the operator's reference, within its own tolerance."""
-    if record.mutates:
+    if definition.mutates:
         raise ArgumentError(
-            f"{record.name} changes its inputs, so its candidates cannot be checked"
+            f"{definition.name} changes its inputs, so its candidates cannot be checked"
         )
-    given, attributes = record.bind(sample.args, sample.kwargs)
+    given, attributes = definition.bind(sample.args, sample.kwargs)
     if any(isinstance(value, Spec) for value in given.values()):
-        raise ArgumentError(f"{record.name}: an input is a co.Spec; expected arrays to measure on")
-    with record.blamed():
-        inputs = arrays.as_arrays(given, unrounded=record.unrounded)
-    program = eager.program_of_call(record, sample.args, sample.kwargs)
+        raise ArgumentError(
+            f"{definition.name}: an input is a co.Spec; expected arrays to measure on"
+        )
+    with definition.blamed():
+        inputs = arrays.as_arrays(given, unrounded=definition.unrounded)
+    program = eager.program_of_call(definition, sample.args, sample.kwargs)
     if any(node.draws for node in program.nodes):
-        raise ArgumentError(f"{record.name} draws new numbers on every run; tune it with a seed")
+        raise ArgumentError(
+            f"{definition.name} draws new numbers on every run; tune it with a seed"
+        )
     group = Group(list(program.nodes))
-    by_position = record.grouped(inputs)
+    by_position = definition.grouped(inputs)
     sample = Sample(
-        *(by_position.get(name) for name in record.inputs[: len(sample.args)]),
-        *sample.args[len(record.inputs) :],
+        *(by_position.get(name) for name in definition.inputs[: len(sample.args)]),
+        *sample.args[len(definition.inputs) :],
         **{name: by_position.get(name, value) for name, value in sample.kwargs.items()},
     )
     # Reports a bad label as a call would, where the reference might fail on it or not notice.
     if any(node.trace.conditions for node in group.nodes):
-        eager.call(record, (), {**by_position, **attributes, "schedule": "serial"})
-    with record.blamed("reference", record.reference), np.errstate(all="ignore"):
-        expected = list(map(np.asarray, as_tuple(record.reference(*sample.args, **sample.kwargs))))
+        eager.call(definition, (), {**by_position, **attributes, "schedule": "serial"})
+    with definition.blamed("reference", definition.reference), np.errstate(all="ignore"):
+        expected = list(
+            map(np.asarray, as_tuple(definition.reference(*sample.args, **sample.kwargs)))
+        )
         if len(expected) != (count := len(program.outputs)):
             raise ArgumentError(f"the reference gives {len(expected)} results; expected {count}")
-    with record.blamed("function tolerance=", record.tolerance):
+    with definition.blamed("function tolerance=", definition.tolerance):
         tolerances = []
         for number, output in enumerate(program.outputs):
-            own = tolerance or (record.tolerance or usual_tolerance)(output.type(), sample)
+            own = tolerance or (definition.tolerance or usual_tolerance)(output.type(), sample)
             tolerances.append(own if isinstance(own, Tolerance) else own[number])
     recipe = Recipe.of(group, program.outputs)
     task = Task(recipe, target.name, list(inputs.values()), expected, tolerances)
-    is_usual = tolerance is None and record.tolerance in (None, usual_tolerance)
-    return _tightened(task, is_foreign=target.kind != "cpu") if is_usual else task
+    is_usual = tolerance is None and definition.tolerance in (None, usual_tolerance)
+    return _tightened(task, is_foreign=not target.is_host) if is_usual else task
 
 
 def tasks_of_program(
-    program: Program, sample: Sample, target: Target, tolerance: Tolerance | None
+    program: Graph, sample: Sample, target: Target, tolerance: Tolerance | None
 ) -> list[Task]:
     """One for each distinct kernel, on the data that reaches it.
 
@@ -148,12 +158,12 @@ def tasks_of_program(
     named = dict(sample.kwargs)
     is_input = any(variable.id() == "prefer" for variable in program.inputs)
     prefer = PREFERENCES[1] if is_input else named.pop("prefer", PREFERENCES[1])
-    program = optimise(program.returning(None), target, prefer)
-    program = replace(program, nodes=tuple(node.seeded() for node in program.nodes))
+    optimised = optimise(program.returning(None), target, prefer)
+    program = replace(optimised, nodes=tuple(node.seeded() for node in optimised.nodes))
     sample = Sample(*sample.args, **named)
     groups = fuse(program.nodes, program.outputs)
     read = list(dict.fromkeys(variable for group in groups for variable in group.inputs))
-    on_cpu = Executable(program, read or program.outputs, Request.of("cpu"))
+    on_cpu = Executable(program, read or program.outputs, Request.of(HOST))
     results = on_cpu.run(sample.args, sample.kwargs)
     values = {v: arrays.as_array(v.id(), value) for v, value in zip(read, results, strict=False)}
     tasks: dict[str, Task] = {}
@@ -166,7 +176,7 @@ def tasks_of_program(
         tolerances: list[Allowance] = (
             [tolerance] * len(expected)
             if tolerance
-            else [*slack_of(recipe.build(), inputs, is_foreign=target.kind != "cpu")]
+            else [*slack_of(recipe.build(), inputs, is_foreign=not target.is_host)]
         )
         tasks[description] = Task(recipe, target.name, inputs, expected, tolerances)
     return list(tasks.values())

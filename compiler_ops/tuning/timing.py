@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from compiler_ops.runtime import arrays
-from compiler_ops.runtime.executable import Executable
-from compiler_ops.runtime.plan import Plan
+from compiler_ops.compiler.executable import Executable
 
 Timer = Callable[[], float]
 """Takes one turn, and returns the seconds for one run."""
@@ -19,8 +17,7 @@ _TURN_SECONDS = 0.002
 
 def timer_of(executable: Executable, inputs: Sequence[np.ndarray]) -> Timer:
     """A turn is a run to warm the caches and wake the threads, and then a few that are timed."""
-    plan = executable.plan([array.shape for array in inputs])
-    repeat = _repeater(plan, inputs) if isinstance(plan, Plan) else plan.repeater(inputs)
+    repeat = executable.plan([array.shape for array in inputs]).repeater(inputs)
 
     def turn(runs: int) -> float:
         repeat(1)
@@ -40,13 +37,3 @@ def race(timers: Sequence[Timer], rounds: int) -> list[list[float]]:
         seconds = {position: timers[position]() for position in order}
         results.append([seconds[position] for position in range(len(timers))])
     return results
-
-
-def _repeater(plan: Plan, inputs: Sequence[np.ndarray]) -> Callable[[int], None]:
-    outs = [arrays.allocator(*layout)() for layout in plan.layouts]
-
-    def repeat(runs: int) -> None:
-        for _ in range(runs):
-            plan.run(inputs, outs)
-
-    return repeat

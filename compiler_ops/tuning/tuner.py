@@ -13,19 +13,20 @@ import numpy as np
 from tqdm import tqdm
 
 from compiler_ops._tvm import tvm
-from compiler_ops.catalog import Operator
+from compiler_ops.compiler import records as store
+from compiler_ops.compiler import traces
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import Sample, Tolerance
 from compiler_ops.errors import ArgumentError, DeviceUnavailableError, Error, UnsupportedError
-from compiler_ops.graph.program import Program
+from compiler_ops.interface.operator import Operator
+from compiler_ops.interface.program import Program
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
 from compiler_ops.targets.cpu.hardware import usable_cores
 from compiler_ops.targets.cpu.threads import get_num_threads
-from compiler_ops.tuning import metaschedule, rpc, traces
-from compiler_ops.tuning import records as store
-from compiler_ops.tuning.crew import Crew
-from compiler_ops.tuning.examiner import Survey
+from compiler_ops.tuning import metaschedule, rpc
+from compiler_ops.tuning.measurer import Survey
+from compiler_ops.tuning.pool import WorkerPool
 from compiler_ops.tuning.report import TunedKernel, TuningReport
 from compiler_ops.tuning.run import Run
 from compiler_ops.tuning.search import GuidedSearch, RandomSearch, Search
@@ -104,7 +105,7 @@ def tune(
         )
         resolved = get_target(target)
         if engine == traces.NAME:
-            metaschedule.require(resolved.kind)
+            metaschedule.require(resolved)
         tasks = _tasks(subject, Sample(*args, **_joined(kwargs, attributes)), resolved, tolerance)
         if resolved.on_device and tracker is None:
             _require_a_gpu(resolved)
@@ -113,11 +114,11 @@ def tune(
             *(_local_workers(tasks, most) if tracker is None else rpc.connect(tracker, key))
         ]
         kernels = []
-        with contextlib.closing(Crew(workers, timeout)) as crew:
+        with contextlib.closing(WorkerPool(workers, timeout)) as pool:
             for number, task in enumerate(tasks):
                 now = time.monotonic()
                 deadline = now + (start + budget - now) / (len(tasks) - number)
-                kernels.append(_tune_kernel(crew, task, settings, earlier, deadline))
+                kernels.append(_tune_kernel(pool, task, settings, earlier, deadline))
     except Failure as failure:
         raise UnsupportedError(f"tune: {failure.args[1]}") from None
     except Error as error:
@@ -150,13 +151,13 @@ def _require_a_gpu(target: Target) -> None:
     except DeviceUnavailableError as error:
         # It goes on to offer the simulator, which has no clock.
         problem = str(error).partition(";")[0]
-        raise UnsupportedError(f"{problem}; CUDA kernels are tuned only on a GPU") from None
+        raise UnsupportedError(f"{problem}; its kernels are tuned only on a GPU") from None
 
 
 def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list[Task]:
-    if target.name.endswith("+sim") and not target.estimates_time:
+    if target.name.endswith("+sim") and not target.cost_model:
         raise UnsupportedError(
-            f'{target.name} estimates no time; tune on a GPU, with target="cuda"'
+            f'{target.name} estimates no time; tune on a GPU, with target="{target.kind}"'
         )
     for name in ("schedule", "knobs", "out"):
         if name in sample.kwargs and isinstance(subject, Operator):
@@ -166,22 +167,22 @@ def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list
     if isinstance(subject, Program):
         return tasks_of_program(subject, sample, target, tolerance)
     if isinstance(subject, Operator):
-        return [task_of_call(subject.record, sample, target, tolerance)]
+        return [task_of_call(subject.definition, sample, target, tolerance)]
     raise arguments.refuse("the first argument", subject, "an operator or a program")
 
 
 def _tune_kernel(
-    crew: Crew, task: Task, settings: _Settings, earlier: list[store.Entry], deadline: float
+    pool: WorkerPool, task: Task, settings: _Settings, earlier: list[store.Entry], deadline: float
 ) -> TunedKernel:
-    crew.load(task.pickled())
-    survey: Survey = crew.ask("survey", settings.seed, patience=_SETUP_PATIENCE)
+    pool.load(task.pickled())
+    survey: Survey = pool.ask("survey", settings.seed, patience=_SETUP_PATIENCE)
     is_measured = any(isinstance(each, np.ndarray) for each in task.tolerances)
     tolerance = "each element's own" if is_measured else str(settings.tolerance or "")
     subject = replace(survey.subject, tolerance=tolerance)
     survey = replace(survey, subject=subject)
-    crew.keep_those_with(survey.subject.hardware)
+    pool.keep_those_with(survey.subject.hardware)
     with tqdm(
-        desc=task.recipe.steps[0].record.name,
+        desc=task.recipe.steps[0].definition.name,
         total=None if math.isinf(settings.trials) else settings.trials,
         unit="trial",
         disable=None if settings.progress is None else not settings.progress,
@@ -192,20 +193,20 @@ def _tune_kernel(
                 store.append(settings.path, entry)
             bar.update()
 
-        run = Run(crew, survey, earlier, on_trial)
-        run.search(_search(crew, survey, settings), settings.trials, deadline)
+        run = Run(pool, survey, earlier, on_trial)
+        run.search(_search(pool, survey, settings), settings.trials, deadline)
     best = run.winner()
     if settings.path:
         store.append(settings.path, best)
     store.adopt(best)
-    roofline = crew.ask("roofline", patience=_SETUP_PATIENCE)
+    roofline = pool.ask("roofline", patience=_SETUP_PATIENCE)
     space = survey.space
     return TunedKernel(run.default, best, run.trials, len(space.choices), space.pruned, roofline)
 
 
-def _search(crew: Crew, survey: Survey, settings: _Settings) -> Search:
+def _search(pool: WorkerPool, survey: Survey, settings: _Settings) -> Search:
     if settings.engine == traces.NAME:
-        function, target = crew.ask("for_metaschedule")
+        function, target = pool.ask("for_metaschedule")
         return metaschedule.MetaSearch(
             tvm.ir.load_json(function), tvm.target.Target(target), settings.seed
         )

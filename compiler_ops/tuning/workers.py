@@ -1,4 +1,4 @@
-"""A process that holds an `Examiner`, and is replaced when a candidate kills it or hangs."""
+"""A process that holds an `Measurer`, and is replaced when a candidate kills it or hangs."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
+from compiler_ops.compiler.records import VARIABLE
 from compiler_ops.errors import Error, cause_of
-from compiler_ops.tuning.records import VARIABLE
 
 _SETUP_SECONDS = 600
 _TIMED = ("measure", "race", "roofline")
@@ -37,7 +37,7 @@ class Worker(Protocol):
     def load(self, task: bytes) -> None: ...
 
     def ask(self, timeout: float, method: str, *args: Any) -> Any:
-        """Call a method of the task's examiner."""
+        """Call a method of the task's measurer."""
 
     def close(self) -> None: ...
 
@@ -128,19 +128,19 @@ def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
 
 def serve(descriptor: int) -> None:
     """The worker's main function."""
-    from compiler_ops.strategy import AllDeclined
-    from compiler_ops.tuning.examiner import Examiner, WrongResult
+    from compiler_ops.compiler.strategy import AllDeclined
+    from compiler_ops.tuning.measurer import Measurer, WrongResult
 
     threading.Thread(target=_end_with_the_tuner, daemon=True).start()
-    connection, examiner = Connection(descriptor), None
+    connection, measurer = Connection(descriptor), None
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, *args = connection.recv()
             try:
                 if method == "load":
-                    examiner, answer = Examiner.unpickled(*args), None
+                    measurer, answer = Measurer.unpickled(*args), None
                 else:
-                    answer = getattr(examiner, method)(*args)
+                    answer = getattr(measurer, method)(*args)
             except Exception as error:
                 outcome = {AllDeclined: "declined", WrongResult: "wrong"}.get(type(error), "failed")
                 is_ours = isinstance(error, Error | WrongResult)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from compiler_ops._tvm import find_all, s_tir
-from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, schedule
+from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, default_schedule
 from compiler_ops.schedules.cpu.contractions.plan import (
     MOST_ROWS,
     MOST_VECTORS,
@@ -12,7 +12,6 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     fits_registers,
 )
 from compiler_ops.schedules.cpu.contractions.primitive import plan_contractions, tile_contractions
-from compiler_ops.schedules.cpu.contractions.structure import factors_of
 from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.reductions import schedule_reduction
 from compiler_ops.schedules.cpu.sequential import schedule_sequential
@@ -20,8 +19,9 @@ from compiler_ops.schedules.cpu.tiling import Tiling
 from compiler_ops.schedules.cpu.windows import schedule_window
 from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import MAPS, Pattern
+from compiler_ops.schedules.products import factors_of
 from compiler_ops.schedules.stages import blocks_of, inline_maps, pattern_of
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.targets.cpu.target import CpuTarget
 
 _GRAIN = Knob(2**18, tuple(2**n for n in range(12, 24)))
 _VECTORS = Knob(4, (1, 2, 3, 4, 6, 8))
@@ -29,7 +29,7 @@ _ROWS = Knob(8, (1, 2, 4, 8, 16, 32))
 
 WINDOW_KNOBS = {"vectors": Knob(6, (1, 2, 4, 6, 8, 10, 16)), "grain": _GRAIN, "rows": _ROWS}
 
-_default = functools.partial(schedule, "cpu", priority=DEFAULT_PRIORITY)
+_default = functools.partial(default_schedule, "cpu")
 
 
 @_default(patterns=MAPS, knobs={"vectors": Knob(6, _VECTORS.choices), "grain": _GRAIN})
@@ -79,8 +79,7 @@ def _fits_the_registers(workload: Workload, tile_rows: int, tile_vectors: int, *
     return fits_registers(workload.target.processor, tile_rows, tile_vectors)
 
 
-@schedule(
-    "cpu",
+@_default(
     patterns=(Pattern.CONTRACTION, Pattern.WINDOW, Pattern.OPAQUE),
     priority=DEFAULT_PRIORITY + 2,
     when=_sums_products,
@@ -102,7 +101,7 @@ def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: int) -> Non
     tile_contractions(sch, planned)
 
 
-@schedule("cpu", patterns=tuple(Pattern), priority=0)
+@_default(patterns=tuple(Pattern), priority=0)
 def serial(sch: s_tir.Schedule) -> None:
     """The declaration's loops as written, on one thread: the baseline for debugging and tuning."""
 

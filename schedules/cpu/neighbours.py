@@ -3,17 +3,18 @@
 from collections.abc import Collection
 from typing import Any
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import find_all, identity, ir, s_tir, tirx
 from compiler_ops.schedules.cpu.tiling import take_lanes, vectorize
 from compiler_ops.schedules.loops import Block, Loop, loops_of
 from compiler_ops.schedules.pattern import MAPS
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
+from compiler_ops.targets.stages import is_epilogue
 
 
 def attach_epilogue(sch: s_tir.Schedule, block: Block, home: Any) -> list[Block]:
     """Compute under the loop `home` the maps that read the block's results element for element."""
     readers = list(sch.get_consumers(block))
-    if home is None or not all(_can_follow(sch, reader, block) for reader in readers):
+    if home is None or not all(_can_attach(sch, reader, block) for reader in readers):
         return []
     in_order = [
         other
@@ -66,20 +67,13 @@ def _stands_alone(sch: s_tir.Schedule, block: Block) -> bool:
     return len(find_all(sch.get(sch.get_loops(block)[0]), s_tir.SBlockRealize)) == 1
 
 
-def _can_follow(sch: s_tir.Schedule, reader: Block, block: Block) -> bool:
+def _can_attach(sch: s_tir.Schedule, reader: Block, block: Block) -> bool:
     if pattern_of(sch, reader) not in MAPS or not _stands_alone(sch, reader):
         return False
     body = sch.get(reader)
     results = {identity(region.source) for region in sch.get(block).writes}
-    own = [(axis.var, axis.dom.extent) for axis in body.iter_vars if static(axis.dom.extent) != 1]
     for region in body.reads:  # TVM matches the region, which is a range if two reads differ.
         is_point = all(isinstance(r.min, ir.Var | tirx.IntImm) for r in region.region)
         if identity(region.source) in results and not is_point:
             return False
-    for load in find_all(body.body, ir.TensorLoad):
-        extents = zip(load.indices, load.source.ty.shape, strict=True)
-        read = [(at, extent) for at, extent in extents if static(extent) != 1]
-        # The extents count too: the tiles would not reach the end of a reader that pads.
-        if identity(load.source) in results and not tvm_ffi.structural_equal(read, own):
-            return False
-    return len(sch.get_producers(reader)) == 1
+    return len(sch.get_producers(reader)) == 1 and is_epilogue(body, [sch.get(block)])

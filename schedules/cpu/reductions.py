@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_ops._tvm import dtype_of, find_all, ir, s_tir, tirx
+from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, vectorize_below
 from compiler_ops.schedules.cpu.tiling import (
     Tiling,
@@ -30,7 +30,7 @@ from compiler_ops.targets.cpu.annotations import (
     LANE_PARTIALS,
     REDUCE_IN_LANES,
 )
-from compiler_ops.targets.forms import REORDERABLE, neutral_element
+from compiler_ops.targets.stages import combiner_of
 
 _MAX_UNROLLED = 16
 _ENOUGH_TASKS = 16
@@ -157,18 +157,8 @@ def _split_between_threads(
 
 
 def _is_reorderable(sch: s_tir.Schedule, block: Block) -> bool:
-    """Whether it is one of +, *, min and max, starting from its usual identity."""
     body = sch.get(block)
-    update = body.body
-    if not isinstance(update, tirx.BufferStore) or not isinstance(update.value, REORDERABLE):
-        return False
-    own_loads = [
-        x for x in find_all(update.value, ir.TensorLoad) if x.source.same_as(update.buffer)
-    ]
-    if len(own_loads) != 1 or not own_loads[0].same_as(update.value.a):
-        return False
-    dtype, start = dtype_of(update.value), getattr(body.init.value, "value", None)
-    return dtype != "bool" and start == neutral_element(type(update.value), dtype)
+    return combiner_of(body) is not None and body.writes[0].source.ty.dtype != "bool"
 
 
 def _reads_along(reduced: Sequence[Loop], spatial: Sequence[Loop], register: int) -> bool:

@@ -7,11 +7,16 @@ as large as the input; here the later stages find the row in the cache.
 import math
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir
-from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Knob, Workload, schedule
+from compiler_ops.schedules.candidate import (
+    DEFAULT_PRIORITY,
+    Decline,
+    Knob,
+    Workload,
+    default_schedule,
+)
 from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.neighbours import loops_below
 from compiler_ops.schedules.cpu.reductions import reduce_in_one_thread, schedule_reduction
-from compiler_ops.schedules.cpu.shared_rows import RowAxes, runs_sharing_rows
 from compiler_ops.schedules.cpu.tiling import Tiling, take_lanes, take_task, vectorize
 from compiler_ops.schedules.loops import (
     Block,
@@ -22,9 +27,10 @@ from compiler_ops.schedules.loops import (
     typical_size,
 )
 from compiler_ops.schedules.pattern import MAPS, Pattern
+from compiler_ops.schedules.rows import RowAxes, runs_sharing_rows
 from compiler_ops.schedules.stages import blocks_of, cost_of, is_output, pattern_of
-from compiler_ops.targets.cpu import CpuTarget
 from compiler_ops.targets.cpu.annotations import PREFETCH
+from compiler_ops.targets.cpu.target import CpuTarget
 
 _CHEAP = 8
 _MAX_INLINED_COST = 600
@@ -33,7 +39,7 @@ _ENOUGH_TILES = 8
 _SIDE_BY_SIDE = 256
 
 
-@schedule(
+@default_schedule(
     "cpu",
     patterns=Pattern.OPAQUE,
     priority=DEFAULT_PRIORITY + 1,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from compiler_ops._tvm import find_all, ir, s_tir
 from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, size_of, split
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.targets.cpu.target import CpuTarget
 
 # A short row shares its vector with the next rows, up to this many registers in all.
 _MOST_REGISTERS = 6

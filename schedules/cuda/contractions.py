@@ -1,13 +1,11 @@
 """Schedules a block as a matrix product, whatever axes its rows, columns and terms are made of."""
 
-import itertools
-
 from compiler_ops import dtypes
-from compiler_ops._tvm import find_all, identity, ir, s_tir
+from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cuda.reductions import schedule_reduction
-from compiler_ops.schedules.cuda.rows import moving_axes
 from compiler_ops.schedules.cuda.threads import bind, cut, fitted, unroll, vectorize
 from compiler_ops.schedules.loops import Block, fuse, iterations, reorder, spatial_and_reduced
+from compiler_ops.schedules.products import sides_of
 from compiler_ops.targets.cuda.annotations import SHARED_TILES
 
 _SIDE = 16
@@ -22,7 +20,7 @@ def schedule_contraction(
     sch: s_tir.Schedule, block: Block, threads: int, registers: int = 8, depth: int = 8
 ) -> None:
     """A thread holds up to `registers` squared totals. Tiles of `depth` terms are double-buffered."""
-    sides = _sides(sch.get(block))
+    sides = sides_of(sch.get(block))
     spatial, reduced = spatial_and_reduced(sch, block)
     if sides is None or not reduced:
         schedule_reduction(sch, block, threads)
@@ -55,23 +53,3 @@ def schedule_contraction(
     sch.annotate(walk.handle, SHARED_TILES, 2)
     unroll(sch, term_step, row_step, column_step)
     vectorize(sch, lane)
-
-
-def _sides(block: s_tir.SBlock) -> tuple[list[int], list[int], list[int]] | None:
-    """The numbers of the spatial axes that are the batch, the rows and the columns.
-
-    One operand follows the rows and the other the columns. The columns have the later axis, so
-    that a warp's stores are adjacent.
-    """
-    axes = [identity(axis.var) for axis in moving_axes(block)]
-    own = {identity(region.source) for region in block.writes}
-    followed = [
-        {n for n, axis in enumerate(axes) if axis in map(identity, find_all(x.indices, ir.Var))}
-        for x in find_all(block.body, ir.TensorLoad)
-        if identity(x.source) not in own
-    ]
-    pairs = [(a - b, b - a) for a, b in itertools.combinations(followed, 2) if a - b and b - a]
-    if not pairs:
-        return None
-    rows, columns = sorted(max(pairs, key=lambda pair: len(pair[0] | pair[1])), key=max)
-    return sorted(set(range(len(axes))) - rows - columns), sorted(rows), sorted(columns)

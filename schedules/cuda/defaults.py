@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, schedule
+from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, default_schedule
 from compiler_ops.schedules.cuda.contractions import schedule_contraction
 from compiler_ops.schedules.cuda.epilogues import attach_epilogues
 from compiler_ops.schedules.cuda.maps import schedule_map
@@ -26,7 +26,7 @@ _BY_PATTERN: dict[Pattern, Callable[..., None]] = {
     Pattern.CONTRACTION: schedule_contraction,
 }
 
-_default = functools.partial(schedule, "cuda", priority=DEFAULT_PRIORITY)
+_default = functools.partial(default_schedule, "cuda")
 
 
 @_default(

@@ -1,16 +1,16 @@
 """Hands the maps after a reduction to the threads that finish its totals."""
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir
-from compiler_ops.schedules.cuda.rows import follows_axes, moving_axes
 from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, pattern_of
-from compiler_ops.targets.cuda.annotations import EPILOGUE
+from compiler_ops.targets.stages import IN_TILES_OF, is_epilogue
 
 
 def attach_epilogues(sch: s_tir.Schedule) -> list[Block]:
     """Annotate each map that reads one reduction element for element. Returns the other blocks."""
     launched: list[Block] = []
+    groups: list[list[s_tir.SBlock]] = []
     made_by: dict[int, int] = {}
     """For each buffer, the number in `launched` of the block whose launch makes it."""
     for block in blocks_of(sch):
@@ -21,15 +21,13 @@ def attach_epilogues(sch: s_tir.Schedule) -> list[Block]:
             home is not None
             and pattern_of(sch, block) in MAPS
             and pattern_of(sch, launched[home]) not in (*MAPS, Pattern.SEQUENTIAL)
-            and all(
-                follows_axes(load, moving_axes(body), whole=True)
-                for load in loads
-                if made_by[identity(load.source)] == home
-            )
+            and is_epilogue(body, groups[home])
         ):
-            sch.annotate(block, EPILOGUE, str(sch.get(launched[home]).name_hint))
+            sch.annotate(block, IN_TILES_OF, str(sch.get(launched[home]).name_hint))
         else:
             home = len(launched)
             launched.append(block)
+            groups.append([])
+        groups[home].append(body)
         made_by |= {identity(region.source): home for region in body.writes}
     return launched

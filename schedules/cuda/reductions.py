@@ -20,7 +20,7 @@ from compiler_ops.schedules.cuda.threads import (
 from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, reorder, spatial_and_reduced
 from compiler_ops.schedules.partials import reduce_chunks_first
 from compiler_ops.targets.cuda.annotations import SHARED_TILES, VECTOR_BYTES, WARP
-from compiler_ops.targets.cuda.shuffles import combiner_of
+from compiler_ops.targets.stages import combiner_of
 
 _SHORT = 16
 """A reduction of up to this many terms is not worth sharing between threads."""

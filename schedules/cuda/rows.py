@@ -1,8 +1,6 @@
 """Runs stages that each stay within a row, such as a softmax's, in one launch."""
 
-from collections.abc import Sequence
-
-from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import s_tir, tvm_ffi
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cuda.reductions import (
     reads_along,
@@ -14,8 +12,14 @@ from compiler_ops.schedules.cuda.threads import lanes_for
 from compiler_ops.schedules.loops import Block, iterations, spatial_and_reduced
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
-from compiler_ops.targets.cuda.annotations import SAME_LAUNCH, VECTOR_BYTES
-from compiler_ops.targets.cuda.shuffles import combiner_of
+from compiler_ops.targets.cuda.annotations import VECTOR_BYTES
+from compiler_ops.targets.stages import (
+    IN_TILES_OF,
+    combiner_of,
+    leading_axes,
+    row_shape,
+    stay_in_rows,
+)
 
 # Fewer rows than this, if they are longer than that, leave most of a GPU idle.
 _ENOUGH_ROWS = 64
@@ -27,8 +31,11 @@ def schedule_rows(sch: s_tir.Schedule, threads: int) -> None:
     blocks = blocks_of(sch)
     if {pattern_of(sch, block) for block in blocks}.difference(MAPS) != {Pattern.REDUCTION}:
         raise Decline("it needs plain reductions, and only maps beside them")
-    depth = min(len(moving_axes(sch.get(block))) for block in blocks)
-    if not _stay_in_rows([sch.get(block) for block in blocks], depth):
+    bodies = list(map(sch.get, blocks))
+    depth = min(len(leading_axes(body)) for body in bodies)
+    shapes = [row_shape(body, depth) for body in bodies]
+    are_alike = all(tvm_ffi.structural_equal(shape, shapes[0]) for shape in shapes)
+    if not are_alike or not stay_in_rows(bodies, [leading_axes(body, depth) for body in bodies]):
         raise Decline("its stages do not all work on the same leading axes")
     nests = []
     for block in blocks:
@@ -50,38 +57,10 @@ def schedule_rows(sch: s_tir.Schedule, threads: int) -> None:
         share_results(sch, rows, threads // sharing, "threadIdx.y")
         if inner:
             share_row(sch, inner, sharing, lanes)
-        sch.annotate(block, SAME_LAUNCH, 1)
-
-
-def moving_axes(block: s_tir.SBlock) -> list[tirx.IterVar]:
-    """The spatial axes of more than one step."""
-    return [
-        axis
-        for axis in block.iter_vars
-        if axis.iter_type == tirx.IterVar.DataPar and static(axis.dom.extent) != 1
-    ]
-
-
-def follows_axes(load: ir.TensorLoad, axes: Sequence[tirx.IterVar], whole: bool) -> bool:
-    """Whether a load's first indices, or all of them if `whole`, are these axes, in full."""
-    places = zip(load.indices, load.source.ty.shape, strict=True)
-    read = [(at, extent) for at, extent in places if static(extent) != 1]
-    own = [(axis.var, axis.dom.extent) for axis in axes]
-    return bool(tvm_ffi.structural_equal(read if whole else read[: len(own)], own))
-
-
-def _stay_in_rows(blocks: Sequence[s_tir.SBlock], depth: int) -> bool:
-    made = {identity(region.source) for block in blocks for region in block.writes}
-    shapes = [[axis.dom.extent for axis in moving_axes(block)[:depth]] for block in blocks]
-    return all(tvm_ffi.structural_equal(shape, shapes[0]) for shape in shapes) and all(
-        follows_axes(load, moving_axes(block)[:depth], whole=False)
-        for block in blocks
-        for load in find_all(block.body, ir.TensorLoad)
-        if identity(load.source) in made
-    )
+        sch.annotate(block, IN_TILES_OF, 1)
 
 
 def _keep_in_registers(sch: s_tir.Schedule, block: Block, depth: int) -> None:
-    if len(moving_axes(sch.get(block))) == depth and not is_output(sch, block):
+    if len(leading_axes(sch.get(block))) == depth and not is_output(sch, block):
         for number in range(len(sch.get(block).writes)):
             sch.set_scope(block, number, "local")

@@ -1,4 +1,4 @@
-"""The schedules of both NPU vendors. Importing this registers them."""
+"""The schedules of all NPUs. Importing this registers them."""
 
 from compiler_ops.schedules.npu import defaults
 

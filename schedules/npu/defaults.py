@@ -1,15 +1,14 @@
-"""The default schedule for each pattern kind, on Ascend and on the MLU."""
+"""The default schedule for each pattern kind, on every NPU."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, schedule
-from compiler_ops.schedules.npu.followers import attach_followers
+from compiler_ops.schedules.candidate import Knob, Workload, default_schedule
+from compiler_ops.schedules.npu.attaching import attach_blocks
 from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
-from compiler_ops.targets import VENDORS
 
 KNOBS = {
     "tile": Knob(8192, tuple(2**n for n in range(8, 17))),
@@ -26,23 +25,20 @@ def tile_stages(sch: s_tir.Schedule, workload: Workload, tile: int, double_buffe
 def schedule_stages(sch: s_tir.Schedule, tiling: Tiling) -> None:
     """Give each block a launch of its own, unless it can share the tiles of the one before."""
     if tiling.is_check:  # Its last block needs a launch of its own, to store the status.
-        leaders = {str(sch.get(block).name_hint): False for block in blocks_of(sch)}
+        anchors = {str(sch.get(block).name_hint): False for block in blocks_of(sch)}
     else:
-        leaders = attach_followers(sch, resident=_rows_stay_on_chip(sch.copy(), tiling))
-    for name, is_resident in leaders.items():
+        anchors = attach_blocks(sch, resident=_rows_stay_on_chip(sch.copy(), tiling))
+    for name, is_resident in anchors.items():
         schedule_block(sch, name, replace(tiling, is_resident=is_resident))
 
 
 def _rows_stay_on_chip(trial: s_tir.Schedule, tiling: Tiling) -> bool:
-    names = [name for name, needs in attach_followers(trial, resident=True).items() if needs]
+    names = [name for name, needs in attach_blocks(trial, resident=True).items() if needs]
     return all(schedule_block(trial, name, replace(tiling, is_resident=True)) for name in names)
 
 
 def _register(name: str, patterns: Sequence[str] | str, function: Callable[..., None]) -> None:
-    for vendor in VENDORS:
-        schedule(vendor, name=name, patterns=patterns, priority=DEFAULT_PRIORITY, knobs=KNOBS)(
-            function
-        )
+    default_schedule("npu", name=name, patterns=patterns, knobs=KNOBS)(function)
 
 
 _register("tiled_map", MAPS, tile_stages)

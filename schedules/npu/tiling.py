@@ -21,10 +21,11 @@ from compiler_ops.schedules.stages import blocks_of
 from compiler_ops.targets.npu import annotations
 from compiler_ops.targets.npu.nests import combine_of
 from compiler_ops.targets.npu.target import NpuTarget
+from compiler_ops.targets.stages import IN_TILES_OF
 
 # Below this many elements, a tile's instructions cost more to start than to run.
 _SMALLEST_WORTHWHILE_TILE = 1024
-# Rows are cut at multiples of this, so that only the last piece has filler.
+# Rows are cut at multiples of this, so that only the last tile has filler.
 _LANES = 64
 # A second launch pays once a reduction has this many tiles for each core that would work alone.
 _TILES_WORTH_A_LAUNCH = 32
@@ -41,7 +42,7 @@ class Tiling:
     windows_in_rows: bool = False
     """Lay a reduction along the tile's rows even where the results could be."""
     is_resident: bool = False
-    """Keep all the terms of a result in one tile, for the block's followers."""
+    """Keep all the terms of a result in one tile, for the blocks that are attached to it."""
 
     @property
     def target(self) -> NpuTarget:
@@ -87,7 +88,7 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
     units = [loop for loop in loops_of(sch, block) if loop.extent == 1]
     reorder(sch, [*units, *loops])
     spatial, reduced = ([loop for loop in loops if loop.reduces == kind] for kind in (False, True))
-    if not _followers_read_inputs(sch, block):
+    if not _attached_read_inputs(sch, block):
         spatial = coalesce(sch, spatial)
     reduced = coalesce(sch, reduced) if any_order else reduced
 
@@ -134,16 +135,16 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
     return math.prod(sizes)
 
 
-def _followers_read_inputs(sch: s_tir.Schedule, block: Block) -> bool:
+def _attached_read_inputs(sch: s_tir.Schedule, block: Block) -> bool:
     """If so, loops that are one for this block may not be one for them."""
-    leader = sch.get(block)
+    anchor = sch.get(block)
     blocks = map(sch.get, blocks_of(sch))
-    followers = [b for b in blocks if b.annotations.get(annotations.FOLLOWS) == leader.name_hint]
-    written = [region.source for member in (leader, *followers) for region in member.writes]
+    attached = [b for b in blocks if b.annotations.get(IN_TILES_OF) == anchor.name_hint]
+    written = [region.source for member in (anchor, *attached) for region in member.writes]
     return any(
         len(region.region) > 0 and not any(region.source.same_as(own) for own in written)
-        for follower in followers
-        for region in follower.reads
+        for other in attached
+        for region in other.reads
     )
 
 
@@ -189,12 +190,12 @@ def _tile_sizes(
     widest = max(_LANES, math.isqrt(elements)) if is_transposed else elements
     if len(axes) == 2 and axes[0].reduces and column in dealt and not shares:
         widest = max(_LANES, math.ceil(min(work / cores, elements)))
-    columns = _even_pieces(column, min(widest, elements), _LANES)
+    columns = _even_tiles(column, min(widest, elements), _LANES)
     if len(axes) == 1:
         return [columns]
     # Rounding a core's share down would leave a few tiles over, for one more turn.
     rows = max(1, min(math.ceil(elements / columns), room // columns, _MOST_ROWS))
-    return [_even_pieces(axes[0], rows, 8 if rows >= _LANES // 2 else 1), columns]
+    return [_even_tiles(axes[0], rows, 8 if rows >= _LANES // 2 else 1), columns]
 
 
 def _sizes_for_whole_rows(
@@ -204,11 +205,11 @@ def _sizes_for_whole_rows(
     terms = int(iterations([loop for loop in axes if loop.reduces]))
     wanted = max(results / cores, _SMALLEST_WORTHWHILE_TILE / terms)
     most = max(1, math.ceil(min(wanted, elements // terms, _MOST_ROWS)))
-    return [terms if loop.reduces else _even_pieces(loop, most, 8) for loop in axes]
+    return [terms if loop.reduces else _even_tiles(loop, most, 8) for loop in axes]
 
 
-def _even_pieces(loop: Loop, most: int, multiple: int) -> int:
-    """The size that cuts a loop into the fewest pieces, as equal as they can be."""
+def _even_tiles(loop: Loop, most: int, multiple: int) -> int:
+    """The size that cuts a loop into the fewest tiles, as equal as they can be."""
     if loop.trips <= most:
         return int(loop.trips)
     most = most // multiple * multiple or most

@@ -12,7 +12,6 @@ from compiler_ops.targets.ascend import (
     vectors,
 )
 from compiler_ops.targets.ascend.printer import AscendPrinter
-from compiler_ops.targets.ascend.toolkit import TOOLKIT
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
 
@@ -22,7 +21,6 @@ class AscendDialect(Dialect):
     suffix = ".asc"
     vector_pipe = "V"
     has_queues = True
-    toolkit = TOOLKIT
     scalar_dtypes = frozenset(("float32", "bool", *dtypes.INTEGERS))
 
     def supports(self, op: str, dtype: str) -> bool:
@@ -61,8 +59,5 @@ class AscendDialect(Dialect):
         """Nothing is left to the vendor compiler's automatic synchronisation."""
         return source == target == "S"
 
-    def source(self, module: tir.Module) -> str:
-        return AscendPrinter(self.chip).module(module)
-
-
-DIALECT = AscendDialect
+    def source(self, functions: Sequence[tir.Function]) -> str:
+        return AscendPrinter(self.chip).file(functions)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from compiler_ops.targets.export.project import Sources
-from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.export.check import CheckData
+from compiler_ops.targets.export.interface import Interface
+from compiler_ops.targets.export.toolkit import Sources, symbol
+from compiler_ops.targets.launches import Launch, Module
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.export import Toolkit
+from compiler_ops.targets.npu.toolkit import NpuToolkit
 
 _DEVICE_HEADER = """\
 // Device memory and streams, through AscendCL.
@@ -58,11 +60,25 @@ build/self_check
 """
 
 
-def _launch(launch: tir.Launch, arguments: Sequence[str]) -> str:
-    count = len(launch.tensors)
-    pointers = [f"static_cast<uint8_t*>({address})" for address in arguments[:count]]
-    listed = ",\n    ".join([*pointers, *arguments[count:]])
-    return f"{launch.name}<<<{launch.cores}, 0, stream>>>(\n    {listed});"
+class AscendToolkit(NpuToolkit):
+    device_header = _DEVICE_HEADER
+    instructions = _INSTRUCTIONS
+
+    def launch(
+        self,
+        prefix: str,
+        module: Module,
+        launch: Launch,
+        grid: Sequence[str],
+        arguments: Sequence[str],
+    ) -> str:
+        count = len(launch.arrays)
+        pointers = [f"static_cast<uint8_t*>({address})" for address in arguments[:count]]
+        listed = ",\n    ".join([*pointers, *arguments[count:]])
+        return f"{symbol(prefix, module, launch.name)}<<<{grid[0]}, 0, stream>>>(\n    {listed});"
+
+    def files(self, sources: Sources, interface: Interface, data: CheckData) -> dict[str, str]:
+        return _build_files(self.dialect.chip, sources)
 
 
 def _build_files(chip: Chip, sources: Sources) -> dict[str, str]:
@@ -84,6 +100,3 @@ target_link_directories(self_check PRIVATE "$ENV{{ASCEND_HOME_PATH}}/lib64")
 target_link_libraries(self_check PRIVATE {sources.library} ascendcl)
 """
     return {"CMakeLists.txt": text}
-
-
-TOOLKIT = Toolkit(_DEVICE_HEADER, _launch, _build_files, _INSTRUCTIONS)

@@ -97,10 +97,11 @@ class Processor:
             "mattr": list(self.features),
         }
 
-    def llvm_target(self) -> Any:
+    def llvm_target(self, cores: int | None = None) -> Any:
         from compiler_ops._tvm import tvm
 
-        return tvm.target.Target(self.llvm_config(), host=self.llvm_config())
+        config = self.llvm_config() | ({"num-cores": cores} if cores else {})
+        return tvm.target.Target(config, host=self.llvm_config())
 
 
 def host_processor() -> Processor:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_ops._tvm import INDEX, tirx
-from compiler_ops.targets.cpu import arithmetic
-from compiler_ops.targets.cpu.values import Code, Value
+from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, symbols_of
+from compiler_ops.targets.middle.arithmetic import operate
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Lanes:
         offsets = np.zeros(self.count, np.int64) + part.evaluate(self._positions)
         return Spread(position - part, offsets)
 
-    def value(self, position: Linear, dtype: str = INDEX) -> Value:
+    def value(self, position: Linear, dtype: str = INDEX) -> Register:
         """An index in a register."""
         spread = self.spread(position)
         if spread is None or not spread.offsets.any():
@@ -60,7 +60,7 @@ class Lanes:
     def _varies(self, atom: Atom) -> bool:
         return not self.symbols.isdisjoint(symbols_of(atom))
 
-    def _sum(self, position: Linear) -> Value:
+    def _sum(self, position: Linear) -> Register:
         code = self.code
         parts = [
             self._atom(atom)
@@ -72,29 +72,22 @@ class Lanes:
             parts.append(code.constant(position.constant, INDEX))
         return functools.reduce(functools.partial(code.index_operation, tirx.Add), parts)
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom) -> Register:
         if isinstance(atom, Apply):
             left, right = self.value(atom.left), self.value(atom.right)
             if atom.op in _ON_UNSIGNED and atom.left.bounds[0] >= 0 and atom.right.bounds[0] >= 0:
-                divide = _ON_UNSIGNED[atom.op]
-                return divide(left.bits_as("uint64"), _unsigned(right)).bits_as(INDEX)
-            return _OPERATIONS[atom.op](left, right)
+                op = _ON_UNSIGNED[atom.op]
+                return operate(op, left.bits_as("uint64"), _unsigned(right)).bits_as(INDEX)
+            return operate("floormod" if atom.op == "mod" else atom.op, left, right)
         if atom in self.symbols:
             return self.code.constants(self._positions[atom.key].tolist(), INDEX)
-        return Value(self.code, atom.var, INDEX)
+        return Register(self.code, atom.var, INDEX)
 
 
-def _unsigned(value: Value) -> Value:
-    if value.constant is None:
+def _unsigned(value: Register) -> Register:
+    if value.number is None:
         return value.bits_as("uint64")
-    return value.code.constant(value.constant, "uint64")
+    return value.constant(value.number, "uint64")
 
 
-_ON_UNSIGNED = {"floordiv": arithmetic.divide, "mod": arithmetic.remainder}
-_OPERATIONS = {
-    "mod": arithmetic.floor_remainder,
-    "mul": Value.__mul__,
-    "floordiv": arithmetic.floor_divide,
-    "min": arithmetic.minimum,
-    "max": arithmetic.maximum,
-}
+_ON_UNSIGNED = {"floordiv": "div", "mod": "mod"}

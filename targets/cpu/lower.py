@@ -19,14 +19,14 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
-from compiler_ops.targets.cpu import casts, memory
+from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.expressions import Frame
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import ENTRY
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
+from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.cpu.statements import StatementLowering
-from compiler_ops.targets.cpu.values import Code, Value
 from compiler_ops.targets.linear import Linear
 
 
@@ -124,12 +124,12 @@ def _declare_parameters(
     code: Code, main: tirx.PrimFunc, kernel: ScheduledKernel
 ) -> tuple[Frame, list[ir.Var]]:
     """Parameters that assume no more than an element's alignment, and a flat view of each."""
-    frame = Frame(Lanes(code), kernel.prefer)
+    frame = Frame(lanes=Lanes(code), prefer=kernel.prefer)
     parameters = []
     stored = {identity(store.buffer) for store in find_all(main.body, tirx.BufferStore)}
     for number, parameter in enumerate(main.params):
         if not tirx.is_buffer_var(parameter):
-            value = Value(code, parameter, str(parameter.ty.dtype))
+            value = Register(code, parameter, str(parameter.ty.dtype))
             frame = replace(frame, values={**frame.values, identity(parameter): value})
             parameters.append(parameter)
             continue
@@ -141,7 +141,7 @@ def _declare_parameters(
         shape = tuple(frame.extent(extent) for extent in parameter.ty.shape)
         size = math.prod(shape, start=Linear(1))
         layout = {
-            "dtype": casts.memory_dtype(dtype),
+            "dtype": memory.memory_dtype(dtype),
             "name": parameter.name,
             "data_alignment": dtypes.itemsize(dtype),
             "layout": None,

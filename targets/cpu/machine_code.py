@@ -1,11 +1,13 @@
 """A kernel's code, loaded and ready to call."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from compiler_ops._ffi import BoundCall
+from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import load_assembly
@@ -37,3 +39,8 @@ class MachineCode:
                 return self.run(*arguments)
 
         return run
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuBinary(Binary):
+    code: MachineCode

@@ -8,11 +8,10 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, identity, index, sequence, tirx
-from compiler_ops.targets.cpu import arithmetic
-from compiler_ops.targets.cpu.casts import memory_dtype
 from compiler_ops.targets.cpu.lanes import Lanes, Spread
-from compiler_ops.targets.cpu.values import Code, Value
+from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.linear import Linear, Symbol
+from compiler_ops.targets.middle.arithmetic import clamped
 
 # One load takes in gaps up to this many elements, and a shuffle drops them.
 _LARGEST_GAP = 4
@@ -34,6 +33,10 @@ class Storage:
     """The index of its first element along each axis, if it holds only a tile."""
 
 
+def memory_dtype(dtype: str) -> str:
+    return {"bfloat16": "uint16", "bool": "uint8"}.get(dtype, dtype)
+
+
 def stack_vector(code: Code, name: str, dtype: str, count: int, volatile: bool = False) -> Storage:
     """A few elements that outlive a branch or a loop; LLVM keeps them in registers unless `volatile`."""
     flat = tirx.decl_buffer((index(count),), memory_dtype(dtype), name, scope="local", layout=None)
@@ -41,7 +44,7 @@ def stack_vector(code: Code, name: str, dtype: str, count: int, volatile: bool =
     return Storage(flat, dtype, (Linear(count),), Linear(count), unchanging=False)
 
 
-def load(lanes: Lanes, storage: Storage, position: Linear | Value, guarded: bool) -> Value:
+def load(lanes: Lanes, storage: Storage, position: Linear | Register, guarded: bool) -> Register:
     """Load each lane's element.
 
     A `guarded` load stands in an arm of a condition, and the lanes that do not take that arm may
@@ -57,10 +60,10 @@ def load(lanes: Lanes, storage: Storage, position: Linear | Value, guarded: bool
         return _load_near_edge(lanes, storage, spread)
     if isinstance(position, Linear):
         return _gather(lanes, storage, lanes.value(position), guarded)
-    return _gather(lanes, storage, position, clamped=True)
+    return _gather(lanes, storage, position, clamps=True)
 
 
-def store(lanes: Lanes, storage: Storage, position: Linear | Value, value: Value) -> None:
+def store(lanes: Lanes, storage: Storage, position: Linear | Register, value: Register) -> None:
     code = lanes.code
     spread = lanes.spread(position) if isinstance(position, Linear) else None
     if spread is None:
@@ -92,21 +95,21 @@ def prefetch(lanes: Lanes, storage: Storage, position: Linear, loop: Symbol, ste
             prefetch_line(storage, lanes.value(ahead + offset))
 
 
-def prefetch_line(storage: Storage, place: Value) -> None:
+def prefetch_line(storage: Storage, place: Register) -> None:
     address = tirx.address_of(tirx.BufferLoad(storage.flat, [place.expr]))
     # To read, into every level of the data cache.
     place.code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1)))
 
 
-def load_prefix(code: Code, storage: Storage, count: int) -> Value:
+def load_prefix(code: Code, storage: Storage, count: int) -> Register:
     return _load_run(code, storage, code.constant(0, INDEX), count)
 
 
-def store_prefix(storage: Storage, value: Value, count: int) -> None:
+def store_prefix(storage: Storage, value: Register, count: int) -> None:
     _store_run(value.code, storage, value.code.constant(0, INDEX), value, count)
 
 
-def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Value:
+def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     runs = _runs(np.unique(spread.offsets), _LARGEST_GAP)
     parts = [
         _load_run(lanes.code, storage, lanes.value(spread.base + run.start), len(run))
@@ -120,14 +123,14 @@ def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Value:
     return _settled(value) if repeats_many and dtypes.itemsize(value.dtype) == 1 else value
 
 
-def _settled(value: Value) -> Value:
+def _settled(value: Register) -> Register:
     """Through memory. LLVM may never finish moving arithmetic across a wide shuffle of bytes."""
     slot = stack_vector(value.code, "settled", value.dtype, value.lanes, volatile=True)
     store_prefix(slot, value, value.lanes)
     return load_prefix(value.code, slot, value.lanes)
 
 
-def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Value:
+def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     """One vector load while every lane is inside the buffer, else lane by lane."""
     code = lanes.code
     first = lanes.value(spread.base + int(spread.offsets.min()))
@@ -143,12 +146,11 @@ def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Value:
     return load_prefix(code, result, lanes.count)
 
 
-def _gather(lanes: Lanes, storage: Storage, places: Value, clamped: bool) -> Value:
+def _gather(lanes: Lanes, storage: Storage, places: Register, clamps: bool) -> Register:
     code = lanes.code
-    if clamped:
+    if clamps:
         # An empty array is passed with one readable element, so position 0 is always safe.
-        places = arithmetic.minimum(places, lanes.value(storage.size - 1))
-        places = arithmetic.maximum(places, code.constant(0, INDEX))
+        places = clamped(places, lanes.value(storage.size - 1))
     return code.lane_by_lane(lambda place: _load_run(code, storage, place, 1), places)
 
 
@@ -158,17 +160,17 @@ def _runs(offsets: np.ndarray, largest_gap: int) -> list[range]:
     return [range(int(group[0]), int(group[-1]) + 1) for group in groups]
 
 
-def _span(start: Value, count: int) -> list[Any]:
+def _span(start: Register, count: int) -> list[Any]:
     return [start.expr if count == 1 else tirx.Ramp(start.expr, index(1), count)]
 
 
-def _load_run(code: Code, storage: Storage, start: Value, count: int) -> Value:
+def _load_run(code: Code, storage: Storage, start: Register, count: int) -> Register:
     key = ("load", id(storage), identity(start.expr), count) if storage.unchanging else None
     dtype = memory_dtype(storage.dtype)
     return code.bind(key, lambda: tirx.BufferLoad(storage.flat, _span(start, count)), dtype, count)
 
 
-def _store_run(code: Code, storage: Storage, start: Value, value: Value, count: int) -> None:
+def _store_run(code: Code, storage: Storage, start: Register, value: Register, count: int) -> None:
     if count == 3 and dtypes.itemsize(storage.dtype) == 1:
         # On Arm, LLVM 22 stores the wrong bytes if the three were narrowed from 64 bits.
         _store_run(code, storage, start, value.pick([0, 1]), 2)

@@ -7,11 +7,12 @@ from typing import Any
 
 from compiler_ops._tvm import INDEX, dtype_of, index, ir, sequence, static, tirx
 from compiler_ops.targets.base import SEQUENTIAL_BODY
-from compiler_ops.targets.cpu import casts, memory
+from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.expressions import Frame
 from compiler_ops.targets.cpu.memory import Storage
-from compiler_ops.targets.cpu.values import Value
+from compiler_ops.targets.cpu.registers import Register
 from compiler_ops.targets.linear import Linear, flat_offset, linear_form
+from compiler_ops.targets.middle import casts
 
 
 def is_sequential(statement: tirx.Stmt) -> bool:
@@ -57,29 +58,24 @@ def lower_sequential(
     code.emit(tirx.While(condition, sequence(body)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _BodyFrame(Frame):
     """Each access of a body is proven or tested, so a position from data needs no clamp here."""
 
     def extent(self, expr: ir.Expr) -> Linear:
         return self._form(expr) or super().extent(expr)
 
-    def position(self, storage: Storage, indices: Sequence[ir.Expr]) -> Linear | Value:
+    def position(self, storage: Storage, indices: Sequence[ir.Expr]) -> Linear | Register:
         forms = [form for form in map(self._form, indices) if form is not None]
         if len(forms) < len(indices):
             return super().position(storage, indices)
         first = flat_offset(storage.shape, storage.origins) if storage.origins else Linear()
         return flat_offset(storage.shape, forms) - first
 
-    def value(self, expr: ir.Expr) -> Value:
-        if isinstance(expr, ir.Call) and expr.op.name.endswith(".if_then_else"):
-            condition = self.value(expr.args[0])
-            if condition.lanes == 1:
-                return self._either(condition, expr.args[1], expr.args[2])
-        return super().value(expr)
-
-    def _either(self, condition: Value, then: ir.Expr, otherwise: ir.Expr) -> Value:
-        """A branch: it is predicted, where a select would delay what depends on it."""
+    def choose(self, condition: Register, then: ir.Expr, otherwise: ir.Expr) -> Register:
+        """A branch if all lanes agree: it is predicted, where a select would delay what follows."""
+        if condition.lanes > 1:
+            return super().choose(condition, then, otherwise)
         code, arms = self.lanes.code, []
         for expr in (then, otherwise):
             with code.scope() as body:

@@ -4,6 +4,7 @@ TVM's own vectorizer takes one loop at a time, and makes a whole loop scalar whe
 This one takes nested loops as one vector, and gives a tail its own narrower vector.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -24,13 +25,13 @@ from compiler_ops._tvm import (
     tirx,
 )
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cpu import casts, memory
+from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.annotations import (
     LANE_PARTIALS,
     PREFETCH,
     is_vector_loop,
 )
-from compiler_ops.targets.cpu.expressions import BINARY, Frame
+from compiler_ops.targets.cpu.expressions import Frame
 from compiler_ops.targets.cpu.footprint import footprint
 from compiler_ops.targets.cpu.guards import (
     guards_within,
@@ -39,13 +40,13 @@ from compiler_ops.targets.cpu.guards import (
 )
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
+from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.cpu.sequential import (
     is_in_body,
     is_sequential,
     is_shared_total,
     lower_sequential,
 )
-from compiler_ops.targets.cpu.values import Code, Value
 from compiler_ops.targets.forms import (
     REORDERABLE,
     Guarded,
@@ -54,6 +55,9 @@ from compiler_ops.targets.forms import (
     prefetched_by,
 )
 from compiler_ops.targets.linear import Linear, Symbol
+from compiler_ops.targets.middle import casts
+from compiler_ops.targets.middle.arithmetic import operate
+from compiler_ops.targets.middle.legaliser import BINARY
 
 MAX_LANES = 1024
 MAX_UNROLL = 128
@@ -115,7 +119,7 @@ class StatementLowering:
         on_stack = size.bounds[1] * dtypes.itemsize(dtype) <= _MAX_STACK_BYTES
         flat = tirx.decl_buffer(
             (frame.lanes.value(size.maximum(1)).expr,),
-            casts.memory_dtype(dtype),
+            memory.memory_dtype(dtype),
             buffer.name,
             scope="local" if on_stack else "global",
             layout=None,
@@ -138,7 +142,7 @@ class StatementLowering:
             return
         memory.store(frame.lanes, storage, position, frame.stored_form(store.value))
 
-    def _add_to_total(self, store: tirx.BufferStore, terms: list[Value], frame: Frame) -> None:
+    def _add_to_total(self, store: tirx.BufferStore, terms: list[Register], frame: Frame) -> None:
         """Vectors of one width are added first, which takes no shuffle."""
         total, storage = frame.value(store.value.a), frame.storages[identity(store.buffer)]
         for width in sorted({term.lanes for term in terms}):
@@ -152,7 +156,7 @@ class StatementLowering:
     def _in_registers(self, symbol: Symbol, count: int, body: tirx.Stmt, frame: Frame) -> None:
         """A serial body's vectors last across its branches, where LLVM takes wide ones apart."""
         statements = list(body.seq) if isinstance(body, tirx.SeqStmt) else [body]
-        terms: dict[int, list[Value]] = {}
+        terms: dict[int, list[Register]] = {}
         widths = [_WIDEST_PIECE] * (count // _WIDEST_PIECE) + [b for b in (8, 4, 2, 1) if count & b]
         for number, width in enumerate(widths):
             first = sum(widths[:number])
@@ -176,7 +180,10 @@ class StatementLowering:
         )
 
     def _if(
-        self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any] | None = None
+        self,
+        condition: Register,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any] | None = None,
     ) -> None:
         arms = []
         for arm in filter(None, (then, otherwise)):
@@ -262,7 +269,7 @@ class StatementLowering:
         )
 
     @contextmanager
-    def _for(self, var: ir.Var, extent: Value, parallel: bool = False) -> Iterator[None]:
+    def _for(self, var: ir.Var, extent: Register, parallel: bool = False) -> Iterator[None]:
         if parallel:
             # As a variable it is the first field of the task's closure, where the pool reads it.
             extent = self._code.bind(None, lambda: extent.expr, INDEX, is_index=True)
@@ -299,7 +306,7 @@ class StatementLowering:
             self._in_registers(*loops[0], guarded.body, frame)
             return
         if not guarded.slacks:
-            for piece in self._pieces(loops, guarded.body, frame):
+            for piece in self._registers_for(loops, guarded.body, frame):
                 self.lower(guarded.body, replace(frame, lanes=piece))
             return
         slack, rest = guarded.slacks[0], replace(guarded, slacks=guarded.slacks[1:])
@@ -336,7 +343,7 @@ class StatementLowering:
                 spread.base + int(spread.offsets.min()), frame, full, tail if cut else None
             )
 
-    def _pieces(self, loops: VectorLoops, body: tirx.Stmt, frame: Frame) -> list[Lanes]:
+    def _registers_for(self, loops: VectorLoops, body: tirx.Stmt, frame: Frame) -> list[Lanes]:
         """LLVM carries an odd-sized vector round a loop lane by lane, so totals go in powers of two."""
         if len(loops) == 1 and self._partials is None and _touches_totals(body, frame):
             ((symbol, count),) = loops
@@ -355,7 +362,7 @@ class StatementLowering:
                 f"cpu: a loop with {LANE_PARTIALS} must hold one +, *, min or max"
             )
         update, count = stores[0].value, int(loop.annotations[LANE_PARTIALS])
-        dtype, combine = dtype_of(update), BINARY[type(update)]
+        dtype, combine = dtype_of(update), functools.partial(operate, BINARY[type(update)])
 
         def reduce() -> None:
             partials = memory.stack_vector(self._code, "partials", dtype, count)
@@ -384,7 +391,7 @@ class StatementLowering:
     def _accumulate(self, partials: Storage, update: ir.Expr, frame: Frame) -> None:
         count = frame.lanes.count
         so_far = casts.from_memory(memory.load_prefix(self._code, partials, count), partials.dtype)
-        combined = BINARY[type(update)](so_far, frame.value(update.b))
+        combined = operate(BINARY[type(update)], so_far, frame.value(update.b))
         memory.store_prefix(partials, casts.to_memory(combined, partials.dtype), count)
 
 
@@ -396,12 +403,12 @@ def _touches_totals(body: tirx.Stmt, frame: Frame) -> bool:
     return any(s.flat.scope() == "local" and s.size.bounds[1] <= _MOST_TOTALS for s in storages)
 
 
-def _in_every_lane(expr: ir.Expr, frame: Frame) -> Value:
+def _in_every_lane(expr: ir.Expr, frame: Frame) -> Register:
     value = frame.value(expr)
     return value.pick([0] * frame.lanes.count) if value.lanes < frame.lanes.count else value
 
 
-def _fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def _fold(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
     """Combine the lanes pairwise."""
     if vector.lanes == 1:
         return vector

@@ -1,22 +1,30 @@
 """Builds CPU kernels, through the caches."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import tvm
+from compiler_ops.documents import require, typed
+from compiler_ops.errors import UnsupportedError
 from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache
-from compiler_ops.targets.base import Binary, ScheduledKernel, Target
+from compiler_ops.targets.base import (
+    Binary,
+    Layout,
+    Linked,
+    LinkedCall,
+    ScheduledKernel,
+    Store,
+    Target,
+)
 from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor, host_processor
-from compiler_ops.targets.cpu.lower import generate_code, lower
-from compiler_ops.targets.cpu.machine_code import MachineCode
+from compiler_ops.targets.cpu.machine_code import CpuBinary, MachineCode
+from compiler_ops.targets.cpu.sequence import KernelSequence
 
 MAX_LOADED_KERNELS = 256
-
-# A float32 sum of this many terms is within about 1e-6 of the exact one.
-_SHORT_SUM = 128
 
 # It names no source that exists, and is half of what has to be assembled.
 _DEBUG_INFORMATION = re.compile(
@@ -25,15 +33,11 @@ _DEBUG_INFORMATION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class CpuBinary(Binary):
-    code: MachineCode
-
-
 class CpuTarget(Target):
     name = "cpu"
     kind = "cpu"
     languages = ("llvm", "asm")
+    is_host = True
 
     def __init__(self, processor: Processor | None = None) -> None:
         self.processor = processor or host_processor()
@@ -50,20 +54,22 @@ class CpuTarget(Target):
         """How many elements one vector register computes at a time."""
         return self.processor.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtype))
 
-    def sum_dtype(self, dtype: str, terms: int | None) -> str:
-        return dtypes.computed_in(dtype) if terms is not None and terms <= _SHORT_SUM else "float64"
+    def linker(self) -> Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked]:
+        return KernelSequence
+
+    def tvm_target(self) -> Any:
+        return self.processor.llvm_target(threads.get_num_threads())
+
+    def store(self) -> Store:
+        return _CpuStore(self.processor)
 
     def build(self, kernel: ScheduledKernel) -> Binary:
-        functions = map(tvm.ir.save_json, (kernel.main, *kernel.checks))
-        key = disk_cache.key_of(
-            repr(self.processor),
-            kernel.prefer,
-            str(kernel.input_count),
-            *functions,
-        )
+        key = disk_cache.key_of(repr(self.processor), kernel.digest())
         return self._loaded.get(key) or self._loaded.put(key, self._load(kernel, key))
 
     def _load(self, kernel: ScheduledKernel, key: str) -> Binary:
+        from compiler_ops.targets.cpu.lower import generate_code, lower
+
         entry = disk_cache.read(key)
         if entry is None:
             lowered = lower(kernel, self.processor)
@@ -78,4 +84,32 @@ class CpuTarget(Target):
             module = generate_code(lower(kernel, self.processor).function, self.processor)
             return module.inspect_source("ll")
 
-        return CpuBinary(code.quick_caller(), source, tuple(entry["notes"]), code)
+        return CpuBinary(code.quick_caller(), source, tuple(entry["notes"]), code=code)
+
+
+class _CpuStore(Store):
+    suffix = ".s"
+
+    def __init__(self, processor: Processor) -> None:
+        self._processor = processor
+
+    def processor(self) -> Any:
+        return asdict(self._processor)
+
+    def text_of(self, binary: Binary) -> str:
+        return binary.source("asm")
+
+    def loader(self, processor: Any) -> Callable[[str], Binary]:
+        built_for, host = typed("manifest.processor", processor, Processor), host_processor()
+        require("-" in built_for.triple and all(built_for.features), "the processor", built_for)
+        if missing := host.lacks(built_for):
+            raise UnsupportedError(
+                f"it was compiled for {built_for.model}, and this processor, {host.model}, lacks "
+                f"{', '.join(missing)}; compile the program again on this machine"
+            )
+
+        def load(assembly: str) -> Binary:
+            code = MachineCode(assembly, host)
+            return CpuBinary(code.run, lambda language: assembly, code=code)
+
+        return load

@@ -1,5 +1,7 @@
 """Annotations that the CUDA lowering reads. Scheduled TIR means the same without them."""
 
+from compiler_ops.targets.stages import IN_TILES_OF
+
 SHARED_TILES = "cuda.shared_tiles"
 """On a loop around one block: each iteration first copies operands to shared memory.
 
@@ -10,14 +12,13 @@ number of slots: with 2, the next iteration's tiles are fetched while this one's
 REDUCE_IN_LANES = "cuda.reduce_in_lanes"
 """Vectorize the loads of a reducing loop, which `Schedule.vectorize` refuses to do."""
 
-EPILOGUE = "cuda.epilogue"
-"""On an unscheduled map that reads a reduction element for element: the reduction's name.
+EPILOGUE = SAME_LAUNCH = IN_TILES_OF
+"""Its two uses here.
 
-The thread that finishes a total computes the map from its registers.
+With a reduction's name, on an unscheduled map that reads that element for element: the thread that
+finishes a total computes the map from its registers. With 1: the block's loops join the launch
+before it, in which no thread block may read another's results.
 """
-
-SAME_LAUNCH = "cuda.same_launch"
-"""On a block whose loops join the launch before it. No thread block may read another's results."""
 
 WARP = 32
 MAX_THREADS = 1024

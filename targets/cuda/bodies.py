@@ -6,9 +6,8 @@ from dataclasses import replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cuda import arithmetic
-from compiler_ops.targets.cuda.arithmetic import bare
 from compiler_ops.targets.cuda.expressions import Frame, Storage
+from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import stored_type
 from compiler_ops.targets.linear import Linear, variable
 
@@ -29,14 +28,14 @@ def print_body(statement: tirx.Stmt, frame: Frame) -> Frame:
         storage = frame.storages[identity(statement.buffer)]
         frame.store(storage, statement.indices, _stored_value(statement, frame))
     elif isinstance(statement, tirx.IfThenElse):
-        with writer.when(bare(frame.value(statement.condition))):
+        with writer.when(frame.value(statement.condition).text):
             print_body(statement.then_case, frame)
         if statement.else_case is not None:
             with writer.block("else"):
                 print_body(statement.else_case, frame)
     elif isinstance(statement, tirx.While):
         with writer.block("while (true)"):
-            writer.line(f"if (!{frame.value(statement.condition)}) break;")
+            writer.line(f"if ({(~frame.value(statement.condition)).text}) break;")
             print_body(statement.body, frame)
     elif isinstance(statement, tirx.For):
         _loop(statement, frame)
@@ -58,7 +57,7 @@ def _scratch(buffer: ir.Var, frame: Frame) -> Storage:
 def _loop(loop: tirx.For, frame: Frame) -> None:
     writer, extent = frame.writer, frame.form(loop.extent)
     if extent is None:  # It comes from data, and is read once.
-        count = writer.define("long long", "count", bare(frame.value(loop.extent)))
+        count = writer.define("long long", "count", frame.value(loop.extent).text)
         extent = variable(count, -math.inf)
     at = writer.names.variable(str(loop.loop_var.name), extent.bounds[1])
     with writer.loop(at, extent, _pragma(loop, extent)):
@@ -73,7 +72,7 @@ def _pragma(loop: tirx.For, extent: Linear) -> str:
     return "unroll 4" if (extent.value or 0) > _LONG_LOOP else ""
 
 
-def _stored_value(store: tirx.BufferStore, frame: Frame) -> str:
+def _stored_value(store: tirx.BufferStore, frame: Frame) -> ThreadValue:
     """A sum of products is the one place where a multiply and an add are fused."""
     value, dtype = store.value, dtype_of(store.value)
     if (
@@ -86,6 +85,5 @@ def _stored_value(store: tirx.BufferStore, frame: Frame) -> str:
         if isinstance(term, tirx.Cast) and dtypes.computed_in(dtype_of(term.value)) == dtype:
             term = term if identity(term) in frame.staged else term.value
         if isinstance(term, tirx.Mul) and identity(term) not in frame.staged:
-            operands = list(map(frame.value, (term.a, term.b, value.a)))
-            return arithmetic.function(frame.writer, "fma", operands, dtype, frame.prefer)
+            return frame.value(term.a).apply("fma", frame.value(term.b), frame.value(value.a))
     return frame.stored_form(value)

@@ -38,12 +38,6 @@ CHIPS = (
 )
 
 
-def is_cuda(target: object) -> bool:
-    return isinstance(target, Gpu) or (
-        isinstance(target, str) and target.removesuffix("+sim").partition(":")[0] == "cuda"
-    )
-
-
 def find_gpu(target: str | Gpu) -> Gpu:
     """The chip behind a name such as "cuda", which is the first, or "cuda:sm_90+sim"."""
     if isinstance(target, Gpu):

@@ -1,7 +1,6 @@
 """NVIDIA's driver, through its Python bindings: devices, memory, copies and launches.
 
-A stream or an address is an integer. TVM's own CUDA runtime is not used: it loads only beside a
-toolkit's libcudart, which its wheel lacks.
+TVM's own CUDA runtime is not used: it loads only beside a toolkit's libcudart, which its wheel lacks.
 """
 
 import contextlib
@@ -15,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.errors import DeviceUnavailableError
-from compiler_ops.targets.cuda import nvrtc
-
-DEFAULT_STREAM = 1
-"""The legacy default stream, to the driver and to DLPack alike."""
+from compiler_ops.targets.cuda import nvrtc, strided
+from compiler_ops.targets.device import Device, View
+from compiler_ops.targets.launches import Module
 
 _WAYS_OUT = (
     'use the target "cuda+sim" to simulate it, or exe.export(folder) to build it for a machine '
@@ -30,16 +28,17 @@ _FORKED = (
 )
 
 _lock = threading.RLock()
-_devices: dict[int, "Device"] = {}
+_devices: dict[int, "CudaDevice"] = {}
 _started_in: int | None = None  # The process that started the driver.
 _api: Any = None
 
 
-class Device:
-    """A GPU's primary context, which PyTorch and CuPy also use.
+class CudaDevice(Device):
+    """A GPU's primary context, which PyTorch and CuPy also use."""
 
-    Its methods need `with device:`, which leaves the thread's own context as it found it.
-    """
+    kind = "cuda"
+    dlpack_type = 2
+    default_stream = 1  # The legacy one, to the driver and to DLPack alike.
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -62,21 +61,18 @@ class Device:
     def __str__(self) -> str:
         return f"cuda:{self.ordinal} ({self.name}, sm_{self.capability})"
 
-    def __enter__(self) -> "Device":
+    def __enter__(self) -> "CudaDevice":
         _call(_api.cuCtxPushCurrent, self._context)
         return self
 
     def __exit__(self, *exception: object) -> None:
         _api.cuCtxPopCurrent()
 
-    def function(self, source: str, arch: str | None, name: str) -> Any:
-        """A kernel of `source`, compiled for `arch` or else for this device."""
-        key = source, arch, name
-        if key not in self._functions:
-            with _lock:
-                module = self._module(source, self._capability_for(arch))
-                self._functions[key] = _call(_api.cuModuleGetFunction, module, name.encode())
-        return self._functions[key]
+    def allocate(self, size: int) -> "Memory":
+        return Memory(self, size)
+
+    def function(self, module: Module, name: str, target: str) -> Any:
+        return self._function(module.source, target.partition(":")[2] or None, name)
 
     def launch(
         self,
@@ -86,26 +82,29 @@ class Device:
         stream: int,
         words: Sequence[int],
     ) -> None:
-        """Each parameter is in the low bytes of one 64-bit word; the last may fill several."""
         values = array("Q", words)
         start = values.buffer_info()[0]
         pointers = array("Q", range(start, start + 8 * len(values), 8))
         _call(_api.cuLaunchKernel, function, *grid, *block, 0, stream, pointers.buffer_info()[0], 0)
 
     def upload(self, address: int, values: np.ndarray, stream: int) -> None:
-        """`values` is contiguous. Unless it is in pinned memory, it may change once this returns."""
         if values.nbytes:
             _call(_api.cuMemcpyHtoDAsync, address, values.ctypes.data, values.nbytes, stream)
 
     def download(self, values: np.ndarray, address: int, stream: int) -> np.ndarray:
-        """Fill a contiguous array, after the work that is queued on `stream`."""
         if values.nbytes:
             _call(_api.cuMemcpyDtoHAsync, values.ctypes.data, address, values.nbytes, stream)
         self.wait(stream)
         return values
 
-    def copy(self, to: int, source: int, size: int, stream: int) -> None:
-        _call(_api.cuMemcpyDtoDAsync, to, source, size, stream)
+    def copy(self, view: View, dense: int, stream: int, scatters: bool = False) -> None:
+        if view.nbytes and view.strides is None:
+            to, source = (view.address, dense) if scatters else (dense, view.address)
+            _call(_api.cuMemcpyDtoDAsync, to, source, view.nbytes, stream)
+        elif view.nbytes:
+            blocks, words = strided.blocks_and_arguments(view, dense, scatters)
+            function = self._function(strided.source(), None, "copy_strided")
+            self.launch(function, (blocks, 1, 1), (strided.THREADS, 1, 1), stream, words)
 
     def wait(self, stream: int) -> None:
         _call(_api.cuStreamSynchronize, stream)
@@ -114,19 +113,32 @@ class Device:
         _call(_api.cuCtxSynchronize)
 
     def is_capturing(self, stream: int) -> bool:
-        """Whether `stream` is recording a CUDA graph, and so runs nothing."""
         return bool(_call(_api.cuStreamIsCapturing, stream))
+
+    def _function(self, source: str, arch: str | None, name: str) -> Any:
+        """A kernel of `source`, compiled for `arch` or else for this device."""
+        key = source, arch, name
+        if key not in self._functions:
+            with _lock:
+                module = self._module(source, self._capability_for(source, arch))
+                self._functions[key] = _call(_api.cuModuleGetFunction, module, name.encode())
+        return self._functions[key]
 
     def _module(self, source: str, capability: int) -> Any:
         if (source, capability) not in self._modules:
-            cubin = nvrtc.cubin_of(source, capability)
+            cubin = nvrtc.saved.get(source, {}).get(capability)
+            if cubin is None:
+                _require_a_driver_for(nvrtc.version()[0])
+                cubin = nvrtc.cubin_of(source, capability)
             self._modules[source, capability] = _call(_api.cuModuleLoadData, cubin)
         return self._modules[source, capability]
 
-    def _capability_for(self, arch: str | None) -> int:
+    def _capability_for(self, source: str, arch: str | None) -> int:
         """Machine code runs on its own generation only, from its own minor version up."""
-        offered = [int(arch.removeprefix("sm_"))] if arch else nvrtc.capabilities()
-        usable = [c for c in offered if self.capability // 10 * 10 <= c <= self.capability]
+        own = range(self.capability // 10 * 10, self.capability + 1)
+        ready = [capability for capability in nvrtc.saved.get(source, ()) if capability in own]
+        offered = [int(arch.removeprefix("sm_"))] if arch else ready or nvrtc.capabilities()
+        usable = [capability for capability in offered if capability in own]
         if usable:
             return max(usable)
         if arch:
@@ -140,14 +152,12 @@ class Device:
 
 
 class Memory:
-    """An allocation that lasts until this object has gone and the device has finished with it."""
-
-    def __init__(self, device: Device, size: int) -> None:
+    def __init__(self, device: CudaDevice, size: int) -> None:
         self.address = int(_call(_api.cuMemAlloc, max(size, 1)))
         weakref.finalize(self, _free, device, self.address).atexit = False
 
 
-def get_device(ordinal: int | None = None) -> Device:
+def get_device(ordinal: int | None = None) -> CudaDevice:
     """By default the device of this thread's current context, or else the first."""
     if _started_in != os.getpid():
         _start()
@@ -157,7 +167,7 @@ def get_device(ordinal: int | None = None) -> Device:
     if ordinal not in _devices:
         with _lock:
             if ordinal not in _devices:
-                _devices[ordinal] = Device(ordinal)
+                _devices[ordinal] = CudaDevice(ordinal)
     return _devices[ordinal]
 
 
@@ -181,17 +191,19 @@ def _start() -> None:
         raise DeviceUnavailableError(f"{_FORKED} ({status.name})")
     if status:
         raise DeviceUnavailableError(f"there is no usable GPU ({status.name}); {_WAYS_OUT}")
-    _api = driver
-    needed, (_, version) = nvrtc.version()[0], driver.cuDriverGetVersion()
+    _api, _started_in = driver, os.getpid()
+
+
+def _require_a_driver_for(needed: int) -> None:
+    version = _call(_api.cuDriverGetVersion)
     if version // 1000 < needed:
         raise DeviceUnavailableError(
             f"NVIDIA's driver is for CUDA {version // 1000}, and the installed NVRTC needs one "
             f"for CUDA {needed}; update the driver, or {_WAYS_OUT}"
         )
-    _started_in = os.getpid()
 
 
-def _free(device: Device, address: int) -> None:
+def _free(device: CudaDevice, address: int) -> None:
     if _started_in != os.getpid():  # The memory is the parent's.
         return
     # After a kernel's fault every call fails, and the call that met it has said so.

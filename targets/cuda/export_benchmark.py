@@ -5,7 +5,7 @@ import math
 from compiler_ops import dtypes
 from compiler_ops.targets.export.check import TEST_ARRAY, CheckData, call_of
 from compiler_ops.targets.export.interface import Interface
-from compiler_ops.targets.export.launcher import SIZES
+from compiler_ops.targets.export.launcher import sizes
 
 _DEFAULT_BYTES = 2**28  # Several times any GPU's cache.
 
@@ -108,7 +108,7 @@ def benchmark(interface: Interface, data: CheckData, header: str) -> str:
 
 namespace {{
 
-{SIZES}{TEST_ARRAY}{_SUPPORT}
+{sizes(interface)}{TEST_ARRAY}{_SUPPORT}
 void run(int64_t extent, int calls, Stream stream) {{
 {statements}}}
 
@@ -132,10 +132,10 @@ def _default_extent(interface: Interface) -> int:
     """The first power of two at which the arrays overflow the cache."""
     for extent in (2**power for power in range(_DEFAULT_BYTES.bit_length())):
         extents = dict.fromkeys(interface.extents, extent)
-        sizes = (
-            dtypes.itemsize(array.dtype) * math.prod(f.evaluate(extents) for f in array.shape)
+        each = (
+            dtypes.itemsize(array.dtype) * math.prod(array.shape_for(extents))
             for array in (*interface.inputs, *interface.outputs)
         )
-        if sum(sizes) >= _DEFAULT_BYTES:
+        if sum(each) >= _DEFAULT_BYTES:
             return extent
     return 1

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
-from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets import floor_division
-from compiler_ops.targets.cuda import arithmetic
-from compiler_ops.targets.cuda.arithmetic import bare, held_type
+from compiler_ops._tvm import INDEX, dtype_of, identity, ir
+from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import TYPES, Writer, index_type, stored_type
 from compiler_ops.targets.linear import Linear, Symbol, flat_offset, linear_form
+from compiler_ops.targets.middle import casts
+from compiler_ops.targets.middle.arithmetic import operate
+from compiler_ops.targets.middle.legaliser import Legaliser
+from compiler_ops.targets.middle.operands import Constant, Named
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,14 @@ class Vector:
     stored: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What each variable, buffer and staged expression means at one place, by `identity`."""
+@dataclass(frozen=True, kw_only=True)
+class Frame(Legaliser[ThreadValue]):
+    """It also knows each buffer's storage, and which expressions lie ready in a shared tile."""
+
+    machine = "cuda"
 
     writer: Writer
-    prefer: str
     storages: Mapping[int, Storage]
-    values: Mapping[int, str]
-    indices: Mapping[int, Linear] = field(default_factory=dict)
     staged: Mapping[int, Storage] = field(default_factory=dict)
     vector: Vector | None = None
     moved: Mapping[Symbol, Linear] | None = None
@@ -68,14 +68,18 @@ class Frame:
     def with_storages(self, storages: Mapping[int, Storage]) -> Frame:
         return replace(self, storages={**self.storages, **storages})
 
-    def with_binding(self, var: ir.Var, expr: ir.Expr) -> Frame:
-        if (form := linear_form(expr, self.indices)) is not None and dtype_of(var) == INDEX:
-            return replace(self, indices={**self.indices, identity(var): form})
-        text = self.value(expr)
-        if not isinstance(expr, ir.Var):
-            hint = str(var.name).rstrip("0123456789").replace("shared", "term")
-            text = self.writer.define(held_type(dtype_of(var)), hint, bare(text))
-        return replace(self, values={**self.values, identity(var): text})
+    def of_text(self, text: str, dtype: str) -> ThreadValue:
+        """`text` needs no brackets to be an operand."""
+        return ThreadValue(Named(text, dtype), self.writer)
+
+    def defined(self, hint: str, value: ThreadValue) -> ThreadValue:
+        return self.of_text(self.writer.define(TYPES[value.dtype], hint, value.text), value.dtype)
+
+    def named(self, var: ir.Var, expr: ir.Expr) -> ThreadValue:
+        hint = str(var.name).rstrip("0123456789").replace("shared", "term")
+        return (
+            self.value(expr) if isinstance(expr, ir.Var) else self.defined(hint, self.value(expr))
+        )
 
     def form(self, expr: ir.Expr) -> Linear | None:
         """The normal form of an index. An int64 that may wrap has none."""
@@ -84,67 +88,59 @@ class Frame:
             return None
         return form.substitute(self.moved) if self.moved else form
 
-    def value(self, expr: ir.Expr) -> str:
-        """The text of `expr`, in `dtypes.computed_in` of its dtype."""
-        writer, dtype = self.writer, dtype_of(expr)
-        if isinstance(expr, tirx.IntImm | tirx.FloatImm):
-            return arithmetic.constant(expr.value, dtype)
-        if isinstance(expr, ir.TensorLoad):
-            return arithmetic.from_memory(self.stored_form(expr), dtype)
-        if tile := self.staged.get(identity(expr)):
-            return arithmetic.from_memory(self._element(tile, ()), tile.dtype)
-        if (form := self.form(expr)) is not None:
-            return f"(long long){writer.factor(form)}"
-        if isinstance(expr, ir.Var):
-            return self.values[identity(expr)]
-        if floor_division.is_of_floats(expr):
-            return self.value(floor_division.expanded(expr))
-        if isinstance(expr, arithmetic.BINARY):
-            return self._binary(expr)
-        if isinstance(expr, tirx.Cast):
-            form = self.form(expr.value)
-            value = self.value(expr.value) if form is None else writer.factor(form)
-            return arithmetic.cast(writer, value, dtype_of(expr.value), dtype)
-        if isinstance(expr, tirx.Let):
-            return self.with_binding(expr.var, expr.value).value(expr.body)
-        if isinstance(expr, tirx.Select):
-            parts = map(self.value, (expr.condition, expr.true_value, expr.false_value))
-            return _choice(*parts)
-        if isinstance(expr, tirx.Not | tirx.BitwiseNot):
-            return ("!" if dtype == "bool" else f"({TYPES[dtype]})~") + self.value(expr.a)
-        if isinstance(expr, ir.Call):
-            return self._call(expr)
-        raise UnsupportedError(f"cuda: {type(expr).__name__} expressions cannot be lowered")
+    def constant(self, number: float, dtype: str) -> ThreadValue:
+        return ThreadValue(Constant(number, dtype), self.writer)
 
-    def stored_form(self, expr: ir.Expr) -> str:
-        """`expr` as memory holds it. A plain copy keeps its bits, signalling NaNs too."""
-        dtype = dtype_of(expr)
-        if isinstance(expr, ir.TensorLoad):
-            if tile := self.staged.get(identity(expr)):
-                return self._element(tile, ())
-            return self._element(self.storages[identity(expr.source)], expr.indices)
-        # The store itself rounds to 16 bits.
-        while (
-            dtype in dtypes.HALVES
-            and isinstance(expr, tirx.Cast)
-            and dtype_of(expr) == dtype
-            and dtypes.computed_in(dtype_of(expr.value)) == "float32"
-            and identity(expr) not in self.staged
-        ):
-            expr = expr.value
-        return arithmetic.to_memory(self.value(expr), dtype)
+    def index(self, form: Linear, dtype: str) -> ThreadValue:
+        text = self.writer.factor(form)
+        is_plain = dtype == "int32" and index_type(form) == "int"
+        return self.of_text(text if is_plain else self.writer.cast(text, dtype), dtype)
 
-    def store(self, storage: Storage, indices: Sequence[ir.Expr], stored: str) -> None:
+    def compare_indices(self, op: str, a: Linear, b: Linear) -> ThreadValue:
+        return operate(op, *(self.of_text(self.writer.index(side), INDEX) for side in (a, b)))
+
+    def value(self, expr: ir.Expr) -> ThreadValue:
+        tile = self.staged.get(identity(expr))
+        if tile is None:
+            return super().value(expr)
+        return casts.from_memory(self._stored(tile, ()), tile.dtype)
+
+    def load(self, load: ir.TensorLoad) -> ThreadValue:
+        if tile := self.staged.get(identity(load)):
+            return self._stored(tile, ())
+        return self._stored(self.storages[identity(load.source)], load.indices)
+
+    def only_rounds(self, expr: ir.Expr, half: str) -> bool:
+        return identity(expr) not in self.staged and super().only_rounds(expr, half)
+
+    def choose(self, condition: ThreadValue, then: ir.Expr, otherwise: ir.Expr) -> ThreadValue:
+        """Only the chosen arm may run, so nothing moves out of either."""
+        writer, arms = self.writer, []
+        for arm in (then, otherwise):
+            with writer.aside() as lines:
+                arms.append((lines, replace(self, vector=None).value(arm)))
+        if not any(lines for lines, _ in arms):
+            return condition.where(arms[0][1], arms[1][1])
+        name, dtype = writer.names.new("chosen"), arms[0][1].dtype
+        writer.line(f"{TYPES[dtype]} {name};")
+        for head, (lines, value) in zip((f"if ({condition.text})", "else"), arms, strict=True):
+            writer.place(head, [*lines, f"{name} = {value.text};"])
+        return self.of_text(name, dtype)
+
+    def store(self, storage: Storage, indices: Sequence[ir.Expr], stored: ThreadValue) -> None:
         writer, position = self.writer, self._position(storage, indices)
         if self.vector and (run := self._run(storage, position)):
             start, lane = run
             with writer.back_at(self.vector.depth):
                 lanes = self._declare_lanes(storage)
                 address = f"{storage.name} + {writer.factor(start)}"
-            self.vector.stored.append(f"{writer.call('store_lanes', address, lanes)};")
-            writer.line(f"{lanes}[{writer.index(lane)}] = {bare(stored)};")
+            self.vector.stored.append(writer.move_lanes("store_lanes", address, lanes))
+            writer.line(f"{lanes}[{writer.index(lane)}] = {stored.text};")
         else:
-            writer.line(f"{storage.at(self._text(position))} = {bare(stored)};")
+            writer.line(f"{storage.at(self._text(position))} = {stored.text};")
+
+    def _stored(self, storage: Storage, indices: Sequence[ir.Expr]) -> ThreadValue:
+        return self.of_text(self._element(storage, indices), self.stored_in(storage.dtype))
 
     def _element(self, storage: Storage, indices: Sequence[ir.Expr]) -> str:
         writer, position = self.writer, self._position(storage, indices)
@@ -154,7 +150,7 @@ class Frame:
                 with writer.back_at(self.vector.depth):
                     lanes = self.vector.loaded[key] = self._declare_lanes(storage)
                     address = f"{storage.name} + {writer.factor(start)}"
-                    writer.line(f"{writer.call('load_lanes', lanes, address)};")
+                    writer.line(writer.move_lanes("load_lanes", lanes, address))
             return f"{self.vector.loaded[key]}[{writer.index(lane)}]"
         if self.moved is None or (
             isinstance(position, Linear)
@@ -165,8 +161,8 @@ class Frame:
         type_ = index_type(position) if isinstance(position, Linear) else "long long"
         at = writer.define(type_, "at", self._text(position))
         inside = f"0 <= {at} && {at} < {writer.index(storage.size)}"
-        zero = arithmetic.to_memory(arithmetic.constant(0, storage.dtype), storage.dtype)
-        return _choice(inside, f"{storage.name}[{at}]", zero)
+        zero = casts.to_memory(self.constant(0, dtypes.computed_in(storage.dtype)), storage.dtype)
+        return f"({inside} ? {storage.name}[{at}] : {zero.text})"
 
     def _invariant(self, storage: Storage, position: Linear | str) -> str | None:
         """Load an element that every lane shares just once."""
@@ -210,7 +206,7 @@ class Frame:
             if form is None:
                 pitch = math.prod(storage.shape[axis + 1 :], start=Linear(1))
                 scale = "" if pitch.value == 1 else f" * {self.writer.factor(pitch)}"
-                value = arithmetic.cast(self.writer, self.value(expr), dtype_of(expr), INDEX)
+                value = self.writer.scalar(casts.cast(self.value(expr), INDEX).scalar)
                 parts.append(value + scale)
         if parts and known.value != 0:
             parts.append(self.writer.factor(known))
@@ -218,47 +214,3 @@ class Frame:
 
     def _text(self, position: Linear | str) -> str:
         return position if isinstance(position, str) else self.writer.index(position)
-
-    def _binary(self, expr: ir.Expr) -> str:
-        if sign := arithmetic.COMPARISONS.get(type(expr)):
-            a, b = self.form(expr.a), self.form(expr.b)
-            if a is not None and b is not None:
-                return f"({self.writer.index(a)} {sign} {self.writer.index(b)})"
-        operands = self.value(expr.a), self.value(expr.b)
-        return arithmetic.binary(self.writer, type(expr), *operands, dtype_of(expr.a))
-
-    def _call(self, call: ir.Call) -> str:
-        name, dtype = call.op.name.rpartition(".")[2], dtype_of(call)
-        if name == "if_then_else":
-            return self._guarded(*call.args)
-        if name == "likely":
-            return self.value(call.args[0])
-        if name == "reinterpret":
-            bits = self.writer.call(
-                "bits_as", self.stored_form(call.args[0]), of=stored_type(dtype)
-            )
-            return arithmetic.from_memory(bits, dtype)
-        operands = list(map(self.value, call.args))
-        if name == "pow" and getattr(call.args[1], "value", None) == 2 and dtype in dtypes.FLOATS:
-            base = self.writer.define(held_type(dtype), "base", bare(operands[0]))
-            return arithmetic.binary(self.writer, tirx.Mul, base, base, dtype)
-        text = arithmetic.function(self.writer, name, operands, dtype_of(call.args[0]), self.prefer)
-        return f"({TYPES[dtype]}){text}" if dtype in dtypes.INTEGERS else text
-
-    def _guarded(self, condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> str:
-        """Only the chosen arm may run, so nothing moves out of either."""
-        writer, test, arms = self.writer, self.value(condition), []
-        for arm in (then, otherwise):
-            with writer.aside() as lines:
-                arms.append((lines, replace(self, vector=None).value(arm)))
-        if not any(lines for lines, _ in arms):
-            return _choice(test, *(text for _, text in arms))
-        name = writer.names.new("chosen")
-        writer.line(f"{held_type(dtype_of(then))} {name};")
-        for head, (lines, text) in zip((f"if ({bare(test)})", "else"), arms, strict=True):
-            writer.place(head, [*lines, f"{name} = {bare(text)};"])
-        return name
-
-
-def _choice(condition: str, then: str, otherwise: str) -> str:
-    return f"({condition} ? {then} : {otherwise})"

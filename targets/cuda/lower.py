@@ -4,34 +4,44 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, find_all, identity, ir, s_tir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
-from compiler_ops.targets.cuda import helpers
-from compiler_ops.targets.cuda.annotations import EPILOGUE, MAX_SHARED_BYTES, SAME_LAUNCH
+from compiler_ops.targets.cuda.annotations import MAX_SHARED_BYTES
 from compiler_ops.targets.cuda.expressions import Frame, Storage
-from compiler_ops.targets.cuda.module import Launch, Module, Named, Tensor
-from compiler_ops.targets.cuda.nests import BLOCK_AXES, Leaf, leaves, read_nests
+from compiler_ops.targets.cuda.nests import BLOCK_AXES, MAX_GRID, Leaf, leaves, read_nests
 from compiler_ops.targets.cuda.statements import LaunchPrinter
-from compiler_ops.targets.cuda.writer import TYPES, Names, Writer, stored_type
+from compiler_ops.targets.cuda.values import ThreadValue
+from compiler_ops.targets.cuda.writer import Names, Writer, stored_type
+from compiler_ops.targets.launches import Launch, Module
 from compiler_ops.targets.linear import (
     Linear,
+    as_extent,
     flat_offset,
     linear_form,
     name_of,
     symbols_of,
     variable,
 )
+from compiler_ops.targets.middle.c_printer import CPrinter
+from compiler_ops.targets.middle.operands import GlobalArray, Named
+from compiler_ops.targets.stages import IN_TILES_OF
 
 _HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 _MAX_LOCAL_BYTES = 16 * 1024
 
 
-def lower(kernel: ScheduledKernel) -> Module:
-    """A launch for each loop nest: those of the checks, and then the kernel's own."""
-    return _Lowering(kernel).module()
+def lower(kernel: ScheduledKernel) -> tuple[Module, tuple[str, ...]]:
+    """A launch for each loop nest, those of the checks first, and the notes for `explain()`.
+
+    The checks write the status. Every later launch reads it, and does nothing unless all hold, so
+    the host need not wait between them. A pointer needs only its element's alignment.
+    """
+    lowering = _Lowering(kernel)
+    return lowering.module(), tuple(dict.fromkeys(lowering.notes))
 
 
 class _Lowering:
@@ -49,13 +59,13 @@ class _Lowering:
             identity(b): self._tensor(b, "input" if n < kernel.input_count else "output")
             for n, b in enumerate(buffers)
         }
-        checks = (Linear(len(kernel.checks)),)
-        self._status = Tensor(self._names.new("status"), INDEX, checks, "status")
-        self._workspaces: list[Tensor] = []
+        checks = (Linear(len(kernel.checks)), Linear(1))
+        self._status = GlobalArray(self._names.new("status"), INDEX, checks, "status")
+        self._workspaces: list[GlobalArray] = []
         self._launches: list[Launch] = []
         self._functions: list[str] = []
-        self._helpers: set[str] = set()
-        self._notes: list[str] = []
+        self._helpers: dict[str, str] = {}
+        self.notes: list[str] = []
 
     def module(self) -> Module:
         kernel = self._kernel
@@ -63,7 +73,11 @@ class _Lowering:
             word = Storage(self._status.name, INDEX, "global", (), place=Linear(number))
             self._function(check, {identity(check.params[kernel.input_count]): word})
         self._function(kernel.main, {})
-        code = "\n\n".join([*helpers.definitions(self._helpers), *self._functions])
+        if kernel.checks:
+            self._workspaces.append(self._status)
+            self._launches[-1] = replace(self._launches[-1], status=self._status.name)
+        helpers = CPrinter(self._helpers).helpers("__device__ __forceinline__")
+        code = "\n\n".join([*helpers, *self._functions])
         includes = "".join(
             f"#include <{header}>\n"
             for name, header in _HEADERS.items()
@@ -72,20 +86,19 @@ class _Lowering:
         return Module(
             kernel.name,
             f"{includes}\n{code}\n".lstrip(),
-            tuple(self._given.values()),
-            tuple(self._extents.values()),
-            tuple(self._scalars.values()),
-            tuple(self._workspaces),
-            self._status if kernel.checks else None,
+            tuple(tensor.type for tensor in self._given.values()),
+            kernel.input_count,
+            tuple(scalar.name for scalar in self._scalars.values()),
+            tuple(tensor.type for tensor in self._workspaces),
             tuple(self._launches),
-            tuple(dict.fromkeys(self._notes)),
+            max_grid=MAX_GRID,
         )
 
-    def _tensor(self, buffer: ir.Var, role: str) -> Tensor:
+    def _tensor(self, buffer: ir.Var, role: str) -> GlobalArray:
         shape = tuple(linear_form(extent, self._extents) for extent in buffer.ty.shape)
         if None in shape:
             raise UnsupportedError(f"cuda: the shape of {buffer.name} depends on the data")
-        return Tensor(self._names.new(buffer.name), str(buffer.ty.dtype), shape, role)  # type: ignore[arg-type]
+        return GlobalArray(self._names.new(buffer.name), str(buffer.ty.dtype), shape, role)  # type: ignore[arg-type]
 
     def _function(self, function: tirx.PrimFunc, results: Mapping[int, Storage]) -> None:
         root = function.body.block
@@ -97,9 +110,10 @@ class _Lowering:
             blocks = [realize.block for realize in find_all(nest, s_tir.SBlockRealize)]
             if not blocks:
                 continue
-            if EPILOGUE in blocks[0].annotations:
-                epilogues[str(blocks[0].annotations[EPILOGUE])].append(blocks[0])
-            elif SAME_LAUNCH in blocks[0].annotations and launches:
+            anchor = blocks[0].annotations.get(IN_TILES_OF)
+            if isinstance(anchor, str):
+                epilogues[str(anchor)].append(blocks[0])
+            elif anchor is not None and launches:
                 launches[-1].append(nest)
             else:
                 launches.append([nest])
@@ -137,7 +151,7 @@ class _Lowering:
         unstored: set[int],
         is_check: bool,
     ) -> None:
-        writer = Writer(Names(self._names), self._helpers)
+        writer = Writer(Names(self._names), self._helpers, self._kernel.prefer == "fast")
         nodes, geometry = read_nests(nests, self._extents, writer.names)
         for number in range(0 if is_check else len(self._kernel.checks)):
             writer.line(f"if ({self._status.name}[{number}] != {ALL_HOLD:#x}ll) return;")
@@ -149,33 +163,34 @@ class _Lowering:
         for key, buffer in on_chip.items():
             if users := [leaf for leaf in leaves(nodes) if key in leaf.read | leaf.written]:
                 storages[key] = self._on_chip(buffer, users, printer)
-        scalars = {key: scalar.name for key, scalar in self._scalars.items()}
-        printer.print(nodes, Frame(writer, self._kernel.prefer, storages, scalars))
+        values = {key: ThreadValue(scalar, writer) for key, scalar in self._scalars.items()}
+        prefer = self._kernel.prefer
+        printer.print(nodes, Frame(writer=writer, prefer=prefer, storages=storages, values=values))
         if printer.shared_bytes > MAX_SHARED_BYTES:
             raise ArgumentError(
                 f"the schedule needs {printer.shared_bytes:,} bytes of shared memory; "
                 f"expected at most {MAX_SHARED_BYTES:,}"
             )
-        self._notes += printer.notes
+        self.notes += printer.notes
 
         body = "".join(f"    {line}\n" for line in writer.scopes[0].lines)
         used = set(re.findall(r"\w+", body))
         every = (*self._given.values(), *self._workspaces, self._status)
+        arrays = [tensor for tensor in every if tensor.name in used]
         launch = Launch(
             f"{self._kernel.name}_{'check' if is_check else 'kernel'}{len(self._launches)}",
-            tuple(tensor for tensor in every if tensor.name in used),
-            tuple(extent for extent in self._extents.values() if name_of(extent) in used),
-            tuple(scalar for scalar in self._scalars.values() if scalar.name in used),
-            geometry.grid,
+            tuple(map(as_extent, geometry.grid)),
             geometry.block,
-            printer.shared_bytes,
+            tuple(tensor.name for tensor in arrays),
+            tuple(name for name in map(name_of, self._extents.values()) if name in used),
+            tuple(scalar.name for scalar in self._scalars.values() if scalar.name in used),
         )
         blocks = [leaf.block for leaf in leaves(nodes)]
         blocks += [block for main in blocks for block in epilogues.get(str(main.name_hint), ())]
         stores = find_all([block.body for block in blocks], tirx.BufferStore)
         written = {storages[key].name for x in stores if (key := identity(x.buffer)) in storages}
         self._launches.append(launch)
-        self._functions.append(f"{_signature(launch, written)} {{\n{body}}}")
+        self._functions.append(f"{_signature(launch, arrays, written)} {{\n{body}}}")
 
     def _on_chip(self, buffer: ir.Var, users: Sequence[Leaf], printer: LaunchPrinter) -> Storage:
         """Declare the part of a shared or local buffer that one block or thread uses at a time."""
@@ -230,14 +245,14 @@ def _span(forms: Sequence[Linear | None], moving: Set[object]) -> tuple[Linear, 
     return (fixed + int(low), high - low + 1) if math.isfinite(high - low) else None
 
 
-def _signature(launch: Launch, written: set[str]) -> str:
+def _signature(launch: Launch, arrays: Sequence[GlobalArray], written: set[str]) -> str:
     parameters = [
         *(
             f"{'const ' * (t.name not in written)}{stored_type(t.dtype)}* __restrict__ {t.name}"
-            for t in launch.tensors
+            for t in arrays
         ),
-        *(f"long long {name_of(extent)}" for extent in launch.extents),
-        *(f"{TYPES[scalar.dtype]} {scalar.name}" for scalar in launch.scalars),
+        *(f"long long {name}" for name in launch.extents),
+        *(f"double {name}" for name in launch.scalars),
     ]
     # Unless one block a multiprocessor will do, ptxas spills to make room for one more.
     bounds = f"__launch_bounds__({math.prod(launch.block)}, 1)"

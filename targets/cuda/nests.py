@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from compiler_ops._tvm import conjuncts, find_all, identity, ir, s_tir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.targets.cuda.annotations import MAX_THREADS, REDUCE_IN_LANES
-from compiler_ops.targets.cuda.module import MAX_GRID
+from compiler_ops.targets.cuda.chips import Gpu
 from compiler_ops.targets.cuda.writer import Names
 from compiler_ops.targets.forms import peel_guard
 from compiler_ops.targets.linear import Linear, Symbol, linear_form
@@ -18,6 +18,7 @@ from compiler_ops.targets.linear import Linear, Symbol, linear_form
 if TYPE_CHECKING:
     from compiler_ops.targets.cuda.expressions import Frame
 
+MAX_GRID = Gpu.max_grid
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 

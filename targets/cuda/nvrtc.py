@@ -11,6 +11,9 @@ from compiler_ops.targets import disk_cache, versions
 _INSTALL = "install it with: pip install 'compiler-ops[cuda]'"
 _MAX_LOG_LINES = 20
 
+saved: dict[str, dict[int, bytes]] = {}
+"""The machine code that saved programs have brought, by source and capability. It needs no NVRTC."""
+
 
 def version() -> tuple[int, int]:
     _, major, minor = _api().nvrtcVersion()

@@ -3,27 +3,17 @@
 from collections.abc import Callable
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, ir, s_tir, tirx
+from compiler_ops._tvm import dtype_of, identity
 from compiler_ops.errors import ArgumentError
-from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.annotations import WARP
 from compiler_ops.targets.cuda.expressions import Frame
 from compiler_ops.targets.cuda.nests import Geometry, Leaf, Loop
-from compiler_ops.targets.forms import REORDERABLE, neutral_element
+from compiler_ops.targets.cuda.writer import TYPES
 from compiler_ops.targets.linear import Linear
-
-
-def combiner_of(block: s_tir.SBlock) -> type | None:
-    """The node type, if a block's terms can be combined in any order and grouping."""
-    update = block.body
-    if block.init is None or not isinstance(update, tirx.BufferStore):
-        return None
-    value = update.value
-    if not isinstance(value, REORDERABLE) or not isinstance(value.a, ir.TensorLoad):
-        return None
-    start = getattr(block.init.value, "value", None)
-    is_neutral = start == neutral_element(type(value), dtype_of(value))
-    return type(value) if is_neutral and value.a.source.same_as(update.buffer) else None
+from compiler_ops.targets.middle import casts
+from compiler_ops.targets.middle.arithmetic import operate
+from compiler_ops.targets.middle.legaliser import BINARY
+from compiler_ops.targets.stages import combiner_of
 
 
 def combine_threads(
@@ -43,12 +33,13 @@ def combine_threads(
     assert loop.axis is not None and loop.symbol is not None
     writer, update = frame.writer, leaf.block.body
     dtype = dtypes.computed_in(dtype_of(update.value))
-    type_, total = arithmetic.held_type(dtype), writer.names.new("total")
-    writer.line(f"{type_} {total} = {frame.value(update.value.a)};")
+    total = writer.names.new("total")
+    so_far = frame.of_text(total, dtype)
+    writer.line(f"{TYPES[dtype]} {total} = {frame.value(update.value.a).text};")
 
     def absorb(other: str) -> None:
-        combined = arithmetic.binary(writer, node, total, other, dtype)
-        writer.line(f"{total} = {arithmetic.bare(combined)};")
+        term = frame.defined("other", frame.of_text(other, dtype))  # A shuffle must run just once.
+        writer.line(f"{total} = {operate(BINARY[node], so_far, term).text};")
 
     stride, count = geometry.thread.terms[loop.symbol], geometry.extents[loop.axis].constant
     in_warps = geometry.threads % WARP == 0 and (stride * count).bit_count() == 1
@@ -74,4 +65,4 @@ def combine_threads(
         if any(not x.axis and x.symbol and x.symbol not in leaf.reducing for x in leaf.around):
             writer.line("__syncthreads();")  # The next total reuses the partials.
     storage = frame.storages[identity(update.buffer)]
-    frame.store(storage, update.indices, arithmetic.to_memory(total, storage.dtype))
+    frame.store(storage, update.indices, casts.to_memory(so_far, storage.dtype))

@@ -5,7 +5,7 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ import numpy as np
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.targets.cuda.chips import CHIPS, Gpu, find_gpu
 from compiler_ops.targets.cuda.counters import Counters
+from compiler_ops.targets.launches import Module
 from compiler_ops.targets.sim import arguments
 from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT, Job, Row, execute
+from compiler_ops.targets.sim.runner import TIMEOUT, Queued, Recording, SimulatedRunner
 from compiler_ops.targets.sim.sources import (
     Folders,
     build_entries,
@@ -52,7 +54,32 @@ _FLAGS = (
     ),
 )
 
+
+def _run_entry(
+    source: str,
+    built: dict[str, Any],
+    *,
+    args: Sequence[object],
+    blocks: Extents,
+    threads: Extents | None,
+    shared_bytes: int,
+    carry_on: bool,
+    timeout: float,
+    auto_sync: bool,
+    **others: object,
+) -> Counters:
+    arguments.refuse_options("an NPU", auto_sync=not auto_sync, **others)
+    if threads is None:
+        raise ArgumentError("simulate: a CUDA kernel needs threads, the size of a block")
+    call = Call(built.pop("entry"), args, blocks, threads, shared_bytes)
+    return Library(source, entries=[call.entry], **built).run(
+        [call], carry_on=carry_on, timeout=timeout
+    )
+
+
 VENDOR = Vendor(
+    run_entry=_run_entry,
+    suffixes=(".cu",),
     include=Path(__file__).with_name("include"),
     header="cuda_runtime.h",
     runtime=(Path(__file__).with_name("runtime"),),
@@ -68,7 +95,7 @@ _KERNEL = re.compile(r"(?:__global__\s+void|void\s+__global__)\s+(\w+)\s*\(")
 
 
 @dataclass(frozen=True)
-class Launch:
+class Call:
     """`args` are NumPy arrays, None for a null pointer, NumPy scalars and structs."""
 
     entry: str
@@ -78,7 +105,7 @@ class Launch:
     shared_bytes: int = 0  # Dynamic. The kernel is taken to have opted in to more than 48 KiB.
 
 
-class Module:
+class Library:
     """Kernels, compiled once. `entries` may have template arguments, as in "add<half, 2>".
 
     By default they are the `__global__` functions that are not templates.
@@ -105,7 +132,7 @@ class Module:
 
     def run(
         self,
-        launches: Sequence[Launch],
+        launches: Sequence[Call],
         *,
         names: Mapping[str, np.ndarray] | None = None,
         carry_on: bool = False,
@@ -118,9 +145,9 @@ class Module:
         that can be survived go to `findings`. `timeout` is in seconds of processor time.
         """
         if not isinstance(launches, list | tuple) or not all(
-            isinstance(launch, Launch) for launch in launches
+            isinstance(launch, Call) for launch in launches
         ):
-            raise ArgumentError(f"launches is {brief(launches)}; expected a list of Launch")
+            raise ArgumentError(f"launches is {brief(launches)}; expected a list of Call")
         if not isinstance(names, Mapping | None):
             raise ArgumentError(f"names is {brief(names)}; expected a dict of arrays")
         given_names = {id(array): name for name, array in (names or {}).items()}
@@ -165,6 +192,20 @@ class Program:
         return execute(job, partial(Counters.of, self.chip))
 
 
+def runner_of(module: Module, chip: str) -> SimulatedRunner:
+    """The source is built for the host when it is first needed."""
+    entries = [launch.name for launch in module.launches]
+    built = cache(
+        partial(Library, module.source, entries=entries, chip=chip, name=f"{module.name}.cu")
+    )
+
+    def simulate(queue: Sequence[Queued], _: Recording) -> list[Counters]:
+        calls = [Call(x.launch.name, x.arguments, x.grid, x.launch.block) for x in queue]
+        return [built().run(calls, timeout=TIMEOUT)]
+
+    return SimulatedRunner(module, simulate)
+
+
 def _plain_kernels(source: str) -> tuple[str, ...]:
     statements = re.split(r"[;{}]", declarations_of(source))
     found = (_KERNEL.search(text) for text in statements if not re.search(r"\btemplate\b", text))
@@ -181,7 +222,7 @@ def _describe(chip: Gpu, carry_on: bool) -> list[Row]:
     return rows
 
 
-def _configuration(launch: Launch) -> list[int]:
+def _configuration(launch: Call) -> list[int]:
     """Whatever a launch could pass to CUDA. The chip's limits are findings, not argument errors."""
 
     def is_count(value: object) -> bool:

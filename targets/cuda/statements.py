@@ -11,7 +11,6 @@ from dataclasses import replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, identity, ir, s_tir, static, tirx
 from compiler_ops.errors import ArgumentError
-from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.annotations import MAX_SHARED_BYTES, SHARED_TILES, VECTOR_BYTES
 from compiler_ops.targets.cuda.bodies import print_body
 from compiler_ops.targets.cuda.expressions import Frame, Storage, Vector
@@ -205,7 +204,7 @@ class LaunchPrinter:
 
     def _finish(self, leaf: Leaf, frame: Frame, totals: Mapping[int, Storage]) -> None:
         """Store finished totals, and what the epilogue makes of them."""
-        writer, results = self._writer, dict(totals)
+        results = dict(totals)
         for store in leaf.stores:
             if (key := identity(store.buffer)) not in self._unstored:
                 total = frame.with_storages(totals).stored_form(
@@ -224,10 +223,10 @@ class LaunchPrinter:
             at = replace(frame, indices={**frame.indices, **indices})
             store, dtype = block.body, dtype_of(block.body.value)
             value, key = at.with_storages(results).stored_form(store.value), identity(store.buffer)
-            name = writer.define(stored_type(dtype), str(store.buffer.name), arithmetic.bare(value))
-            results[key] = Storage(name, dtype, "local", (), place=Linear(), is_scalar=True)
+            value = frame.defined(str(store.buffer.name), value)
+            results[key] = Storage(value.text, dtype, "local", (), place=Linear(), is_scalar=True)
             if key not in self._unstored:
-                at.store(frame.storages[key], store.indices, name)
+                at.store(frame.storages[key], store.indices, value)
 
     def _tiled(self, loop: Loop, frame: Frame) -> None:
         plain = replace(loop, annotations={})

@@ -1,31 +1,20 @@
 """Builds CUDA kernels. That needs neither a device nor NVIDIA's compiler."""
 
-import hashlib
+import base64
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from compiler_ops import dtypes
-from compiler_ops._tvm import tvm
-from compiler_ops.errors import DeviceUnavailableError, UnsupportedError
+from compiler_ops.documents import parse_json, typed
+from compiler_ops.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
 from compiler_ops.lru import Lru
-from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Target
-from compiler_ops.targets.cuda.chips import find_gpu
-from compiler_ops.targets.cuda.counters import Counters
-from compiler_ops.targets.cuda.lower import lower
-from compiler_ops.targets.cuda.module import Module
-from compiler_ops.targets.cuda.runner import SimulatedRunner, recording
+from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Store, Target
+from compiler_ops.targets.cuda import driver, nvrtc, strided
+from compiler_ops.targets.cuda.chips import CHIPS, find_gpu
+from compiler_ops.targets.launches import Module
 
 MAX_BUILT_KERNELS = 256
-
-# A float32 sum of this many terms is within about 1e-6 of the exact one.
-_SHORT_SUM = 128
-
-
-@dataclass(frozen=True)
-class CudaBinary(Binary):
-    module: Module
 
 
 class CudaTarget(Target):
@@ -33,32 +22,54 @@ class CudaTarget(Target):
     languages = ("cuda",)
     hoists_starts = False
 
-    def __init__(self, arch: str | None, simulated: bool) -> None:
-        """`arch` is a name such as "sm_80", or None for the device's. The source is the same."""
-        self.arch, self.simulated, self.on_device = arch, simulated, not simulated
-        self.name = "cuda" + (f":{arch}" if arch else "") + "+sim" * simulated
+    def __init__(self, name: str, simulated: bool) -> None:
+        """Plain "cuda" takes the architecture of the device that it runs on. The source is the same."""
+        self.name, self.arch = name + "+sim" * simulated, name.partition(":")[2] or None
+        self.on_device = not simulated
         self._built: Lru[Binary] = Lru(MAX_BUILT_KERNELS)
 
+    @classmethod
+    def names(cls) -> Sequence[str]:
+        return cls.kind, *(chip.name for chip in sorted(CHIPS, key=lambda chip: chip.capability))
+
+    @classmethod
+    def named(cls, name: str, simulated: bool) -> Target:
+        return cls(name, simulated)
+
     def describe(self) -> str:
-        how = "the simulator" if self.simulated else "a device; add +sim to run without one"
+        how = "a device; add +sim to run without one" if self.on_device else "the simulator"
         return f"an NVIDIA GPU, {self.arch or 'sm_75 or later'}; runs on {how}"
 
-    def hardware(self) -> str:
-        from compiler_ops.targets.cuda.driver import get_device
-
-        return get_device().name
-
-    def sum_dtype(self, dtype: str, terms: int | None) -> str:
-        return dtypes.computed_in(dtype) if terms is not None and terms <= _SHORT_SUM else "float64"
-
     def build(self, kernel: ScheduledKernel) -> Binary:
-        functions = map(tvm.ir.save_json, (kernel.main, *kernel.checks))
-        text = "\0".join((kernel.name, kernel.prefer, str(kernel.input_count), *functions))
-        key = hashlib.sha256(text.encode()).digest()
-        return self._built.get(key) or self._built.put(key, self._build(kernel))
+        from compiler_ops.targets.cuda.lower import lower
 
-    def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Counters:
-        if not self.simulated:
+        key = kernel.name, kernel.digest()
+        return self._built.get(key) or self._built.put(key, self.binary(*lower(kernel)))
+
+    def binary(self, module: Module, notes: tuple[str, ...] = ()) -> Binary:
+        def needs_a_device(*_: Any) -> int:
+            raise DeviceUnavailableError(
+                f'{module.name}: {self.name} runs on a GPU; use the target "{self.name}+sim" '
+                "to simulate one"
+            )
+
+        if self.on_device:
+            return Binary(needs_a_device, lambda language: module.source, notes, module)
+        from compiler_ops.targets.cuda.simulator import runner_of
+
+        return Binary(runner_of(module, self.name), lambda language: module.source, notes, module)
+
+    def device(self, ordinal: int | None = None) -> driver.CudaDevice:
+        return driver.get_device(ordinal)
+
+    def hardware(self) -> str:
+        return self.device().name
+
+    def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Any:
+        from compiler_ops.targets.cuda.counters import Counters
+        from compiler_ops.targets.sim.runner import recording
+
+        if self.on_device:
             return super().profile(run, timeline)
         if timeline is not None:
             raise UnsupportedError(
@@ -68,20 +79,62 @@ class CudaTarget(Target):
             run()
         return Counters.total(find_gpu(self.name), runs)
 
-    def export(self, executable: Any, folder: Destination, inputs: Sequence[Any] | None) -> Path:
-        from compiler_ops.targets.cuda.export import export
+    def store(self) -> Store:
+        return _CudaStore(self)
 
-        modules = [kernel.binary.module for kernel in executable.kernels]
-        return export(executable, modules, self.arch, folder, inputs)
+    def toolkit(self) -> Any:
+        from compiler_ops.targets.cuda.toolkit import CudaToolkit
 
-    def _build(self, kernel: ScheduledKernel) -> Binary:
-        module = lower(kernel)
+        return CudaToolkit(self.arch)
 
-        def needs_a_device(*_: Any) -> int:
-            raise DeviceUnavailableError(
-                f'{module.name}: {self.name} runs on a GPU; use the target "{self.name}+sim" '
-                "to simulate one"
-            )
 
-        run = SimulatedRunner(module, self.name) if self.simulated else needs_a_device
-        return CudaBinary(run, lambda language: module.source, module.notes, module)
+@dataclass(frozen=True)
+class _Compiled:
+    """Some source, and its machine code in base64 if the target names an architecture."""
+
+    source: str
+    cubin: str
+
+
+@dataclass(frozen=True)
+class _SavedKernel:
+    module: Module
+    cubin: str
+
+
+class _CudaStore(Store):
+    suffix = ".json"
+
+    def __init__(self, target: CudaTarget) -> None:
+        self._target = target
+        has_code = target.on_device and target.arch is not None
+        self._capability = find_gpu(target.name).capability if has_code else None
+
+    def processor(self) -> Any:
+        """The runtime's own kernel comes too, so that a tensor in any layout needs no NVRTC."""
+        return asdict(_Compiled(strided.source(), self._cubin(strided.source())))
+
+    def text_of(self, binary: Binary) -> str:
+        assert binary.module is not None
+        return json.dumps(asdict(_SavedKernel(binary.module, self._cubin(binary.module.source))))
+
+    def loader(self, processor: Any) -> Callable[[str], Binary]:
+        def load(text: str) -> Binary:
+            kernel = typed("kernel", parse_json(text), _SavedKernel)
+            self._provide(_Compiled(kernel.module.source, kernel.cubin))
+            return self._target.binary(kernel.module)
+
+        self._provide(typed("processor", processor, _Compiled))
+        return load
+
+    def _cubin(self, source: str) -> str:
+        if self._capability is None:
+            return ""
+        return base64.b64encode(nvrtc.cubin_of(source, self._capability)).decode()
+
+    def _provide(self, code: _Compiled) -> None:
+        if self._capability is None:
+            return
+        if not (cubin := base64.b64decode(code.cubin)).startswith(b"\x7fELF"):
+            raise ArgumentError(f"it is damaged: it has no machine code for {self._target.name}")
+        nvrtc.saved.setdefault(code.source, {})[self._capability] = cubin

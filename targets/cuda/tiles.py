@@ -14,17 +14,17 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, identity, ir, tirx, tvm_ffi
-from compiler_ops.targets.cuda import arithmetic
 from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
 from compiler_ops.targets.cuda.expressions import Frame, Storage
 from compiler_ops.targets.cuda.nests import THREAD_AXES, Geometry, Leaf, Loop
 from compiler_ops.targets.linear import Apply, Linear, Symbol, flat_offset, linear_form
+from compiler_ops.targets.middle.legaliser import BINARY
 
 _TYPICAL_EXTENT = 2**16
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _TileAxis:
     loops: tuple[Loop, ...]
     """The first moves the operand by one step of this axis, and the others by multiples."""
     at: Linear
@@ -40,7 +40,7 @@ class _Axis:
 class Tile:
     operands: tuple[ir.Expr, ...]
     """The equal expressions that it holds."""
-    axes: tuple[_Axis, ...]
+    axes: tuple[_TileAxis, ...]
     pitches: tuple[int, ...]
     size: int
     """The elements of one slot, with its padding."""
@@ -93,7 +93,7 @@ class Tile:
     def fetch(self, frame: Frame) -> str:
         operand = self.operands[0]
         is_load = isinstance(operand, ir.TensorLoad)
-        return arithmetic.bare(frame.stored_form(operand) if is_load else frame.value(operand))
+        return (frame.stored_form(operand) if is_load else frame.value(operand)).text
 
     def _offset(self, places: Sequence[Linear]) -> Linear:
         return sum((at * pitch for at, pitch in zip(places, self.pitches, strict=True)), Linear())
@@ -144,7 +144,7 @@ def _tile_for(expr: ir.Expr, leaf: Leaf, inner: Sequence[Loop], frame: Frame) ->
     if not reused and not crossed:
         return None
 
-    def rank(axis: _Axis) -> int:
+    def rank(axis: _TileAxis) -> int:
         """Lanes lie next to each other, and then the threads of a warp."""
         kinds = [(x.kind == tirx.ForKind.VECTORIZED, x.axis == THREAD_AXES[0]) for x in axis.loops]
         reduces = all(loop.symbol in leaf.reducing for loop in axis.loops)
@@ -162,7 +162,7 @@ def _tile_for(expr: ir.Expr, leaf: Leaf, inner: Sequence[Loop], frame: Frame) ->
     return Tile((expr,), tuple(axes), tuple(pitches[::-1]), -(-size // word) * word)
 
 
-def _axes(expr: ir.Expr, leaf: Leaf, inner: Sequence[Loop], frame: Frame) -> list[_Axis]:
+def _axes(expr: ir.Expr, leaf: Leaf, inner: Sequence[Loop], frame: Frame) -> list[_TileAxis]:
     forms = [part for form in _forms(expr, leaf) for part in _with_parts(form)]
     weights = {x: [form.terms.get(x.symbol, 0) for form in forms if x.symbol] for x in inner}
     used = sorted((x for x in inner if any(weights[x])), key=lambda x: max(map(abs, weights[x])))
@@ -188,7 +188,7 @@ def _axes(expr: ir.Expr, leaf: Leaf, inner: Sequence[Loop], frame: Frame) -> lis
         return moved or _TYPICAL_EXTENT**2
 
     return [
-        _Axis(
+        _TileAxis(
             tuple(loop for loop, _ in group),
             sum((loop.at * times for loop, times in group), Linear()),
             step(unit.symbol),
@@ -226,7 +226,7 @@ def _with_parts(form: Linear) -> Iterator[Linear]:
 
 
 def _children(expr: Any) -> Sequence[ir.Expr]:
-    if isinstance(expr, arithmetic.BINARY):
+    if type(expr) in BINARY:
         return expr.a, expr.b
     if isinstance(expr, ir.TensorLoad | ir.Call):
         return list(expr.args if isinstance(expr, ir.Call) else expr.indices)

@@ -1,12 +1,19 @@
-"""Collects the lines of one CUDA function, and prints its indices."""
+"""Collects the lines of one CUDA function, and spells its expressions as NVRTC needs them."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from compiler_ops import dtypes
+from compiler_ops.targets.cuda import helpers
 from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, name_of, variable
+from compiler_ops.targets.middle.c_printer import CPrinter, bare
+from compiler_ops.targets.middle.operands import Named, Operation, Scalar
 
 TYPES = {
     **{"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16"},
@@ -45,9 +52,12 @@ class Scope:
     named: dict[Apply, str] = field(default_factory=dict)
 
 
-class Writer:
-    def __init__(self, names: Names, helpers: set[str]) -> None:
-        self.names, self._helpers = names, helpers
+class Writer(CPrinter):
+    bits_as = helpers.BITS_AS
+
+    def __init__(self, names: Names, called: dict[str, str], is_fast: bool) -> None:
+        super().__init__(called)
+        self.names, self._is_fast = names, is_fast
         self.scopes = [Scope()]
 
     def line(self, text: str) -> None:
@@ -109,34 +119,87 @@ class Writer:
         self.line(f"const {type_} {name} = {text};")
         return name
 
-    def call(self, helper: str, *arguments: str, of: str = "") -> str:
-        self._helpers.add(helper)
-        return f"{helper}{f'<{of}>' if of else ''}({', '.join(arguments)})"
+    def move_lanes(self, name: str, to: str, source: str) -> str:
+        """A statement that calls "load_lanes" or "store_lanes"."""
+        self.helper("Word", helpers.WORD)
+        return f"{self.helper(name, helpers.MOVES[name])}({to}, {source});"
 
-    def index(self, form: Linear) -> str:
-        """An int if no partial sum can overflow one, else a long long. A sum has no brackets."""
-        needs_width = index_type(form) != "int"
-        signed = []
-        for atom, weight in sorted(form.terms.items(), key=lambda term: term[1] < 0):
+    def device_function(self, name: str, parameters: Sequence[Named], result: Scalar) -> str:
+        """Define a helper that returns `result`, with a name for each term that it uses twice."""
+        uses: Counter[Scalar] = Counter()
+        lines: list[str] = []
+        named: dict[Scalar, Scalar] = {}
+
+        def count(scalar: Scalar) -> None:
+            uses[scalar] += 1
+            if isinstance(scalar, Operation) and uses[scalar] == 1:
+                for operand in scalar.operands:
+                    count(operand)
+
+        def shared(scalar: Scalar) -> Scalar:
+            if not isinstance(scalar, Operation) or scalar in named:
+                return named.get(scalar, scalar)
+            own = replace(scalar, operands=tuple(map(shared, scalar.operands)))
+            if uses[scalar] == 1:
+                return own
+            term = named[scalar] = Named(f"t{len(named)}", scalar.dtype)
+            lines.append(f"const {TYPES[term.dtype]} {term.name} = {bare(self.scalar(own))};")
+            return term
+
+        count(result)
+        returned = f"return {bare(self.scalar(shared(result)))};"
+        listed = ", ".join(f"{TYPES[p.dtype]} {p.name}" for p in parameters)
+        body = "".join(f"    {line}\n" for line in (*lines, returned))
+        return self.helper(name, f"QUALIFIERS {TYPES[result.dtype]} {name}({listed}) {{\n{body}}}")
+
+    def type(self, dtype: str) -> str:
+        return TYPES[dtype]
+
+    def cast(self, text: str, dtype: str) -> str:
+        is_operand = bare(text) != text or re.fullmatch(r"[\w.]+(\[[^\]]*\])?", text)
+        return f"({TYPES[dtype]}){text if is_operand else f'({text})'}"
+
+    def function(self, name: str, dtype: str) -> str:
+        if name in ("popcount", "clz"):
+            return f"__{name[:4]}{'ll' * (dtype == 'uint64')}"
+        if self._is_fast and dtype == "float32" and name in ("exp", "log"):
+            return f"__{name}f"
+        return {"abs": "fabs", "round": "nearbyint"}.get(name, name) + "f" * (dtype == "float32")
+
+    def constant(self, value: float, dtype: str) -> str:
+        if dtype in ("uint32", "int64", "uint64") and 0 <= value < 2**64:
+            return str(int(value)) + {"uint32": "u", "int64": "ll", "uint64": "ull"}[dtype]
+        if dtype in dtypes.FLOATS and not math.isfinite(dtypes.NUMPY[dtype].type(value)):
+            text = (
+                f"__int_as_float({np.float32(value).view(np.uint32):#x})"  # NVRTC has no INFINITY.
+            )
+            return text if dtype == "float32" else f"(double){text}"
+        return super().constant(value, dtype)
+
+    def _operation(self, operation: Operation) -> str:
+        op, dtype, source = operation.op, operation.dtype, operation.operands[0].dtype
+        if op == "cast" and source in _HALVES:
+            name = f"__{_HALVES[source]}2float"
+        elif op == "cast" and dtype in _HALVES:
+            name = f"__float2{_HALVES[dtype]}_rn"
+        elif op == "mul" and dtype in dtypes.FLOATS:
+            # nvcc would fuse a plain product into a sum, and `a * b - a * b` would not be 0.
+            name = f"__{TYPES[dtype][0]}mul_rn"
+        else:
+            return super()._operation(operation)
+        return f"{name}({', '.join(bare(self.scalar(x)) for x in operation.operands)})"
+
+    def _terms(self, index: Linear) -> list[tuple[int, str]]:
+        """The sum is an int if no partial sum can overflow one, and else a long long."""
+        needs_width = index_type(index) != "int"
+        terms = []
+        for atom, weight in sorted(index.terms.items(), key=lambda term: term[1] < 0):
             text = self._atom(atom)
             if _fits(atom) and (needs_width or index_type(Linear(0, [(atom, weight)])) != "int"):
                 text = f"(long long){text}"
             needs_width = False  # The first term widens the whole sum.
-            signed.append((weight < 0, text if abs(weight) == 1 else f"{text} * {abs(weight)}"))
-        if form.constant or not signed:
-            signed.append((form.constant < 0, str(abs(form.constant))))
-        signed.sort(key=lambda part: part[0])
-        text = "".join(f" {'-' if negative else '+'} {part}" for negative, part in signed)
-        return text[3:] if text[1] == "+" else f"-{text[3:]}"
-
-    def factor(self, form: Linear) -> str:
-        text = self.index(form)
-        return text if text.isidentifier() or text.isdigit() else f"({text})"
-
-    def positive(self, slack: Linear) -> str:
-        """`slack > 0`, with the negative terms moved to the left."""
-        taken = Linear(max(-slack.constant, 0), [(a, -w) for a, w in slack.terms.items() if w < 0])
-        return f"{self.index(taken)} < {self.index(slack + taken)}"
+            terms.append((weight, text))
+        return terms
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -144,26 +207,13 @@ class Writer:
         for scope in self.scopes:
             if atom in scope.named:
                 return scope.named[atom]
-        type_ = "int" if _fits(atom) else "long long"
-        name = self.define(type_, _HINTS[atom.op], self._operation(atom))
+        narrow = _fits(atom) and index_type(atom.left) == index_type(atom.right) == "int"
+        text = bare(self._applied(atom, "int32" if narrow else "int64"))
+        name = self.define("int" if _fits(atom) else "long long", _HINTS[atom.op], text)
         return self.scopes[-1].named.setdefault(atom, name)
 
-    def _operation(self, atom: Apply) -> str:
-        left, right = atom.left, atom.right
-        narrow = _fits(atom) and index_type(left) == index_type(right) == "int"
-        if atom.op == "mul":
-            return f"{'' if narrow else '(long long)'}{self.factor(left)} * {self.factor(right)}"
-        if atom.op in _SIGNS and left.bounds[0] >= 0 and right.bounds[0] > 0:
-            return f"{self.factor(left)} {_SIGNS[atom.op]} {self.factor(right)}"
-        type_ = "int" if narrow else "long long"
-        if atom.op == "mod":
-            rest = f"{self.factor(left)} % {self.factor(right)}"
-            return self.call("floor_rest", rest, self.index(right), of=type_)
-        helper = {"min": "smaller", "max": "larger", "floordiv": "floor_div"}[atom.op]
-        return self.call(helper, self.index(left), self.index(right), of=type_)
 
-
-_SIGNS = {"floordiv": "/", "mod": "%"}
+_HALVES = {"float16": "half", "bfloat16": "bfloat16"}
 _HINTS = {
     "mul": "product",
     "floordiv": "quotient",

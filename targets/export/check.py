@@ -1,16 +1,10 @@
 """The self-check of an exported project: a host program that calls the C entry point."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from compiler_ops.targets.export.interface import Interface
-
-if TYPE_CHECKING:
-    from compiler_ops.declaration.samples import Tolerance
 
 # Only C's library is used, which every vendor's compiler has.
 TEST_ARRAY = r"""
@@ -105,10 +99,11 @@ void compare(const TestArray& expected, size_t width, double (*decode)(uint64_t)
 
 @dataclass(frozen=True)
 class CheckData:
-    extents: dict[int, int]  # By the identity of each variable.
+    extents: dict[str, int]
     inputs: list[np.ndarray]
     expected: list[np.ndarray]
-    tolerances: list[Tolerance]
+    tolerances: list[tuple[float, float]]
+    """Relative and absolute."""
 
 
 def self_check(interface: Interface, data: CheckData, header: str) -> str:
@@ -131,7 +126,7 @@ def self_check(interface: Interface, data: CheckData, header: str) -> str:
     for array, allowed in zip(interface.outputs, data.tolerances, strict=True):
         decode = f"from_{array.dtype}" if "float" in array.dtype else "nullptr"
         width = values[array].itemsize
-        limits = f"{_double(allowed.relative)}, {_double(allowed.absolute)}"
+        limits = ", ".join(map(_double, allowed))
         body.append(f"compare({array.name}, {width}, {decode}, {limits});")
     for array in arrays:
         if values[array].size:
@@ -140,9 +135,9 @@ def self_check(interface: Interface, data: CheckData, header: str) -> str:
         body.append(expect("CO_BAD_SHAPE", "a negative extent is refused", extent=-1))
         zeros = dict.fromkeys(interface.extents, 0)
         shapes = [
-            (form.evaluate(zeros), form) for a in interface.arrays.values() for form in a.shape
+            (a.shape_for(zeros), a.shape_for(data.extents)) for a in interface.arrays.values()
         ]
-        if all(0 <= extent <= form.evaluate(data.extents) for extent, form in shapes):
+        if all(0 <= e <= most for pair in shapes for e, most in zip(*pair, strict=True)):
             body.append(expect("CO_SUCCESS", "zero elements succeed", extent=0))
     statements = "".join(f"  {line}\n" for line in body)
     includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib", "string"))

@@ -1,21 +1,14 @@
 """The C entry point of an exported program: its parameters, its statuses and its header."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import find_all, identity, ir
-from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets.execution_plan import ExecutionPlan
 from compiler_ops.targets.export.folder import FORMAT
-from compiler_ops.targets.linear import Atom, Linear, Symbol, linear_form
-
-if TYPE_CHECKING:
-    from compiler_ops.graph.program import Variable
-    from compiler_ops.runtime.executable import Executable
+from compiler_ops.targets.extents import Extent, TensorType, extent_names
+from compiler_ops.targets.linear import form_of, variable
+from compiler_ops.targets.middle.c_printer import CPrinter
 
 STATUSES = {
     "CO_SUCCESS": "The results are written, once the stream has finished.",
@@ -34,15 +27,6 @@ Queues its work on `stream`, and waits to learn whether the conditions on values
 
 
 @dataclass(frozen=True)
-class Array:
-    """An array in device memory, under its name in C."""
-
-    name: str
-    dtype: str
-    shape: tuple[Linear, ...]
-
-
-@dataclass(frozen=True)
 class Scalar:
     name: str
     value: float  # What the self-check passes.
@@ -52,44 +36,37 @@ class Scalar:
 class Interface:
     """Names everything that the host code handles. Prefixes keep users' names from being keywords."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, plan: ExecutionPlan) -> None:
+        self.plan, self.printer = plan, CPrinter()
         self._taken: set[str] = set()
-        self.name = self._fresh("co", executable.program.name or "program")
-        variables = find_all([v.buffer.ty.shape for v in executable.inputs], ir.Var)
-        self._forms = {identity(var): Linear.variable(var) for var in variables}
-        self.extents = {identity(var): self._fresh("dim", var.name) for var in variables}
+        self.name = self._fresh("co", plan.name)
+        self.extents = {name: self._fresh("dim", name) for name in extent_names(plan.inputs)}
+        self._variables = {name: variable(own) for name, own in self.extents.items()}
         self.scalars = {
-            identity(var): Scalar(
+            (number, place): Scalar(
                 self._fresh("arg", name),
-                float(node.seeded().attributes[name]),
-                name in node.record.seeds,
+                (value or 1.0) if place in call.seeds else value,
+                place in call.seeds,
             )
-            for kernel in executable.kernels
-            for node in kernel.nodes
-            for name, var in node.scalars.items()
+            for number, call in enumerate(plan.launches)
+            for place, (name, value) in enumerate(call.scalars)
         }
-        self.arrays: dict[Variable, Array] = {}
-        self.inputs = [self._array(v, "in", v.id()) for v in executable.inputs]
-        self.outputs = [self._array(v, "out", str(n)) for n, v in enumerate(executable.results)]
-        for kernel in executable.kernels:
-            for variable in (*kernel.inputs, *kernel.outputs):
-                if variable not in self.arrays:
-                    self._array(variable, "tmp", variable.id())
+        self.arrays: dict[int, TensorType] = {}
+        """By their positions in the plan, and under their names in C."""
+        self.inputs = [self._array(n, "in", tensor.name) for n, tensor in enumerate(plan.inputs)]
+        self.outputs = [self._array(slot, "out", str(n)) for n, slot in enumerate(plan.results)]
+        for slot in (slot for call in plan.launches for slot in (*call.reads, *call.writes)):
+            if slot not in self.arrays:
+                self._array(slot, "tmp", plan.tensors[slot].name)
 
-    def text(self, form: Linear) -> str:
-        """An extent as a C expression of the run-time extents."""
-        terms = [
-            self._atom(atom) if weight == 1 else f"{weight} * {self._atom(atom)}"
-            for atom, weight in form.terms.items()
-        ]
-        if form.constant or not terms:
-            terms.append(str(form.constant))
-        return " + ".join(terms).replace("+ -", "- ")
+    def text(self, extent: Extent) -> str:
+        """As a C expression of the run-time extents, which may call the `printer`'s helpers."""
+        return self.printer.index(form_of(extent, self._variables))
 
-    def describe(self, array: Array) -> str:
+    def describe(self, array: TensorType) -> str:
         return f"{array.dtype}[{', '.join(map(self.text, array.shape))}]"
 
-    def bytes_of(self, array: Array) -> str:
+    def bytes_of(self, array: TensorType) -> str:
         """A C expression, which is negative for a bad shape."""
         shape = ", ".join(map(self.text, array.shape))
         return f"bytes_of({dtypes.itemsize(array.dtype)}, {{{shape}}})"
@@ -105,7 +82,9 @@ class Interface:
         ]
         return f"co_status {self.name}(\n    " + ",\n    ".join(parameters) + ")"
 
-    def header(self, conditions: list[str], waits: bool) -> str:
+    def header(self, waits: bool) -> str:
+        guards = (guard for call in self.plan.launches for guard in call.guards)
+        conditions = [f"{g.subject} of {g.operator} holds {g.expected}" for g in guards]
         arrays = [f" *   {a.name}: {self.describe(a)}" for a in (*self.inputs, *self.outputs)]
         listed = [f" *   {number}: {comment(text)}" for number, text in enumerate(conditions)]
         statuses = [
@@ -152,27 +131,9 @@ class Interface:
         ]
         return "\n".join(lines) + "\n"
 
-    def shape_of(self, variable: Variable, extents: Mapping[int, int]) -> tuple[int, ...]:
-        return tuple(int(form.evaluate(extents)) for form in self._shape(variable))
-
-    def _shape(self, variable: Variable) -> tuple[Linear, ...]:
-        forms = [linear_form(extent, self._forms) for extent in variable.buffer.ty.shape]
-        if any(form is None for form in forms):
-            raise UnsupportedError(f"export: cannot write the shape of {variable!r} in C")
-        return tuple(form for form in forms if form is not None)
-
-    def _array(self, variable: Variable, prefix: str, hint: str) -> Array:
-        shape = self._shape(variable)
-        self.arrays[variable] = Array(self._fresh(prefix, hint), variable.type(), shape)
-        return self.arrays[variable]
-
-    def _atom(self, atom: Atom) -> str:
-        if isinstance(atom, Symbol):
-            return self.extents[atom.key]
-        left, right = self.text(atom.left), self.text(atom.right)
-        if atom.op == "mod":
-            return f"((({left}) % ({right}) + {right}) % ({right}))"
-        return f"({left}) * ({right})" if atom.op == "mul" else f"co_{atom.op}({left}, {right})"
+    def _array(self, slot: int, prefix: str, hint: str) -> TensorType:
+        self.arrays[slot] = replace(self.plan.tensors[slot], name=self._fresh(prefix, hint))
+        return self.arrays[slot]
 
     def _fresh(self, prefix: str, hint: str) -> str:
         stem = f"{prefix}_{re.sub(r'[^A-Za-z0-9]+', '_', hint[:64]).strip('_') or 'x'}"
@@ -184,7 +145,7 @@ class Interface:
         return name
 
 
-_RESERVED = ("co_status", "co_bad_value", "co_min", "co_max", "co_floordiv", "in_addr", "in_addr_t")
+_RESERVED = ("co_status", "co_bad_value", "co_min", "co_max", "in_addr", "in_addr_t")
 
 
 def comment(text: str) -> str:

@@ -34,7 +34,7 @@ Statements = list[tir.Statement]
 class Address:
     """A place in global memory."""
 
-    tensor: tir.Tensor
+    tensor: tir.GlobalArray
     offset: Linear
 
     @property
@@ -80,7 +80,7 @@ def bits_apart(a: tir.Scalar, b: tir.Scalar) -> tir.Scalar:
 def _folded(op: str, *operands: tir.Scalar) -> tir.Scalar:
     operation = tir.Operation(op, operands, "int32")
     is_known = all(isinstance(operand, tir.Constant) for operand in operands)
-    return int32(int(scalars.evaluate(operation, {}, {}))) if is_known else operation
+    return int32(int(scalars.evaluate(operation, {}))) if is_known else operation
 
 
 def width_of(dtype: str) -> int:

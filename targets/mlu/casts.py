@@ -4,7 +4,7 @@ from compiler_ops import dtypes
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of, float32, int32, viewed_as
-from compiler_ops.targets.mlu.copies import copy_rows
+from compiler_ops.targets.mlu.transfers import copy_rows
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Scratch

@@ -178,6 +178,9 @@ _MLU590: dict[str, Figure] = {
 }
 
 _PIPES = ("scalar", "io", "move", "compute")
-MLU370 = Chip("mlu:370", _PIPES, _MLU370, _instructions(is_590=False))
-MLU590 = Chip("mlu:590", _PIPES, _MLU590, _instructions(is_590=True), calibrated=False)
+_SPACES = {"local": "on_chip_bytes", "wram": "wram_bytes", "sram": "sram_bytes"}
+MLU370 = Chip("mlu:370", _PIPES, _MLU370, _instructions(is_590=False), spaces=_SPACES)
+MLU590 = Chip(
+    "mlu:590", _PIPES, _MLU590, _instructions(is_590=True), calibrated=False, spaces=_SPACES
+)
 CHIPS = (MLU370, MLU590)

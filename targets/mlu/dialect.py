@@ -10,11 +10,10 @@ from compiler_ops.targets.mlu.arithmetic import OPERATIONS, Arithmetic
 from compiler_ops.targets.mlu.calls import Address, Statements, bang, bits_of
 from compiler_ops.targets.mlu.casts import can_cast, cast
 from compiler_ops.targets.mlu.combining import combine
-from compiler_ops.targets.mlu.copies import copy_rows
 from compiler_ops.targets.mlu.printer import BangPrinter
 from compiler_ops.targets.mlu.rearranging import rearrange
 from compiler_ops.targets.mlu.reductions import reduce_rows
-from compiler_ops.targets.mlu.toolkit import TOOLKIT
+from compiler_ops.targets.mlu.transfers import copy_rows
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
@@ -28,7 +27,6 @@ class BangDialect(Dialect):
     suffix = ".mlu"
     vector_pipe = "compute"
     has_queues = False
-    toolkit = TOOLKIT
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
@@ -86,8 +84,8 @@ class BangDialect(Dialect):
     def also_orders(self, source: str, target: str) -> Sequence[tuple[str, str]]:
         return list(itertools.product(self.chip.pipes, self.chip.pipes))
 
-    def source(self, module: tir.Module) -> str:
-        return BangPrinter(self.chip).file(module)
+    def source(self, functions: Sequence[tir.Function]) -> str:
+        return BangPrinter(self.chip).file(functions)
 
     def _vector(self, vector: tir.Vector, scratch: Scratch) -> Statements:
         result, count = vector.result, vector.count
@@ -104,6 +102,3 @@ class BangDialect(Dialect):
                 typed = value if value.dtype == dtype else tir.Operation("cast", (value,), dtype)
                 return [bang("write_value", result, count, typed)]
         return Arithmetic(self.chip, scratch, result, count).apply(vector.op, *vector.operands)
-
-
-DIALECT = BangDialect

@@ -6,7 +6,7 @@ from dataclasses import replace
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of, is_one
-from compiler_ops.targets.mlu.copies import copy_elements, copy_groups_backwards, copy_rows
+from compiler_ops.targets.mlu.transfers import copy_elements, copy_groups_backwards, copy_rows
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Scratch

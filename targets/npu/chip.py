@@ -28,8 +28,6 @@ CORE_FIGURES = {
 # cores), "scalar_line_bytes" (scalar stores go through a cache that is not coherent), and
 # "scalar_unaligned_on_chip" (1 if a scalar access to on-chip memory needs no alignment).
 
-MAX_PIPES = 4
-
 
 @dataclass(frozen=True)
 class Figure:
@@ -75,13 +73,15 @@ class Chip:
     figures: Mapping[str, Figure] = field(repr=False)
     instructions: Mapping[str, Instruction] = field(repr=False)
     calibrated: bool = True
+    spaces: Mapping[str, str] = field(
+        default_factory=lambda: {"local": "on_chip_bytes"}, repr=False
+    )
+    """Its on-chip memories, each with the figure for its bytes. Vectors compute in "local"."""
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.pipes) <= MAX_PIPES:
-            raise ArgumentError(
-                f"{self.name} has {len(self.pipes)} pipes; the limit is {MAX_PIPES}"
-            )
-        needed = set(CORE_FIGURES)
+        if not self.pipes:
+            raise ArgumentError(f"{self.name} has no pipes; expected the scalar unit at least")
+        needed = {*CORE_FIGURES, *self.spaces.values()}
         for call, instruction in self.instructions.items():
             needed |= {instruction.latency, *instruction.rates.values()}
             if instruction.pipe not in self.pipes:

@@ -8,19 +8,18 @@
 | `Sync`s from the dependences, by `pipe` and `is_ordered` | shared |
 | Source, through a subclass of `printer.Printer` | dialect |
 | Running the launches on the simulator | shared |
-| The exported project, from the dialect's `toolkit` | shared |
+| The exported project, from the vendor's `NpuToolkit` | shared |
 
-`passes.finish` takes a launch through the three steps in the middle. A vendor's dialect is the
-class `DIALECT` in `compiler_ops.targets.<vendor>.dialect`.
+`passes.finish` takes a function through the three steps in the middle.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from compiler_ops import dtypes
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.tile_ir import Body, Instruction, Module, Statement, View
+from compiler_ops.targets.npu.tile_ir import Body, Function, Instruction, Statement, View
 
 
 class Scratch(Protocol):
@@ -57,9 +56,6 @@ class Dialect(ABC):
     divides_exactly = True
     """If not, its float "div" is used only beside exp or log, which are no more exact."""
 
-    toolkit: Any
-    """What `export.py` needs to know of the vendor's runtime and build."""
-
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
 
@@ -95,5 +91,5 @@ class Dialect(ABC):
         return ()
 
     @abstractmethod
-    def source(self, module: Module) -> str:
-        """One file with a kernel function for each launch, under the launch's name."""
+    def source(self, functions: Sequence[Function]) -> str:
+        """One file with each function, under its name."""

@@ -12,13 +12,14 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.linear import Linear
+from compiler_ops.targets.middle.values import COMPARISONS
 from compiler_ops.targets.npu import scalars
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.copies import flattened, plan_load
 from compiler_ops.targets.npu.dialect import Dialect
+from compiler_ops.targets.npu.loads import flattened, plan_load
 from compiler_ops.targets.npu.memory import allocate, round_up
 from compiler_ops.targets.npu.tiles import Layout, Section
-from compiler_ops.targets.npu.values import Axes, Graph, Value
+from compiler_ops.targets.npu.values import Axes, Graph, TileValue
 from compiler_ops.targets.npu.windows import load_windows
 
 # An integer of 8 or 16 bits passes through these unchanged, where no cast takes it directly.
@@ -60,7 +61,7 @@ class Emitter:
         self.graph.notes[f"{what} runs on the scalar unit"] = None
 
     def store(
-        self, value: Value, tensor: tir.Tensor, at: Linear, axes: Axes, section: Section
+        self, value: TileValue, tensor: tir.GlobalArray, at: Linear, axes: Axes, section: Section
     ) -> None:
         layout = self.layout(axes, section)
         row_stride, column_stride = layout.strides(at)
@@ -73,7 +74,9 @@ class Emitter:
         copy = tir.Store(tensor, view, start, layout.rows, layout.columns, stride, layout.pitch)
         section.stores.append(flattened(copy))
 
-    def compute_into(self, result: tir.View, value: Value, axes: Axes, section: Section) -> None:
+    def compute_into(
+        self, result: tir.View, value: TileValue, axes: Axes, section: Section
+    ) -> None:
         if not value.axes and not self._is_stored(value):
             self.fill(result, self.scalar(value, section), self.layout(axes, section), section)
         elif (value.axes and not value.varies) or (value, axes) in section.done:
@@ -81,14 +84,14 @@ class Emitter:
         elif (found := self._produce(value, axes, section, result)) != result:
             self.copy(result, found, self.layout(axes, section), section)
 
-    def view(self, value: Value, axes: Axes, section: Section) -> tir.View:
+    def view(self, value: TileValue, axes: Axes, section: Section) -> tir.View:
         """`value` on chip, along `axes`, which include its own."""
         section = section if value.varies else self.prologue
         if (value, axes) not in section.done:
             section.done[value, axes] = self._produce(value, axes, section, None)
         return section.done[value, axes]
 
-    def scalar(self, value: Value, section: Section) -> tir.Scalar:
+    def scalar(self, value: TileValue, section: Section) -> tir.Scalar:
         """A value that is the same all over the tile."""
         if value.number is not None:
             return tir.Constant(value.number, value.dtype)
@@ -119,7 +122,7 @@ class Emitter:
         else:
             self._rearrange(result, source, Linear(), layout.pitch, 1, layout, section)
 
-    def is_vector(self, value: Value) -> bool:
+    def is_vector(self, value: TileValue) -> bool:
         """Whether the dialect has instructions for this value's own operation."""
         op, supports = value.op, self.dialect.supports
         if op in (*_IN_MEMORY, "word", "reinterpret"):
@@ -137,16 +140,16 @@ class Emitter:
             return not self.graph.is_exact
         if op in ("shl", "shr") and value.operands[1].number not in range(32):
             return False
-        if op in scalars.COMPARISONS and dtype == "int32" and not supports(op, dtype):
+        if op in COMPARISONS and dtype == "int32" and not supports(op, dtype):
             return supports("eq", dtype) and supports("min", dtype)
         return supports(op, tir.MASK if dtype == "bool" else dtype)
 
-    def _is_stored(self, value: Value) -> bool:
+    def _is_stored(self, value: TileValue) -> bool:
         """Whether even a single element of it has to be put in a buffer."""
         return value.op in _IN_MEMORY or value.needs_vectors or value.dtype in dtypes.HALVES
 
     def _produce(
-        self, value: Value, axes: Axes, section: Section, wanted: tir.View | None
+        self, value: TileValue, axes: Axes, section: Section, wanted: tir.View | None
     ) -> tir.View:
         layout = self.layout(axes, section)
         if value.dtype == "bool" and (value.axes != axes or not axes or not self.is_vector(value)):
@@ -169,9 +172,9 @@ class Emitter:
             self._scalar_loop(value, result, layout, section)
         return result
 
-    def _mask_from_numbers(self, value: Value, layout: Layout, section: Section) -> tir.View:
+    def _mask_from_numbers(self, value: TileValue, layout: Layout, section: Section) -> tir.View:
         """Only comparisons make masks, so any other condition passes through ones and zeros."""
-        number = value.to("float32")
+        number = value.convert("float32")
         if value.axes == layout.axes and value.axes:
             numbers = self.buffer("value", "float32", layout.capacity)
             self._scalar_loop(number, numbers, layout, section)
@@ -182,15 +185,17 @@ class Emitter:
         section.compute.append(tir.Vector("gt", mask, (numbers, zero), layout.count))
         return mask
 
-    def _vector(self, value: Value, result: tir.View, layout: Layout, section: Section) -> tir.View:
+    def _vector(
+        self, value: TileValue, result: tir.View, layout: Layout, section: Section
+    ) -> tir.View:
         op, axes, emit = value.op, layout.axes, section.compute.append
         if op == "held":
             return value.detail
         if op == "load":
             return self._load(value, result, layout, section)
-        if op in scalars.COMPARISONS and not self.dialect.supports(op, value.operands[0].dtype):
+        if op in COMPARISONS and not self.dialect.supports(op, value.operands[0].dtype):
             a, b = value.operands
-            bounded = a.apply("min" if op in ("le", "gt") else "max", b).apply("eq", a)
+            bounded = a.apply("min" if op in ("le", "gt") else "max", b).equals(a)
             return self.view(bounded if op in ("le", "ge") else ~bounded, axes, section)
         if (
             op == "div"
@@ -203,7 +208,7 @@ class Emitter:
         if op == "div" and not self.dialect.divides_exactly and _may_be_tiny(value.operands[1]):
             # The chip multiplies by the reciprocal, and that of a subnormal can be infinite.
             a, b = value.operands
-            scale = b.apply("abs").apply("lt", _SMALLEST_NORMAL).where(b.like(2**24), 1)
+            scale = (abs(b) < _SMALLEST_NORMAL).where(b.like(2**24), 1)
             return self.view(a * scale * (b.like(1) / (b * scale)), axes, section)
         # The longest chain goes first, so that no other operand holds a buffer while it runs.
         for operand in sorted(value.operands, key=lambda operand: -operand.depth):
@@ -236,7 +241,7 @@ class Emitter:
             emit(tir.Vector(op, result, tuple(operands), layout.count))
         return result
 
-    def _first_scalar(self, value: Value) -> int:
+    def _first_scalar(self, value: TileValue) -> int:
         """From which operand on the instruction takes scalars."""
         count = len(value.operands)
         if count == 1 or value.operands[-1].dtype == "bool":
@@ -245,7 +250,7 @@ class Emitter:
         return 1 if takes_two and not value.operands[2].axes else count - 1
 
     def _lookup(
-        self, value: Value, result: tir.View, indices: tir.View, layout: Layout
+        self, value: TileValue, result: tir.View, indices: tir.View, layout: Layout
     ) -> tir.Statement:
         table, length = self._table(value), value.detail.size.constant
         if len(layout.axes) < 2 or layout.columns.value == layout.pitch:
@@ -269,7 +274,9 @@ class Emitter:
                 return *route, result
         return None
 
-    def _load(self, value: Value, result: tir.View, layout: Layout, section: Section) -> tir.View:
+    def _load(
+        self, value: TileValue, result: tir.View, layout: Layout, section: Section
+    ) -> tir.View:
         name = value.detail.tensor.name.removesuffix("_gm") + "_in"
         role = "in" if value.varies else "temporary"
         loads = section.loads if value.varies else section.compute
@@ -292,7 +299,7 @@ class Emitter:
         self._rearrange(result, loaded.view, loaded.offset, *strides, layout, section)
         return result
 
-    def _table(self, value: Value) -> tir.View:
+    def _table(self, value: TileValue) -> tir.View:
         """A small tensor, loaded once and widened."""
         tensor, prologue = value.detail, self.prologue
         if tensor not in prologue.done:
@@ -326,17 +333,19 @@ class Emitter:
         write = tir.Write(result.at(layout.element), _read(source, offset))
         self._loop(layout, [write], f"rearranging {result.dtype}", section)
 
-    def _scalar_loop(self, root: Value, result: tir.View, layout: Layout, section: Section) -> None:
+    def _scalar_loop(
+        self, root: TileValue, result: tir.View, layout: Layout, section: Section
+    ) -> None:
         """One loop for `root` and all that it needs which vectors cannot do either."""
         body: list[tir.Statement] = []
-        known: dict[Value, tir.Scalar] = {}
+        known: dict[TileValue, tir.Scalar] = {}
 
-        def element(value: Value) -> tir.Scalar:
+        def element(value: TileValue) -> tir.Scalar:
             if value not in known:
                 known[value] = first_element(value)
             return known[value]
 
-        def first_element(value: Value) -> tir.Scalar:
+        def first_element(value: TileValue) -> tir.Scalar:
             if value is not root and not value.axes:
                 return self.scalar(value, section)
             if value.op == "iota":
@@ -352,7 +361,7 @@ class Emitter:
         culprit = next((v for v in known if v.axes and not self.is_vector(v)), root)
         self._loop(layout, [*body, write], _described(known, culprit), section)
 
-    def _reads_back(self, value: Value) -> bool:
+    def _reads_back(self, value: TileValue) -> bool:
         return value.needs_vectors or self.is_vector(value)
 
     def _loop(
@@ -365,7 +374,7 @@ class Emitter:
             each = "element" if layout.axes == self.graph.tile else "row or column"
             self.note(f"{what}, for each {each},")
 
-    def _scalar_operation(self, value: Value, operands: Sequence[tir.Scalar]) -> tir.Scalar:
+    def _scalar_operation(self, value: TileValue, operands: Sequence[tir.Scalar]) -> tir.Scalar:
         if value.op == "index":
             return tir.Position(value.detail, value.dtype)
         if value.op in ("gather", "table"):
@@ -387,8 +396,8 @@ class Emitter:
         body.append(tir.Define(name, scalar))
         return name
 
-    def _from_host(self, value: Value) -> tir.Scalar:
-        def expand(value: Value) -> tir.Scalar:
+    def _from_host(self, value: TileValue) -> tir.Scalar:
+        def expand(value: TileValue) -> tir.Scalar:
             if value.number is not None:
                 return tir.Constant(value.number, value.dtype)
             if value.op == "parameter":
@@ -398,9 +407,9 @@ class Emitter:
             return scalars.operate(value.op, list(map(expand, value.operands)), value.dtype)
 
         if value.dtype == "bool":
-            return tir.Operation("cast", (self._from_host(value.to("int32")),), "bool")
+            return tir.Operation("cast", (self._from_host(value.convert("int32")),), "bool")
         if value.dtype == "float64":
-            bits = self._from_host(self.graph.reinterpret(value, "uint64"))
+            bits = self._from_host(value.bits_as("uint64"))
             return tir.Operation("reinterpret", (bits,), "float64")
         formula = expand(value)
         for name, known in self._derived.items():
@@ -411,7 +420,7 @@ class Emitter:
         return name
 
 
-def _described(values: Collection[Value], culprit: Value) -> str:
+def _described(values: Collection[TileValue], culprit: TileValue) -> str:
     """Why a loop over `values` is scalar, given the first of them that vectors cannot do."""
     for value in values:
         if value.op in ("gather", "table") and value.axes:
@@ -423,7 +432,7 @@ def _described(values: Collection[Value], culprit: Value) -> str:
     return f"{culprit.op} on {culprit.operands[-1].dtype}"
 
 
-def _may_be_tiny(divisor: Value) -> bool:
+def _may_be_tiny(divisor: TileValue) -> bool:
     """Not a sum with a normal constant, which is zero or a multiple of half its last place."""
     constants = [divisor] if divisor.op != "add" else divisor.operands
     return not any(abs(part.number or 0) >= _SMALLEST_NORMAL * 2**25 for part in constants)

@@ -1,7 +1,6 @@
 """From TIR expressions to the graph of values.
 
-A 16-bit float is held in a float32, and is rounded by a cast to its dtype and by a store. An
-integer of 8 or 16 bits is held in an int32, and is wrapped after each operation.
+An integer of 8 or 16 bits is held in an int32, which is all that most vector instructions take.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,13 +10,12 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, sym, tirx
 from compiler_ops.errors import MissingDtypeError, UnsupportedError
-from compiler_ops.targets import floor_division
-from compiler_ops.targets.linear import Linear, flat_offset, linear_form
-from compiler_ops.targets.npu import float64
+from compiler_ops.targets.linear import Linear, linear_form, offset_of
+from compiler_ops.targets.middle.arithmetic import clamped, wrapped
+from compiler_ops.targets.middle.legaliser import Legaliser
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
-from compiler_ops.targets.npu.functions import FUNCTIONS, of_float64
-from compiler_ops.targets.npu.values import Access, Graph, Value
+from compiler_ops.targets.npu.values import Access, Graph, TileValue
 from compiler_ops.targets.npu.windows import as_windows
 
 MAX_TABLE = 4096
@@ -25,14 +23,8 @@ MAX_TABLE = 4096
 
 _SHORT = ("int8", "uint8", "int16", "uint16")
 _TABLE_DTYPES = ("float32", "int32", *dtypes.HALVES)
-_WRAPPING = ("add", "sub", "mul", "div", "shl")
-_BINARY = {
-    **{tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Div: "div", tirx.Mod: "mod"},
-    **{tirx.Min: "min", tirx.Max: "max", tirx.LShift: "shl", tirx.RShift: "shr"},
-    **{tirx.EQ: "eq", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"},
-    **{tirx.And: "and", tirx.Or: "or", tirx.BitwiseAnd: "and", tirx.BitwiseOr: "or"},
-    tirx.BitwiseXor: "xor",
-}
+# These need only what the scalar unit can do in float64.
+_EMULATED = ("sqrt", "rsqrt", "floor", "ceil", "trunc", "round", "abs", "isnan")
 
 
 def held_in(dtype: str) -> str:
@@ -47,130 +39,95 @@ def storage_dtype(dtype: str, dialect: Dialect) -> str:
     return {"bool": "uint8", "float64": "int64"}.get(dtype, dtype)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What each variable and buffer means at one place in a block, by `identity`."""
+@dataclass(frozen=True, kw_only=True)
+class Frame(Legaliser[TileValue]):
+    """It also knows each buffer's array in global memory, or its value in this tile."""
 
     graph: Graph
     dialect: Dialect
-    tensors: Mapping[int, tir.Tensor]
-    indices: Mapping[int, Linear]
-    values: Mapping[int, Value]
-    is_vector: Callable[[Value], bool]
-    results: Mapping[int, tuple[Linear, Value]] = field(default_factory=dict)
+    tensors: Mapping[int, tir.GlobalArray]
+    is_vector: Callable[[TileValue], bool]
+    results: Mapping[int, tuple[Linear, TileValue]] = field(default_factory=dict)
     """The buffers that this tile computes: the offset of its element of each, and the value."""
-    guarded: bool = False
     leaves_holes: bool = True
     """Whether a guarded load may leave the lanes outside its tensor uninitialised."""
     axes: Sequence[tirx.IterVar] = ()
 
-    def with_binding(self, var: ir.Var, expr: ir.Expr) -> "Frame":
-        if (index := linear_form(expr, self.indices)) is not None:
-            return replace(self, indices={**self.indices, identity(var): index})
-        return replace(self, values={**self.values, identity(var): self.value(expr)})
+    @property
+    def machine(self) -> str:
+        return self.dialect.chip.name
+
+    def held_in(self, dtype: str) -> str:
+        return held_in(dtype)
 
     def offset(self, buffer: ir.Var, indices: Any) -> Linear | None:
-        forms = [linear_form(expr, self.indices) for expr in (*buffer.ty.shape, *indices)]
-        present = [form for form in forms if form is not None]
-        rank = len(indices)
-        return flat_offset(present[:rank], present[rank:]) if len(present) == len(forms) else None
+        return offset_of(buffer, indices, self.indices)
 
-    def value(self, expr: ir.Expr) -> Value:
-        dtype = dtype_of(expr)
-        if dtype not in dtypes.NUMPY:
-            raise UnsupportedError(f"dtype {dtype} is not one of {', '.join(dtypes.ALL)}")
-        if dtype == INDEX and (index := linear_form(expr, self.indices)) is not None:
-            return self.graph.index(index, INDEX)
-        if isinstance(expr, tirx.IntImm | tirx.FloatImm):
-            number = self.graph.constant(expr.value, dtype).number
-            return self.graph.constant(number, held_in(dtype))
-        if floor_division.is_of_floats(expr):
-            return self.value(floor_division.expanded(expr))
-        if type(expr) in _BINARY or isinstance(expr, tirx.NE):
-            return self._binary(expr)
-        if type(expr) not in _OTHERS:
-            raise UnsupportedError(f"{type(expr).__name__} expressions cannot be lowered")
-        return _OTHERS[type(expr)](self, expr)
+    def constant(self, number: float, dtype: str) -> TileValue:
+        return self.graph.constant(number, dtype)
 
-    def _binary(self, expr: Any) -> Value:
-        op = _BINARY.get(type(expr), "ne")
-        if op in ("lt", "le", "gt", "ge") and dtype_of(expr.a) == INDEX:
-            left, right = linear_form(expr.a, self.indices), linear_form(expr.b, self.indices)
-            if left is not None and right is not None:
-                slack = right - left if op in ("lt", "le") else left - right
-                return self.graph.positive(slack + int(op in ("le", "ge")))
-        a, b = self.value(expr.a), self.value(expr.b)
+    def index(self, form: Linear, dtype: str) -> TileValue:
+        return self.graph.index(form, dtype)
+
+    def compare_indices(self, op: str, a: Linear, b: Linear) -> TileValue:
         if op in ("eq", "ne"):
-            differ = a.apply("xor", b) if a.dtype == "bool" else ~a.apply("eq", b)
-            return differ if op == "ne" else ~differ
-        if a.dtype == "bool" and op in ("min", "max"):
-            op = "and" if op == "min" else "or"
-        elif a.dtype == "bool" and op not in ("and", "or", "xor"):
-            return a.to("int32").apply(op, b.to("int32")).to(dtype_of(expr))
-        if op == "mod" and a.dtype in dtypes.FLOATS:
-            return self.function("fmod", a, b)
-        result = a.apply(op, b)
-        return wrapped(result, dtype_of(expr)) if op in _WRAPPING else result
+            return super().compare_indices(op, a, b)
+        return self.graph.positive((b - a if op in ("lt", "le") else a - b) + (op in ("le", "ge")))
 
-    def function(self, name: str, *arguments: Value) -> Value:
-        if arguments[0].dtype != "float64":
-            return FUNCTIONS[name](*arguments)
-        if (result := of_float64(name, *arguments)) is None:
+    def choose(self, condition: TileValue, then: ir.Expr, otherwise: ir.Expr) -> TileValue:
+        return condition.where(self._arm(then), self._arm(otherwise))
+
+    def function(self, name: str, *operands: TileValue) -> TileValue:
+        is_on_data = not all(operand.on_host for operand in operands)
+        if operands[0].dtype == "float64" and is_on_data and name not in _EMULATED:
             raise UnsupportedError(
-                f"{self.dialect.chip.name} has no float64, and cannot compute {name} in it; cast "
+                f"{self.machine} has no float64, and cannot compute {name} in it; cast "
                 'the operands, as in alpha.astype("float32") for a run-time scalar, or ask for '
                 'prefer="high_precision" in place of "ultrahigh_precision"'
             )
-        return result
+        return super().function(name, *operands)
 
-    def converted(self, value: Value, dtype: str) -> Value:
-        """Convert as NumPy does. Where it leaves the result open, floats saturate and NaN gives 0."""
+    def cast(self, value: TileValue, source: str, dtype: str) -> TileValue:
         if dtype in dtypes.HALVES:
             self._require(dtype)
-            if value.op == "cast" and value.operands[0].dtype == dtype:
-                return value
-            single = float64.rounded_to_odd(value) if value.dtype == "float64" else value
-            return single.to("float32").to(dtype).to("float32")
-        if dtype not in _SHORT:
-            return value.to(dtype)
-        if value.dtype not in dtypes.FLOATS:
-            return wrapped(value.to("int32"), dtype)
-        lowest, highest = dtypes.extremes(dtype)
-        return value.apply("max", lowest).apply("min", highest).to("int32")
+        is_exact_in_float32 = dtype == "float64" and source in _SHORT
+        return super().cast(
+            value.convert("float32") if is_exact_in_float32 else value, source, dtype
+        )
 
-    def reinterpreted(self, value: Value, old: str, new: str) -> Value:
-        for dtype in {old, new}.intersection(dtypes.HALVES):
-            self._require(dtype)
-        if old in dtypes.HALVES:
-            is_as_loaded = value.op == "cast" and value.operands[0].dtype == old
-            half = value.operands[0] if is_as_loaded else value.to(old)
-            value = self.graph.reinterpret(half, "int16").to("int32")
-        if new in dtypes.HALVES:
-            return self.graph.reinterpret(wrapped(value, "int16").to("int16"), new).to("float32")
-        return wrapped(value, new) if new in _SHORT else self.graph.reinterpret(value, new)
+    def reinterpret(self, expr: ir.Expr, dtype: str) -> TileValue:
+        value, source = self.value(expr), dtype_of(expr)
+        for half in {source, dtype}.intersection(dtypes.HALVES):
+            self._require(half)
+        if source in dtypes.HALVES:
+            value = value.convert(source).bits_as("int16").convert("int32")
+        if dtype in dtypes.HALVES:
+            return wrapped(value, "int16").convert("int16").bits_as(dtype).convert("float32")
+        return wrapped(value, dtype) if dtype in _SHORT else value.bits_as(dtype)
 
-    def stored(self, expr: ir.Expr, tensor: tir.Tensor) -> Value:
+    def stored(self, expr: ir.Expr, tensor: tir.GlobalArray) -> TileValue:
         """`expr` as `tensor` holds it. A plain copy keeps its bits, and works in any dtype."""
         while isinstance(expr, tirx.Cast) and dtype_of(expr.value) == dtype_of(expr):
             expr = expr.value
         if isinstance(expr, ir.TensorLoad) and identity(expr.source) not in self.results:
-            raw = self._read(expr, may_widen=False)
+            raw = self.load(expr)
             if raw.dtype == tensor.dtype:
                 return raw
         return self.to_memory(self.value(expr), tensor)
 
-    def to_memory(self, value: Value, tensor: tir.Tensor) -> Value:
+    def to_memory(self, value: TileValue, tensor: tir.GlobalArray) -> TileValue:
         dtype = tensor.declared
         if _is_float64_workspace(tensor):
-            return self.graph.reinterpret(value, tensor.dtype)
+            return value.bits_as(tensor.dtype)
         self._require(dtype)
-        if value.op == "cast" and value.operands[0].dtype == dtype and dtype in dtypes.HALVES:
-            return value.operands[0]
         if dtype == "uint16":
-            return self.graph.reinterpret(wrapped(value, "int16").to("int16"), dtype)
-        return value.to(held_in(tensor.dtype)).to(tensor.dtype)
+            return wrapped(value, "int16").convert("int16").bits_as(dtype)
+        return value.convert(held_in(tensor.dtype)).convert(tensor.dtype)
 
-    def load(self, load: ir.TensorLoad) -> Value:
+    def load(self, load: ir.TensorLoad) -> TileValue:
+        return self._read(load, may_widen=False)
+
+    def loaded(self, load: ir.TensorLoad) -> TileValue:
         if identity(load.source) in self.results:
             offset, value = self.results[identity(load.source)]
             if offset != self.offset(load.source, load.indices):
@@ -178,14 +135,14 @@ class Frame:
             return value
         dtype = self._tensor(load).declared
         if _is_float64_workspace(self._tensor(load)):
-            return self.graph.reinterpret(self._read(load, may_widen=True), dtype)
+            return self._read(load, may_widen=True).bits_as(dtype)
         self._require(dtype)
         raw = self._read(load, may_widen=True)
         if dtype == "uint16":
-            return wrapped(self.graph.reinterpret(raw, "int16").to("int32"), dtype)
-        return raw.to(held_in(raw.dtype)).to(held_in(dtype))
+            return wrapped(raw.bits_as("int16").convert("int32"), dtype)
+        return raw.convert(held_in(raw.dtype)).convert(held_in(dtype))
 
-    def _tensor(self, load: ir.TensorLoad) -> tir.Tensor:
+    def _tensor(self, load: ir.TensorLoad) -> tir.GlobalArray:
         if identity(load.source) not in self.tensors:
             raise UnsupportedError(f"{load.source.name} is read before it is computed")
         return self.tensors[identity(load.source)]
@@ -197,7 +154,7 @@ class Frame:
                 "cast the array, or have the result in float32"
             )
 
-    def _read(self, load: ir.TensorLoad, may_widen: bool) -> Value:
+    def _read(self, load: ir.TensorLoad, may_widen: bool) -> TileValue:
         graph, tensor = self.graph, self._tensor(load)
         offset = self.offset(load.source, load.indices)
         is_small = 0 < (tensor.size.value or 0) <= MAX_TABLE and tensor.dtype in _TABLE_DTYPES
@@ -217,12 +174,14 @@ class Frame:
         else:
             index = self._index_from_data(load, tensor)
         if is_small and (may_widen or tensor.dtype not in dtypes.HALVES):
-            return graph.gather("table", tensor, index.to("int32"), held_in(tensor.dtype))
+            return graph.gather("table", tensor, index.convert("int32"), held_in(tensor.dtype))
         # An empty tensor has no element for a guarded index to be clamped to.
         only_if = [graph.positive(tensor.size)] * (self.guarded and tensor.size.bounds[0] <= 0)
         return graph.gather("gather", tensor, index, tensor.dtype, *only_if)
 
-    def _window(self, load: ir.TensorLoad, tensor: tir.Tensor, offset: Linear) -> Access | None:
+    def _window(
+        self, load: ir.TensorLoad, tensor: tir.GlobalArray, offset: Linear
+    ) -> Access | None:
         if self.graph.is_affine(offset):
             return None
         limits = []
@@ -245,18 +204,23 @@ class Frame:
         bound = analyzer.const_int_bound(expr)
         return bound.min_value, bound.max_value
 
-    def _index_from_data(self, load: ir.TensorLoad, tensor: tir.Tensor) -> Value:
+    def _index_from_data(self, load: ir.TensorLoad, tensor: tir.GlobalArray) -> TileValue:
         dtype = "int32" if tensor.size.bounds[1] < 2**31 else INDEX
-        places = [self.value(expr).to(dtype) for expr in load.indices]
-        index = places[0]
-        for extent, place in zip(tensor.shape[1:], places[1:], strict=True):
-            index = index * self.graph.index(extent, dtype) + place
-        if not self.guarded:
-            return index
-        # Both arms of a guard are computed, so the read must be harmless where it is not wanted.
-        return index.apply("min", self.graph.index(tensor.size - 1, dtype)).apply("max", 0)
+        position = self.position_from_data(tensor.shape, load.indices, dtype)
+        return clamped(position, self.index(tensor.size - 1, dtype)) if self.guarded else position
 
-    def _limits(self, load: ir.TensorLoad, tensor: tir.Tensor) -> tuple[Linear, ...] | None:
+    def _arm(self, expr: ir.Expr) -> TileValue:
+        """Vectors may compute on lanes that were never loaded. The scalar unit must not see them."""
+        frame = replace(self, guarded=True)
+        value = frame.value(expr)
+        if any(
+            not (part.axes and self.is_vector(part)) or part.op == "table" or value.dtype == "bool"
+            for part in _with_holes(value)
+        ):
+            return replace(frame, leaves_holes=False).value(expr)
+        return value
+
+    def _limits(self, load: ir.TensorLoad, tensor: tir.GlobalArray) -> tuple[Linear, ...] | None:
         """What keeps a guarded load inside its tensor, if that is a box within the tile."""
         limits = []
         for expr, extent in zip(load.indices, tensor.shape, strict=True):
@@ -275,60 +239,15 @@ class Frame:
         return tuple(limits)
 
 
-def wrapped(value: Value, dtype: str) -> Value:
-    """An int32 brought into the range of a narrower integer. Other dtypes wrap by themselves."""
-    if dtype not in _SHORT:
-        return value
-    bits = 8 * dtypes.itemsize(dtype)
-    if dtype in dtypes.SIGNED:
-        return value.apply("shl", 32 - bits).apply("shr", 32 - bits)
-    return value - value.apply("shr", bits).apply("shl", bits)
-
-
-def _is_float64_workspace(tensor: tir.Tensor) -> bool:
+def _is_float64_workspace(tensor: tir.GlobalArray) -> bool:
     return (tensor.role, tensor.declared) == ("workspace", "float64")
 
 
-def _cast(frame: Frame, cast: tirx.Cast) -> Value:
-    value, dtype = frame.value(cast.value), dtype_of(cast)
-    is_exact_in_float32 = dtype == "float64" and dtype_of(cast.value) in _SHORT
-    return frame.converted(value.to("float32") if is_exact_in_float32 else value, dtype)
-
-
-def _variable(frame: Frame, var: ir.Var) -> Value:
-    if identity(var) in frame.indices:
-        return frame.graph.index(frame.indices[identity(var)], dtype_of(var))
-    return frame.values[identity(var)]
-
-
-def _select(frame: Frame, expr: tirx.Select) -> Value:
-    condition = frame.value(expr.condition)
-    return _either(condition, frame.value(expr.true_value), frame.value(expr.false_value))
-
-
-def _either(condition: Value, yes: Value, no: Value) -> Value:
-    if yes.dtype == "bool":
-        return condition.apply("and", yes).apply("or", (~condition).apply("and", no))
-    return condition.where(yes, no)
-
-
-def _arm(frame: Frame, expr: ir.Expr) -> Value:
-    """Vectors may compute on lanes that were never loaded. The scalar unit must not see them."""
-    frame = replace(frame, guarded=True)
-    value = frame.value(expr)
-    if any(
-        not (part.axes and frame.is_vector(part)) or part.op == "table" or value.dtype == "bool"
-        for part in _with_holes(value)
-    ):
-        return replace(frame, leaves_holes=False).value(expr)
-    return value
-
-
-def _with_holes(root: Value) -> list[Value]:
+def _with_holes(root: TileValue) -> list[TileValue]:
     """The parts of `root` that come from a load which its tensor's edge cuts short."""
-    found: dict[Value, bool] = {}
+    found: dict[TileValue, bool] = {}
 
-    def has_holes(value: Value) -> bool:
+    def has_holes(value: TileValue) -> bool:
         if value not in found:
             inherited = list(map(has_holes, value.operands))
             found[value] = any(inherited) or (value.op == "load" and bool(value.detail.limits))
@@ -336,40 +255,3 @@ def _with_holes(root: Value) -> list[Value]:
 
     has_holes(root)
     return [value for value, has in found.items() if has]
-
-
-def _call(frame: Frame, call: ir.Call) -> Value:
-    name, dtype = call.op.name.rpartition(".")[2], dtype_of(call)
-    if name == "if_then_else":
-        return _either(frame.value(call.args[0]), *(_arm(frame, arm) for arm in call.args[1:]))
-    if name == "reinterpret":
-        return frame.reinterpreted(frame.value(call.args[0]), dtype_of(call.args[0]), dtype)
-    if name not in FUNCTIONS:
-        raise UnsupportedError(f"{frame.dialect.chip.name} has no {name} on {dtype}")
-    arguments = list(map(frame.value, call.args))
-    if name == "popcount" and dtype in _SHORT:  # The int32 that holds it has more bits of sign.
-        arguments = [wrapped(arguments[0], "u" + dtype.removeprefix("u"))]
-    return frame.function(name, *arguments)
-
-
-def _floor_division(frame: Frame, expr: tirx.FloorDiv | tirx.FloorMod) -> Value:
-    a, b = frame.value(expr.a), frame.value(expr.b)
-    rest = a.apply("mod", b)
-    above = (~rest.apply("eq", 0)).apply("and", rest.apply("lt", 0).apply("xor", b.apply("lt", 0)))
-    if isinstance(expr, tirx.FloorMod):
-        return above.where(rest + b, rest)
-    return wrapped(above.where(a / b - 1, a / b), dtype_of(expr))
-
-
-_OTHERS: dict[type, Callable[[Frame, Any], Value]] = {
-    ir.Var: _variable,
-    ir.Call: _call,
-    ir.TensorLoad: Frame.load,
-    tirx.Cast: _cast,
-    tirx.Select: _select,
-    tirx.Let: lambda frame, let: frame.with_binding(let.var, let.value).value(let.body),
-    tirx.Not: lambda frame, expr: ~frame.value(expr.a),
-    tirx.BitwiseNot: lambda frame, expr: wrapped(~frame.value(expr.a), dtype_of(expr)),
-    tirx.FloorDiv: _floor_division,
-    tirx.FloorMod: _floor_division,
-}

@@ -1,61 +1,68 @@
 """From a scheduled kernel to a module of the tile IR, with a launch for each loop nest."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import find_all, identity, ir, s_tir, tirx
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
+from compiler_ops.targets.launches import Module
 from compiler_ops.targets.linear import Linear, linear_form
 from compiler_ops.targets.npu import annotations, passes
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.emitter import Emitter
 from compiler_ops.targets.npu.expressions import Frame, held_in, storage_dtype
-from compiler_ops.targets.npu.nests import Axis, Nest, combine_of, read_nests, spatial_variables
+from compiler_ops.targets.npu.nests import Nest, NestAxis, combine_of, read_nests, spatial_variables
 from compiler_ops.targets.npu.steps import Steps, uses
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.totals import Total, neutral
-from compiler_ops.targets.npu.values import Access, Graph, Value
+from compiler_ops.targets.npu.values import Access, Graph, TileValue
 
 
-def lower(kernel: ScheduledKernel, dialect: Dialect) -> tir.Module:
-    lowering = _Lowering(kernel.name, kernel.main, kernel.input_count, dialect)
-    launches = [
+@dataclass(frozen=True)
+class Lowered:
+    module: Module
+    functions: tuple[tir.Function, ...]
+    derived: Mapping[tir.Named, tir.Scalar]
+    """A kernel's scalars are float64, which no NPU has. So the host works these out, in order."""
+    notes: tuple[str, ...]
+
+
+def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
+    lowering, chip = _Lowering(kernel.name, kernel.main, kernel.input_count, dialect), dialect.chip
+    planned = [
         *(launch for check in kernel.checks for launch in lowering.launches(check, is_check=True)),
         *lowering.launches(kernel.main),
     ]
-    for launch in launches:
-        if launch.on_chip_bytes > dialect.chip.on_chip_bytes:
+    for function, (space, figure) in itertools.product(planned, chip.spaces.items()):
+        if function.bytes_in(space) > chip[figure]:
             raise UnsupportedError(
-                f"the tiles of {launch.name} take {launch.on_chip_bytes:,} bytes; "
-                f"{dialect.chip.name} has {dialect.chip.on_chip_bytes:,} on each core"
+                f"the tiles of {function.name} take {function.bytes_in(space):,} bytes of {space} "
+                f"memory; {chip.name} has {chip[figure]:,.0f}"
             )
-    return tir.Module(
+    functions = tuple(passes.synchronised(function, dialect) for function in planned)
+    used = dict.fromkeys(tensor for function in functions for tensor in function.tensors)
+    module = Module(
         kernel.name,
-        tuple(lowering.parameters),
-        tuple(lowering.extents.values()),
-        tuple(lowering.scalars.values()),
-        lowering.derived,
-        tuple(passes.synchronised(launch, dialect) for launch in launches),
-        tuple(lowering.notes),
+        dialect.source(functions),
+        tuple(tensor.type for tensor in lowering.parameters),
+        kernel.input_count,
+        tuple(scalar.name for scalar in lowering.scalars.values()),
+        tuple(tensor.type for tensor in used if tensor not in lowering.parameters),
+        tuple(function.launch for function in functions),
+        extent_dtype="int32",
     )
+    return Lowered(module, functions, lowering.derived, tuple(lowering.notes))
 
 
 def on_chip_bytes(function: tirx.PrimFunc, block: str, is_check: bool, dialect: Dialect) -> int:
     return next(
         _Lowering("", function, 0, dialect).launches(function, is_check, block)
     ).on_chip_bytes
-
-
-def extent_sources(module: tir.Module) -> list[tuple[int, int]]:
-    """For each run-time extent, the number of a tensor that has it, and the axis."""
-    return [
-        next((n, t.shape.index(extent)) for n, t in enumerate(module.tensors) if extent in t.shape)
-        for extent in module.extents
-    ]
 
 
 class _Lowering:
@@ -66,7 +73,7 @@ class _Lowering:
         self._name, self._names = name, set[str]()
         buffers = [parameter for parameter in main.params if tirx.is_buffer_var(parameter)]
         self.extents = {
-            identity(var): _renamed(var, self._unique(var.name, "extent"))
+            identity(var): tir.variable(self._unique(var.name, "extent"), 0, tir.MAX_EXTENT)
             for var in dict.fromkeys(find_all([buffer.ty.shape for buffer in buffers], ir.Var))
         }
         self.scalars = {
@@ -74,30 +81,32 @@ class _Lowering:
             for var in main.params
             if not tirx.is_buffer_var(var)
         }
-        self.tensors: dict[int, tir.Tensor] = {}
+        self.tensors: dict[int, tir.GlobalArray] = {}
         self.parameters = [
             self.declare(buffer, "input" if number < input_count else "output")
             for number, buffer in enumerate(buffers)
         ]
 
-    def declare(self, buffer: ir.Var, role: str) -> tir.Tensor:
+    def declare(self, buffer: ir.Var, role: str) -> tir.GlobalArray:
         dtype = str(buffer.ty.dtype)
         shape = [linear_form(extent, self.extents) or Linear() for extent in buffer.ty.shape]
         self.tensors[identity(buffer)] = self.new_tensor(buffer.name, dtype, shape, role)
         return self.tensors[identity(buffer)]
 
-    def new_tensor(self, name: str, dtype: str, shape: Sequence[Linear], role: str) -> tir.Tensor:
+    def new_tensor(
+        self, name: str, dtype: str, shape: Sequence[Linear], role: str
+    ) -> tir.GlobalArray:
         stored = storage_dtype(dtype, self.dialect)
-        return tir.Tensor(self._unique(name, "gm"), stored, tuple(shape), role, dtype)  # type: ignore[arg-type]
+        return tir.GlobalArray(self._unique(name, "gm"), stored, tuple(shape), role, dtype)  # type: ignore[arg-type]
 
     def launches(
         self, function: tirx.PrimFunc, is_check: bool = False, only: str | None = None
-    ) -> Iterator[tir.Launch]:
+    ) -> Iterator[tir.Function]:
         nests = read_nests(function, self.extents)
         for number, nest in enumerate(nests):
-            later = [block for n in nests[number + 1 :] for block in (n.block, *n.followers)]
+            later = [block for n in nests[number + 1 :] for block in n.blocks]
             read_later = {identity(region.source) for block in later for region in block.reads}
-            for block in (nest.block, *nest.followers):
+            for block in nest.blocks:
                 for buffer in (region.source for region in block.writes):
                     if identity(buffer) in read_later and identity(buffer) not in self.tensors:
                         self.declare(buffer, "workspace")
@@ -115,7 +124,7 @@ class _Lowering:
     def launch_name(self, what: str) -> str:
         return self._unique(self._name if what in self._name else f"{self._name}_{what}", "kernel")
 
-    def _in_two_launches(self, nest: Nest) -> Iterator[tir.Launch]:
+    def _in_two_launches(self, nest: Nest) -> Iterator[tir.Function]:
         result = nest.block.writes[0].source
         shape = [linear_form(extent, {}) for extent in result.ty.shape]
         extents = [extent.constant for extent in shape if extent is not None]
@@ -128,8 +137,8 @@ class _Lowering:
         )
         yield _LaunchBuilder(self, nest).partial(partials)
 
-        each_core = Axis(tir.variable("r", 0, nest.cores.size - 1), cores, True)
-        each_result = Axis(tir.variable("c", 0, size - 1), Linear(size), False)
+        each_core = NestAxis(tir.variable("r", 0, nest.cores.size - 1), cores, True)
+        each_result = NestAxis(tir.variable("c", 0, size - 1), Linear(size), False)
         tile, flat = (
             ([each_core, each_result], each_result.variable)
             if size > 1
@@ -139,9 +148,9 @@ class _Lowering:
         bindings = dict(
             zip(map(identity, spatial_variables(nest.block)), places or [flat], strict=True)
         )
-        one_core = Axis(tir.variable("core", 0, 0), Linear(1), False)
+        one_core = NestAxis(tir.variable("core", 0, 0), Linear(1), False)
         second = Nest(
-            nest.block, self.extents | bindings, one_core, [], tile, followers=nest.followers
+            nest.block, self.extents | bindings, one_core, [], tile, attached=nest.attached
         )
         access = Access(partials, each_core.variable * size + flat)
         yield _LaunchBuilder(self, second).joined(access)
@@ -171,14 +180,14 @@ class _LaunchBuilder:
             graph, lowering.dialect, self._slots, _narrowest(nest), lowering.derived
         )
         values = {key: graph.parameter(name) for key, name in lowering.scalars.items()}
-        axes = [axis for block in (nest.block, *nest.followers) for axis in block.iter_vars]
+        axes = [axis for block in nest.blocks for axis in block.iter_vars]
         self._frame = Frame(
-            graph,
-            lowering.dialect,
-            lowering.tensors,
-            nest.bindings,
-            values,
-            self._emitter.is_vector,
+            graph=graph,
+            dialect=lowering.dialect,
+            tensors=lowering.tensors,
+            indices=nest.bindings,
+            values=values,
+            is_vector=self._emitter.is_vector,
             axes=axes,
         )
         self._spatial = tuple(axis for axis in nest.tile if not axis.reduces)
@@ -188,24 +197,26 @@ class _LaunchBuilder:
         if is_split and self._combine is None:
             raise UnsupportedError(f"the terms of {nest.name} must be taken in order")
 
-    def whole(self) -> tir.Launch:
+    def whole(self) -> tir.Function:
         block = self._nest.block
         if block.init is None:
-            self._store_maps([block, *self._nest.followers], self._frame, self._each)
+            self._store_maps(self._nest.blocks, self._frame, self._each)
         elif self._combine is None:
             self._finish(self._in_order())
         else:
             self._finish([self._started(self._reduced(self._frame.value(block.body.value.b)))])
         return self._launch(self._nest.name)
 
-    def resident(self) -> tir.Launch:
+    def resident(self) -> tir.Function:
         """Each tile holds all the terms of its results, for one block after another to use."""
         nest, frame, section = self._nest, self._frame, self._each
         if any(axis.reduces for axis in (nest.cores, *nest.steps)) or any(
             axis.reduces and section.extents[axis].value is None for axis in nest.tile
         ):
-            raise UnsupportedError(f"the followers of {nest.name} need all its terms in one tile")
-        for block in (nest.block, *nest.followers):
+            raise UnsupportedError(
+                f"the blocks in the tiles of {nest.name} need all its terms in one tile"
+            )
+        for block in nest.blocks:
             frame, store = replace(frame, indices=nest.bindings_of(block)), block.body
             key, at = identity(store.buffer), frame.offset(store.buffer, store.indices)
             assert at is not None
@@ -215,47 +226,49 @@ class _LaunchBuilder:
                 term = _as_term(frame.value(store.value.b))
                 total = Total.of(self._emitter, term, section).folded(op, section)
                 total = _started(total, op, frame.value(block.init.value))
-                value = frame.converted(total, str(store.buffer.ty.dtype))
+                value = frame.cast(total, total.dtype, str(store.buffer.ty.dtype))
             if (tensor := self._lowering.tensors.get(key)) is not None:
                 axes = tuple(axis for axis in nest.tile if not axis.reduces or axis.moves(at))
                 self._emitter.store(frame.to_memory(value, tensor), tensor, at, axes, section)
             frame = replace(frame, results={**frame.results, key: (at, value)})
         return self._launch(nest.name)
 
-    def partial(self, partials: tir.Tensor) -> tir.Launch:
+    def partial(self, partials: tir.GlobalArray) -> tir.Function:
         store = self._nest.block.body
         total = self._reduced(self._frame.value(store.value.b))
         at = self._offset(store) + self._nest.cores.variable * partials.shape[1]
-        stored = self._graph.reinterpret(total, partials.dtype)
+        stored = total.bits_as(partials.dtype)
         self._emitter.store(stored, partials, at, self._spatial, self._last)
         return self._launch(f"{self._nest.name}_partials")
 
-    def joined(self, partials: Access) -> tir.Launch:
-        term = self._graph.reinterpret(self._graph.load(partials), partials.tensor.declared)
+    def joined(self, partials: Access) -> tir.Function:
+        term = self._graph.load(partials).bits_as(partials.tensor.declared)
         self._finish([self._started(self._reduced(term))])
         return self._launch(self._nest.name)
 
-    def check(self) -> tir.Launch:
+    def check(self) -> tir.Function:
         """Each core stores the first position that it finds to break the condition, as an int32."""
         nest, stored = self._nest, self._nest.block.body.value
-        if nest.followers:
-            raise UnsupportedError(f"a check's last block follows {nest.name}")
+        if nest.attached:
+            raise UnsupportedError(f"a check's last block is in the tiles of {nest.name}")
         found = self._frame.value(stored if nest.block.init is None else stored.b)
 
-        def narrow(position: Value) -> Value:
+        def narrow(position: TileValue) -> TileValue:
             if position.number == ALL_HOLD:
                 return self._graph.constant(tir.NO_BAD_POSITION, "int32")
             if position.op == "select":
                 return position.operands[0].where(*map(narrow, position.operands[1:]))
-            return position.to("int32")
+            return position.convert("int32")
 
         self._combine = "min"
-        status = self._lowering.new_tensor("status", "int32", (nest.cores.extent,), "status")
+        status = self._lowering.new_tensor(
+            "status", "int32", (Linear(1), nest.cores.extent), "status"
+        )
         at = nest.cores.variable
         self._emitter.store(self._reduced(narrow(found)), status, at, (), self._last)
         return replace(self._launch("check"), status=status)
 
-    def _reduced(self, term: Value) -> Value:
+    def _reduced(self, term: TileValue) -> TileValue:
         op = self._combine
         assert op is not None
         term = _as_term(term)
@@ -264,28 +277,30 @@ class _LaunchBuilder:
         total.take(op, term, self._each)
         return total.folded(op, self._last)
 
-    def _started(self, total: Value) -> Value:
+    def _started(self, total: TileValue) -> TileValue:
         assert self._combine is not None
         return _started(total, self._combine, self._frame.value(self._nest.block.init.value))
 
-    def _in_order(self) -> list[Value]:
+    def _in_order(self) -> list[TileValue]:
         """A reducer of the user's own, which takes one term for each result in each step."""
         block, emitter, frame, tile = self._nest.block, self._emitter, self._frame, self._graph.tile
         totals: list[Total] = []
-        updates: list[Value] = []
+        updates: list[TileValue] = []
         results = {}
         for store in _statements(block.init):
             dtype = str(store.buffer.ty.dtype)
-            start = frame.value(store.value).to(_total_dtype(dtype))
+            start = frame.value(store.value).convert(_total_dtype(dtype))
             totals.append(Total.running(emitter, f"result{len(totals)}", start, self._first))
-            so_far = totals[-1].value.to(held_in(dtype))
+            so_far = totals[-1].value.convert(held_in(dtype))
             results[identity(store.buffer)] = self._offset(store), so_far
         frame = replace(frame, results=results)
         for statement in _statements(block.body):
             if isinstance(statement, tirx.Bind):
                 frame = frame.with_binding(statement.var, statement.value)
             else:
-                updates.append(frame.value(statement.value).to(totals[len(updates)].value.dtype))
+                updates.append(
+                    frame.value(statement.value).convert(totals[len(updates)].value.dtype)
+                )
         layout = emitter.layout(tile, self._each)
         views = [emitter.view(update, tile, self._each) for update in updates]
         held = {total.view.buffer for total in totals}
@@ -297,15 +312,15 @@ class _LaunchBuilder:
             emitter.copy(total.view, view, layout, self._each)
         return [total.value for total in totals]
 
-    def _finish(self, totals: Sequence[Value]) -> None:
+    def _finish(self, totals: Sequence[TileValue]) -> None:
         results = {}
         for store, total in zip(_statements(self._nest.block.init), totals, strict=True):
-            value = self._frame.converted(total, str(store.buffer.ty.dtype))
+            value = self._frame.cast(total, total.dtype, str(store.buffer.ty.dtype))
             results[identity(store.buffer)] = self._offset(store), value
             if (tensor := self._lowering.tensors.get(identity(store.buffer))) is not None:
                 stored = self._frame.to_memory(value, tensor)
                 self._emitter.store(stored, tensor, self._offset(store), self._spatial, self._last)
-        self._store_maps(self._nest.followers, replace(self._frame, results=results), self._last)
+        self._store_maps(self._nest.blocks[1:], replace(self._frame, results=results), self._last)
 
     def _store_maps(self, blocks: Sequence[s_tir.SBlock], frame: Frame, section: Section) -> None:
         for number, block in enumerate(blocks):
@@ -325,7 +340,7 @@ class _LaunchBuilder:
         assert offset is not None
         return offset
 
-    def _launch(self, what: str) -> tir.Launch:
+    def _launch(self, what: str) -> tir.Function:
         lowering, steps = self._lowering, self._steps
         parts = (
             (steps.is_first, self._first),
@@ -335,11 +350,11 @@ class _LaunchBuilder:
         body = (*self._emitter.prologue.compute, *steps.before, steps.pipeline(self._slots, parts))
         lowering.notes |= self._graph.notes
         named = set(tir.find(body, tir.Named))
-        launch = tir.Launch(
+        launch = tir.Function(
             lowering.launch_name(what),
             self._nest.cores.size,
             self._nest.cores.variable,
-            tuple(dict.fromkeys(tir.find(body, tir.Tensor))),
+            tuple(dict.fromkeys(tir.find(body, tir.GlobalArray))),
             tuple(extent for extent in lowering.extents.values() if uses(body, extent)),
             tuple(name for name in lowering.derived if name in named),
             body,
@@ -352,20 +367,14 @@ def _total_dtype(dtype: str) -> str:
     return "int32" if dtype == "bool" else held_in(dtype)
 
 
-def _as_term(value: Value) -> Value:
-    return value.to(_total_dtype(value.dtype))
+def _as_term(value: TileValue) -> TileValue:
+    return value.convert(_total_dtype(value.dtype))
 
 
-def _started(total: Value, op: str, start: Value) -> Value:
+def _started(total: TileValue, op: str, start: TileValue) -> TileValue:
     """With the declaration's own starting value, unless that changes nothing."""
-    start = start.to(total.dtype)
+    start = start.convert(total.dtype)
     return total if start is total.like(neutral(op, total.dtype)) else total.apply(op, start)
-
-
-def _renamed(extent: ir.Var, name: str) -> Linear:
-    """A run-time extent that prints as `name`, and is still evaluated by its own `identity`."""
-    symbol = tir.symbol_of(tir.variable(name, 0, tir.MAX_EXTENT))
-    return Linear(0, [(replace(symbol, key=identity(extent)), 1)])
 
 
 def _statements(body: tirx.Stmt) -> list[tirx.Stmt]:
@@ -374,7 +383,7 @@ def _statements(body: tirx.Stmt) -> list[tirx.Stmt]:
 
 def _narrowest(nest: Nest) -> int:
     """The bytes of the smallest element that the nest loads, stores or converts to."""
-    bodies = [block.body for block in (nest.block, *nest.followers)]
+    bodies = [block.body for block in nest.blocks]
     kinds = [
         *(node.ty.dtype for node in find_all(bodies, (ir.TensorLoad, tirx.Cast))),
         *(store.buffer.ty.dtype for store in find_all(bodies, tirx.BufferStore)),

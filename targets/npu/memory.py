@@ -35,7 +35,7 @@ def merge_temporaries(body: tir.Body, borrows: bool = False) -> tir.Body:
         if borrows and staged.role in ("in", "out"):
             (stage,) = stages
             idle = range(last + 1, stage.stop) if staged.role == "in" else range(stage.start, first)
-            for buffer in _fitting(lives, idle, staged.size):
+            for buffer in _fitting(lives, idle, staged):
                 merged[buffer] = staged
                 del lives[buffer]
     groups: list[list[tir.Buffer]] = []
@@ -43,24 +43,27 @@ def merge_temporaries(body: tir.Body, borrows: bool = False) -> tir.Body:
         free = [
             group
             for group in groups
-            if lives[group[-1]][1] < start and buffer.size / 4 <= _size(group) <= buffer.size * 4
+            if group[0].space == buffer.space
+            and lives[group[-1]][1] < start
+            and buffer.size / 4 <= _size(group) <= buffer.size * 4
         ]
         if free:
             min(free, key=lambda group: abs(_size(group) - buffer.size)).append(buffer)
         else:
             groups.append([buffer])
     for number, group in enumerate(groups):
-        merged |= dict.fromkeys(group, tir.Buffer(f"work{number}", _size(group), "temporary"))
+        merged |= dict.fromkeys(group, replace(group[0], name=f"work{number}", size=_size(group)))
     return tir.map_views(
         body, lambda view: replace(view, buffer=merged.get(view.buffer, view.buffer))
     )
 
 
-def _fitting(lives: dict[tir.Buffer, list[int]], idle: range, size: int) -> list[tir.Buffer]:
-    """Temporaries that can follow one another through `size` bytes while those are `idle`."""
+def _fitting(lives: dict[tir.Buffer, list[int]], idle: range, room: tir.Buffer) -> list[tir.Buffer]:
+    """Temporaries that can follow one another through `room` while it is `idle`."""
     chosen, free_from = [], idle.start
     for buffer, (start, end) in lives.items():
-        if free_from <= start and end < idle.stop and size / 2 <= buffer.size <= size:
+        suits = buffer.space == room.space and room.size / 2 <= buffer.size <= room.size
+        if suits and free_from <= start and end < idle.stop:
             chosen.append(buffer)
             free_from = end + 1
     return chosen

@@ -1,21 +1,23 @@
 """Reads a scheduled function's loop nests: the cores, the steps of each, and the tile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from compiler_ops._tvm import conjuncts, find_all, identity, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import conjuncts, find_all, identity, ir, s_tir, static, tirx
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.linear import Linear, linear_form
 from compiler_ops.targets.npu import annotations
+from compiler_ops.targets.npu.attachments import attachment, is_map_like
 from compiler_ops.targets.npu.tile_ir import symbol_of, variable
+from compiler_ops.targets.stages import IN_TILES_OF, Pairing, combiner_of
 
 _COMBINES = {tirx.Add: "add", tirx.Mul: "mul", tirx.Min: "min", tirx.Max: "max"}
 _ON_BOOLS = _COMBINES | {tirx.Add: "max", tirx.Mul: "min"}
 
 
 @dataclass(frozen=True)
-class Axis:
+class NestAxis:
     variable: Linear
     extent: Linear
     reduces: bool
@@ -38,79 +40,50 @@ class Nest:
 
     block: s_tir.SBlock
     bindings: dict[int, Linear]
-    cores: Axis
-    steps: list[Axis] = field(default_factory=list)
-    tile: list[Axis] = field(default_factory=list)
+    cores: NestAxis
+    steps: list[NestAxis] = field(default_factory=list)
+    tile: list[NestAxis] = field(default_factory=list)
     guards: list[Linear] = field(default_factory=list)
     """The block runs where all of these are positive."""
     pipelined: bool = False
-    followers: list[s_tir.SBlock] = field(default_factory=list)
+    attached: list[tuple[s_tir.SBlock, Pairing]] = field(default_factory=list)
+    """The blocks that are computed in its tiles, each with its `attachment`."""
 
     @property
     def name(self) -> str:
         return str(self.block.name_hint)
 
     @property
-    def is_resident(self) -> bool:
-        """Whether its followers run along its reduced axis too."""
-        return any(annotations.FOLLOWS_AXES in block.annotations for block in self.followers)
+    def blocks(self) -> list[s_tir.SBlock]:
+        return [self.block, *(block for block, _ in self.attached)]
 
-    def bindings_of(self, follower: s_tir.SBlock) -> dict[int, Linear]:
-        if annotations.FOLLOWS_AXES not in follower.annotations:
-            pairs = zip(spatial_variables(follower), spatial_variables(self.block), strict=True)
-            return self.bindings | {identity(own): self.bindings[identity(at)] for own, at in pairs}
-        places = [*(self.bindings[identity(axis.var)] for axis in self.block.iter_vars), Linear()]
-        axes = zip(follower.iter_vars, follower.annotations[annotations.FOLLOWS_AXES], strict=True)
-        return self.bindings | {identity(own.var): places[int(number)] for own, number in axes}
+    @property
+    def is_resident(self) -> bool:
+        """Whether some attached block needs all the terms of a result in one tile."""
+        return not all(is_map_like(block, self.block) for block, _ in self.attached)
+
+    def bindings_of(self, block: s_tir.SBlock) -> dict[int, Linear]:
+        pairing = next((pairing for other, pairing in self.attached if other.same_as(block)), None)
+        if pairing is None:
+            return self.bindings
+        anchors = {
+            n: self.bindings[identity(self.block.iter_vars[n].var)] for n in pairing.values()
+        }
+        own = enumerate(block.iter_vars)
+        return self.bindings | {
+            identity(axis.var): anchors[pairing[n]] if n in pairing else Linear() for n, axis in own
+        }
 
 
 def spatial_variables(block: s_tir.SBlock) -> list[ir.Var]:
     return [axis.var for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
 
 
-def is_map_like(block: s_tir.SBlock, other: s_tir.SBlock) -> bool:
-    """Whether `block` reduces nothing, and has the shape of the other's result."""
-    shapes = (each.writes[0].source.ty.shape for each in (block, other))
-    is_map = len(spatial_variables(block)) == len(block.iter_vars)
-    return is_map and tvm_ffi.structural_equal(*shapes)
-
-
-def runs_along(block: s_tir.SBlock, leader: s_tir.SBlock, numbers: Sequence[int]) -> bool:
-    """Whether `numbers` pairs the axes of two blocks as `FOLLOWS_AXES` asks."""
-    if len(numbers) != len(block.iter_vars) or combine_of(leader) is None:
-        return False
-    pairs = [(axis, n) for axis, n in zip(block.iter_vars, numbers, strict=True) if n != -1]
-    taken = sorted(number for _, number in pairs)
-    spatial, reduced = long_axes(leader)
-    if taken not in (spatial, spatial + reduced) or len(pairs) != sum(map(len, long_axes(block))):
-        return False
-    if block.init is not None and (combine_of(block) is None or taken == spatial):
-        return False
-    return all(
-        tvm_ffi.structural_equal(axis.dom, leader.iter_vars[number].dom)
-        and (block.init is None or axis.iter_type == leader.iter_vars[number].iter_type)
-        for axis, number in pairs
-    )
-
-
-def long_axes(block: s_tir.SBlock) -> tuple[list[int], list[int]]:
-    """The numbers of its spatial axes and of its reduced ones, without those of extent 1."""
-    axes: tuple[list[int], list[int]] = [], []
-    for number, axis in enumerate(block.iter_vars):
-        if static(axis.dom.extent) != 1:
-            axes[axis.iter_type == tirx.IterVar.CommReduce].append(number)
-    return axes
-
-
 def combine_of(block: s_tir.SBlock) -> str | None:
     """The operation of a reduction whose terms may be taken in any order."""
-    store = block.body
-    if block.init is None or not isinstance(store, tirx.BufferStore):
+    if (node := combiner_of(block, from_any_start=True)) is None:
         return None
-    total = getattr(store.value, "a", None)
-    is_plain = isinstance(total, ir.TensorLoad) and total.source.same_as(store.buffer)
-    combines = _ON_BOOLS if store.buffer.ty.dtype == "bool" else _COMBINES
-    return combines.get(type(store.value)) if is_plain else None
+    return (_ON_BOOLS if block.body.buffer.ty.dtype == "bool" else _COMBINES)[node]
 
 
 def read_nests(function: tirx.PrimFunc, extents: Mapping[int, Linear]) -> list[Nest]:
@@ -126,29 +99,21 @@ def read_nests(function: tirx.PrimFunc, extents: Mapping[int, Linear]) -> list[N
         if not isinstance(statement, s_tir.SBlockRealize):
             raise UnsupportedError(
                 "a loop holds several blocks; an NPU schedule stages no copies itself, and joins "
-                f"blocks with the annotation {annotations.FOLLOWS}"
+                f"blocks with the annotation {IN_TILES_OF}"
             )
-        if leader := statement.block.annotations.get(annotations.FOLLOWS):
-            if (
-                not nests
-                or str(leader) != [*nests][-1]
-                or not _may_follow(statement.block, nests[str(leader)].block)
-            ):
+        if name := statement.block.annotations.get(IN_TILES_OF):
+            anchor = nests.get(str(name)) if [str(name)] == [*nests][-1:] else None
+            pairing = attachment(statement.block, anchor.block, anchor.attached) if anchor else None
+            if anchor is None or pairing is None:
                 raise UnsupportedError(
-                    f"{statement.block.name_hint} follows {leader}; expected a map that follows "
-                    f"the block before it, and has its shape or a fitting {annotations.FOLLOWS_AXES}"
+                    f"{statement.block.name_hint} cannot be computed in the tiles of {name}; expected "
+                    "that to be the block before it, and each tile to hold all that it reads of that"
                 )
-            nests[str(leader)].followers.append(statement.block)
+            anchor.attached.append((statement.block, pairing))
         else:
             nest = _read_nest(loops, statement, dict(extents))
             nests[nest.name] = nest
     return list(nests.values())
-
-
-def _may_follow(block: s_tir.SBlock, leader: s_tir.SBlock) -> bool:
-    if (numbers := block.annotations.get(annotations.FOLLOWS_AXES)) is None:
-        return is_map_like(block, leader)
-    return runs_along(block, leader, list(map(int, numbers)))
 
 
 def _read_nest(loops: list[tirx.For], realize: Any, known: dict[int, Linear]) -> Nest:
@@ -160,7 +125,7 @@ def _read_nest(loops: list[tirx.For], realize: Any, known: dict[int, Linear]) ->
     bound = list(zip(realize.block.iter_vars, realize.iter_values, strict=True))
     reducing = [value for axis, value in bound if axis.iter_type == tirx.IterVar.CommReduce]
     reduced = set(map(identity, find_all(reducing, ir.Var)))
-    nest = Nest(realize.block, known, Axis(variable("core", 0, 0), Linear(1), False))
+    nest = Nest(realize.block, known, NestAxis(variable("core", 0, 0), Linear(1), False))
     spatial = [value for axis, value in bound if axis.iter_type != tirx.IterVar.CommReduce]
     if reduced.intersection(map(identity, find_all(spatial, ir.Var))):
         raise UnsupportedError(f"a loop of {nest.name} is both spatial and reduced")
@@ -183,14 +148,14 @@ def _read_nest(loops: list[tirx.For], realize: Any, known: dict[int, Linear]) ->
         if (on_cores or _is_tile_axis(loop)) and extent.value is None:
             raise UnsupportedError(f"{nest.name}: the cores and the tile need constant extents")
         if on_cores and nest.cores.size == 1:
-            axis = nest.cores = Axis(variable("core", 0, extent.constant - 1), extent, reduces)
+            axis = nest.cores = NestAxis(variable("core", 0, extent.constant - 1), extent, reduces)
         elif _is_tile_axis(loop):
             name = "c" if loop.same_as(tiled[-1]) else "r"
-            axis = Axis(variable(name, 0, extent.constant - 1), extent, reduces)
+            axis = NestAxis(variable(name, 0, extent.constant - 1), extent, reduces)
             nest.tile.append(axis)
         else:
             name = f"{'part' if reduces else 'tile'}{len(nest.steps)}"
-            axis = Axis(variable(name, 0, extent.bounds[1] - 1), extent, reduces)
+            axis = NestAxis(variable(name, 0, extent.bounds[1] - 1), extent, reduces)
             nest.steps.append(axis)
         known[identity(loop.loop_var)] = axis.variable
     nest.steps.sort(key=lambda axis: axis.reduces)

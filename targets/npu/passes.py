@@ -9,24 +9,24 @@ from compiler_ops.targets.npu.memory import allocate, merge_temporaries
 from compiler_ops.targets.npu.sync import synchronise
 
 
-def finish(launch: tir.Launch, dialect: Dialect) -> tir.Launch:
-    return synchronised(planned(launch, dialect), dialect)
+def finish(function: tir.Function, dialect: Dialect) -> tir.Function:
+    return synchronised(planned(function, dialect), dialect)
 
 
-def planned(launch: tir.Launch, dialect: Dialect) -> tir.Launch:
+def planned(function: tir.Function, dialect: Dialect) -> tir.Function:
     """Legal instructions on their final buffers, from which the on-chip use can be read."""
     legaliser = _Legaliser(dialect)
-    body = dialect.combine(legaliser.legal(launch.body))
+    body = dialect.combine(legaliser.legal(function.body))
     body = (*legaliser.prologue, *body)
-    plain = replace(launch, body=merge_temporaries(body))
+    plain = replace(function, body=merge_temporaries(body))
     # Borrowing makes a kernel harder to read, so it waits until memory limits the tile.
     if plain.on_chip_bytes <= dialect.chip.on_chip_bytes:
         return plain
-    return replace(launch, body=merge_temporaries(body, borrows=True))
+    return replace(function, body=merge_temporaries(body, borrows=True))
 
 
-def synchronised(launch: tir.Launch, dialect: Dialect) -> tir.Launch:
-    return replace(launch, body=synchronise(launch.body, dialect))
+def synchronised(function: tir.Function, dialect: Dialect) -> tir.Function:
+    return replace(function, body=synchronise(function.body, dialect))
 
 
 class _Legaliser:

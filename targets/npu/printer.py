@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from compiler_ops.targets.c_expressions import Expressions
+from compiler_ops.targets.middle.c_printer import CPrinter
 from compiler_ops.targets.npu import float64
 from compiler_ops.targets.npu import tile_ir as tir
 
 
-class Printer(Expressions, ABC):
+class Printer(CPrinter, ABC):
     """Collects lines. A dialect adds `instruction`, `read`, and the function around a body.
 
-    That function defines `launch.core` as an int64_t. A float64 is printed as its bits.
+    That function defines `function.core` as an int64_t. A float64 is printed as its bits.
     """
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Printer(Expressions, ABC):
     def helpers(self, qualifiers: str) -> list[str]:
         emulated = float64.definitions(self._emulated, qualifiers)
         if any("bits_as" in text for text in emulated):
-            self._helper("bits_as")
+            self.helper("bits_as", self.bits_as)
         return [*super().helpers(qualifiers), *emulated]
 
     def type(self, dtype: str) -> str:
@@ -77,7 +77,7 @@ class Printer(Expressions, ABC):
                     with self.block(f"for (int64_t {at} = 0; {at} < {self.index(count)}; ++{at})"):
                         self.body(inner)
                 case tir.If(positive, inner):
-                    test = " && ".join(map(self.condition, positive))
+                    test = " && ".join(map(self.positive, positive))
                     with self.block(f"if ({test})" if test else ""):
                         self.body(inner)
                 case _:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.linear import Apply, Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.nests import Axis, Nest
+from compiler_ops.targets.npu.nests import Nest, NestAxis
 from compiler_ops.targets.npu.tiles import Section
 
 
@@ -16,8 +16,8 @@ class Steps:
 
     def __init__(self, nest: Nest) -> None:
         self.step = tir.variable("step")
-        self.extents: dict[Axis, Linear] = {axis: axis.extent for axis in nest.tile}
-        self.lengths: list[Axis] = []
+        self.extents: dict[NestAxis, Linear] = {axis: axis.extent for axis in nest.tile}
+        self.lengths: list[NestAxis] = []
         """Stands for the variables that hold a short tile's extents, which each step sets."""
         self._lets: list[tir.Let] = []
         guards = _strongest(self._shorten_tile(nest, list(nest.guards)))
@@ -75,7 +75,7 @@ class Steps:
             if own:
                 name = "columns" if axis is nest.tile[-1] else "rows"
                 self.extents[axis] = tir.variable(name, 1, axis.size)
-                self.lengths.append(Axis(self.extents[axis], axis.extent, False))
+                self.lengths.append(NestAxis(self.extents[axis], axis.extent, False))
                 self._lets.append(tir.Let(self.extents[axis], length))
         return guards
 
@@ -104,7 +104,7 @@ def uses(body: Sequence[tir.Statement], variable: Linear) -> bool:
     return any(symbol in index.symbols for index in tir.find(body, Linear))
 
 
-def _trips(guard: Linear, axis: Axis) -> Linear:
+def _trips(guard: Linear, axis: NestAxis) -> Linear:
     """How many values of `axis` keep a falling `guard` positive."""
     slope = axis.stride(guard) or 0
     return (guard - axis.variable * slope - slope - 1) // -slope

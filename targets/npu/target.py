@@ -1,65 +1,80 @@
 """Builds NPU kernels, and runs them on the simulator."""
 
+import functools
 import hashlib
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import tirx, tvm
+from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.lru import Lru
 from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Target
+from compiler_ops.targets.npu import scalars
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect
-from compiler_ops.targets.npu.lower import lower, on_chip_bytes
-from compiler_ops.targets.npu.runner import Runner, in_sequence, recording
-from compiler_ops.targets.npu.tile_ir import Module
-from compiler_ops.targets.sim.profile import Profile
+from compiler_ops.targets.npu.expressions import storage_dtype
+from compiler_ops.targets.npu.lower import Lowered, lower, on_chip_bytes
+from compiler_ops.targets.sim import Kernel
+from compiler_ops.targets.sim.profile import Profile, in_sequence
+from compiler_ops.targets.sim.runner import TIMEOUT, Queued, Recording, SimulatedRunner, recording
 
 MAX_BUILT_KERNELS = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NpuBinary(Binary):
-    module: Module
+    lowered: Lowered
 
 
 class NpuTarget(Target):
-    schedule_package = "npu"
+    """A vendor's subclass gives its `kind`, its `chips`, its `dialect_class` and its `toolkit`."""
+
+    chips: ClassVar[Sequence[Chip]]
+    dialect_class: ClassVar[type[Dialect]]
+
+    family = "npu"
+    function_ulps = 128
     hoists_starts = False
-    cuts_pieces = False
-    estimates_time = True
+    partitions_loops = False
+    cost_model = 1
 
     def __init__(self, chip: Chip, simulated: bool) -> None:
         self.chip, self.simulated = chip, simulated
-        self.kind = chip.vendor
         self.name = chip.name + "+sim" * simulated
-        vendor = importlib.import_module(f"compiler_ops.targets.{chip.vendor}.dialect")
-        self.dialect: Dialect = vendor.DIALECT(chip)
+        self.dialect = self.dialect_class(chip)
         self.languages = (self.dialect.language,)
+        lacking = [d for d in dtypes.FLOATS if storage_dtype(d, self.dialect) != d]
+        self.dtypes = tuple(dtype for dtype in dtypes.ALL if dtype not in lacking)
+        self.division_ulps = 0 if self.dialect.divides_exactly else 2
         self._built: Lru[Binary] = Lru(MAX_BUILT_KERNELS)
         self._measured: Lru[int] = Lru(MAX_BUILT_KERNELS)
+
+    @classmethod
+    def names(cls) -> Sequence[str]:
+        return [chip.name for chip in cls.chips]
+
+    @classmethod
+    def named(cls, name: str, simulated: bool) -> Target:
+        return cls(cls.chips[cls.names().index(name)], simulated)
 
     def describe(self) -> str:
         how = "runs on the simulator" if self.simulated else "compiles and exports; add +sim to run"
         return f"{self.chip.cores} cores, {self.chip.on_chip_bytes:,} bytes on each; {how}"
 
-    def sum_dtype(self, dtype: str, terms: int | None) -> str:
-        """Each lane of each core's tile keeps a total of its own, so float32 is enough."""
-        return dtypes.computed_in(dtype)
-
     def on_chip_bytes(self, function: tirx.PrimFunc, block: str, is_check: bool) -> int:
         """What one block's tiles take, for a schedule that is choosing their size."""
-        key = _digest(f"{block} {is_check}", function)
+        key = block, is_check, hashlib.sha256(tvm.ir.save_json(function).encode()).digest()
         return self._measured.get(key) or self._measured.put(
             key, on_chip_bytes(function, block, is_check, self.dialect)
         )
 
     def build(self, kernel: ScheduledKernel) -> Binary:
-        key = _digest(f"{kernel.name} {kernel.input_count}", kernel.main, *kernel.checks)
-        return self._built.get(key) or self._built.put(key, self._build(kernel))
+        key = kernel.name, kernel.digest()
+        return self._built.get(key) or self._built.put(
+            key, self._binary(lower(kernel, self.dialect))
+        )
 
     def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Profile:
         with recording(timeline=timeline is not None) as launches:
@@ -69,18 +84,39 @@ class NpuTarget(Target):
             profile.write_timeline(timeline)
         return profile
 
-    def export(self, executable: Any, folder: Destination, inputs: Sequence[Any] | None) -> Path:
-        from compiler_ops.targets.npu.export import export
+    def peak_rates(self) -> tuple[float, float]:
+        lanes = self.chip.cores * self.chip.vector_bytes / dtypes.itemsize("float32")
+        return lanes * self.chip["clock_mhz"] * 1e6, self.chip["memory_gbps"] * 1e9
 
-        modules = [kernel.binary.module for kernel in executable.kernels]
-        return export(executable, modules, self.dialect, folder, inputs)
+    def _binary(self, lowered: Lowered) -> Binary:
+        module = lowered.module
 
-    def _build(self, kernel: ScheduledKernel) -> Binary:
-        module = lower(kernel, self.dialect)
-        source = self.dialect.source(module)
-        runner = Runner(module, source, self.dialect, self.simulated)
-        return NpuBinary(runner, lambda language: source, module.notes, module)
+        @functools.cache
+        def kernel(entry: str) -> Kernel:
+            file = module.name + self.dialect.suffix
+            return Kernel(module.source, entry=entry, chip=self.chip, name=file)
 
+        def simulate(queue: Sequence[Queued], how: Recording) -> list[Profile]:
+            options: dict[str, Any] = {
+                "timeline": how.timeline,
+                "chip": how.chip,
+                "timeout": TIMEOUT,
+            }
+            return [kernel(x.launch.name).run(x.arguments, x.grid[0], **options) for x in queue]
 
-def _digest(text: str, *functions: tirx.PrimFunc) -> bytes:
-    return hashlib.sha256("\0".join((text, *map(tvm.ir.save_json, functions))).encode()).digest()
+        def derive(known: dict[str, Any]) -> None:
+            sizes = {name: value.item() for name, value in known.items()}
+            for named, formula in lowered.derived.items():
+                known[named.name] = scalars.evaluate(formula, known | sizes)
+
+        def needs_a_device(*_: Any) -> int:
+            raise DeviceUnavailableError(
+                f"{module.name}: this process cannot run on an {self.name} device; use the target "
+                f'"{self.name}+sim" to simulate it, or exe.export(folder) to build it with the '
+                "vendor's toolchain"
+            )
+
+        run = SimulatedRunner(module, simulate, derive) if self.simulated else needs_a_device
+        return NpuBinary(
+            run, lambda language: module.source, lowered.notes, module, lowered=lowered
+        )

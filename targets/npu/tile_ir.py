@@ -1,6 +1,6 @@
 """The tile IR: what the shared lowering hands to a vendor's dialect.
 
-A `Module` is a few `Launch`es, run in order. A launch is a prologue and one `Pipeline`, whose
+A kernel is a few `Function`s, launched in order. Each is a prologue and one `Pipeline`, whose
 steps each load, compute and store a tile. A tile is `rows` x `columns` elements whose rows lie
 `pitch` elements apart on chip. `Vector` instructions ignore the rows, and run over the filler
 between them too. Filler may be uninitialised, and is never stored or reduced.
@@ -19,20 +19,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from compiler_ops.targets.launches import Launch
 from compiler_ops.targets.linear import Linear, Symbol, name_of, symbol_of, variable  # noqa: F401
-from compiler_ops.targets.operands import (  # noqa: F401
+from compiler_ops.targets.middle.operands import (  # noqa: F401
+    LOCAL,
     Buffer,
     Constant,
+    GlobalArray,
     Named,
     Operation,
     Position,
     Read,
     Scalar,
-    Tensor,
     View,
 )
 
@@ -58,7 +60,7 @@ class Load:
     """
 
     result: View
-    source: Tensor
+    source: GlobalArray
     offset: Linear
     rows: Linear
     columns: Linear
@@ -73,7 +75,7 @@ class Store:
     `row_stride` is at least `columns` when there are several rows.
     """
 
-    result: Tensor
+    result: GlobalArray
     source: View
     offset: Linear
     rows: Linear
@@ -255,48 +257,45 @@ Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
-class Launch:
+class Function:
     """One kernel function, run on `cores` cores; `core` is the variable for each one's number.
 
     Its parameters are `tensors`, then `extents` as int32, then `scalars`.
 
-    A check has a `status`: an int32 for each core. If the least is not `NO_BAD_POSITION`, the
-    host launches nothing more, and reports that position and which check this is.
+    A check has a `status`, with an int32 for each core. After a bad value the host launches no more.
     """
 
     name: str
     cores: int
     core: Linear
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[GlobalArray, ...]
     extents: tuple[Linear, ...]
     scalars: tuple[Named, ...]
     body: Body
-    status: Tensor | None = None
+    status: GlobalArray | None = None
 
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(view.buffer for view in find(self.body, View)))
 
+    def bytes_in(self, space: str) -> int:
+        return sum(buffer.size * buffer.slots for buffer in self.buffers if buffer.space == space)
+
     @property
     def on_chip_bytes(self) -> int:
-        return sum(buffer.size * buffer.slots for buffer in self.buffers)
+        return self.bytes_in(LOCAL)
 
-
-@dataclass(frozen=True)
-class Module:
-    """A kernel. A caller gives the input and output `tensors`, the `extents` and the `scalars`.
-
-    Those scalars are float64, which no NPU has. So the host works out `derived` from them and the
-    extents, in order, and launches take those.
-    """
-
-    name: str
-    tensors: tuple[Tensor, ...]
-    extents: tuple[Linear, ...]
-    scalars: tuple[Named, ...]
-    derived: Mapping[Named, Scalar]
-    launches: tuple[Launch, ...]
-    notes: tuple[str, ...] = ()
+    @property
+    def launch(self) -> Launch:
+        return Launch(
+            self.name,
+            (self.cores,),
+            (),
+            tuple(tensor.name for tensor in self.tensors),
+            tuple(map(name_of, self.extents)),
+            tuple(scalar.name for scalar in self.scalars),
+            self.status.name if self.status else None,
+        )
 
 
 def find(node: Any, kind: Any) -> Sequence[Any]:
@@ -329,7 +328,7 @@ def _parts(node: Any) -> list[Any]:
 
 @functools.cache
 def _has_parts(kind: Any) -> bool:
-    return dataclasses.is_dataclass(kind) and kind not in (Tensor, Buffer, Symbol)
+    return dataclasses.is_dataclass(kind) and kind not in (GlobalArray, Buffer, Symbol)
 
 
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:

@@ -6,7 +6,7 @@ from typing import Any
 
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.nests import Axis
+from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.values import Axes
 
 
@@ -44,7 +44,7 @@ class Layout:
 class Section:
     """Statements that run under one condition, and the values that they have computed."""
 
-    extents: Mapping[Axis, Linear]
+    extents: Mapping[NestAxis, Linear]
     """How much of each axis of the tile is in use."""
     loads: list[tir.Statement] = field(default_factory=list)
     compute: list[tir.Statement] = field(default_factory=list)

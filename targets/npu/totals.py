@@ -7,7 +7,7 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.emitter import Emitter
 from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.tiles import Section
-from compiler_ops.targets.npu.values import Value
+from compiler_ops.targets.npu.values import TileValue
 
 _SHORTEST_FOLD = 64
 
@@ -26,21 +26,21 @@ class Total:
         self.value = emitter.graph.held(self.view, self._tile)
 
     @classmethod
-    def running(cls, emitter: Emitter, name: str, start: Value, first: Section) -> "Total":
+    def running(cls, emitter: Emitter, name: str, start: TileValue, first: Section) -> "Total":
         """One that lasts from step to step, and will `take` a term in each."""
         total = cls(emitter, f"{name}_total", start.dtype, "kept")
         emitter.fill(total.view, emitter.scalar(start, first), total._layout, first)
         return total
 
     @classmethod
-    def of(cls, emitter: Emitter, terms: Value, section: Section) -> "Total":
+    def of(cls, emitter: Emitter, terms: TileValue, section: Section) -> "Total":
         """A copy of a tile that holds every term, since folding destroys what it folds."""
         total = cls(emitter, "terms", terms.dtype, "temporary")
         source = emitter.view(terms, total._tile, section)
         emitter.copy(total.view, source, emitter.layout(total._tile, section), section)
         return total
 
-    def take(self, op: str, term: Value, section: Section) -> None:
+    def take(self, op: str, term: TileValue, section: Section) -> None:
         """Combine each element with its term, in place."""
         emitter, tile = self._emitter, self._tile
         in_use = section.extents[tile[-1]] if tile else Linear(1)
@@ -49,11 +49,11 @@ class Total:
             # The test follows both axes, or it would itself stop at the end of the short row.
             graph = emitter.graph
             column = graph.iota(tile[1], "float32") + graph.iota(tile[0], "float32") * 0
-            inside = column.apply("lt", graph.position(in_use, "float32"))
+            inside = column < graph.position(in_use, "float32")
             term = inside.where(term, neutral(op, term.dtype))
         emitter.compute_into(self.view, self.value.apply(op, term), tile, section)
 
-    def folded(self, op: str | None, section: Section) -> Value:
+    def folded(self, op: str | None, section: Section) -> TileValue:
         """The result along the tile's spatial axes."""
         tile, view, pitch = self._tile, self.view, self._layout.pitch
         rows = tile[0].size if len(tile) == 2 else 1

@@ -12,19 +12,23 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.targets.linear import Linear
+from compiler_ops.targets.middle.values import COMPARISONS, UNBOUNDED, Value
 from compiler_ops.targets.npu import float64, scalars
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.nests import Axis
+from compiler_ops.targets.npu.nests import NestAxis
 
-Axes = tuple[Axis, ...]
+Axes = tuple[NestAxis, ...]
 
 NEEDS_VECTORS = ("exp", "log", "sqrt", "floor", "ceil", "trunc", "round", "word")
 
+_INSTRUCTIONS = frozenset(
+    (*NEEDS_VECTORS, "abs", "min", "max", "div", "mod", "shl", "shr", "cast", "bfloat16")
+)
 _COMMUTATIVE = ("add", "mul", "min", "max", "eq", "and", "or", "xor")
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class TileValue(Value):
     """`op` is an operation of `tile_ir.Vector`, or one of these, with its `detail`:
 
     constant (the number), parameter (the `Named`), index (a `Linear`), iota, load (a `Access`),
@@ -35,7 +39,7 @@ class Value:
 
     graph: Graph = field(repr=False)
     op: str
-    operands: tuple[Value, ...]
+    operands: tuple[TileValue, ...]
     dtype: str
     detail: Any
     axes: Axes = field(repr=False)
@@ -46,32 +50,30 @@ class Value:
     depth: int
     """The length of the longest chain of operations behind it."""
 
-    def __add__(self, other: Value | float) -> Value:
-        return self.apply("add", other)
+    def has(self, op: str) -> bool:
+        """What the vector unit lacks of these, the emitter gives to the scalar unit."""
+        return op in _INSTRUCTIONS or (self.dtype == "float64" and op in scalars.HOST_FUNCTIONS)
 
-    def __sub__(self, other: Value | float) -> Value:
-        return self.apply("sub", other)
-
-    def __mul__(self, other: Value | float) -> Value:
-        return self.apply("mul", other)
-
-    def __truediv__(self, other: Value | float) -> Value:
-        return self.apply("div", other)
-
-    def __invert__(self) -> Value:
-        return self.apply("not")
-
-    def like(self, other: Value | float) -> Value:
-        return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
-
-    def apply(self, op: str, *others: Value | float) -> Value:
+    def apply(self, op: str, *others: Value | float) -> TileValue:
         return self.graph.apply(op, self, *map(self.like, others))
 
-    def where(self, yes: Value, no: Value | float) -> Value:
-        return self.graph.apply("select", self, yes, yes.like(no))
+    def constant(self, number: float, dtype: str) -> TileValue:
+        return self.graph.constant(number, dtype)
 
-    def to(self, dtype: str) -> Value:
+    def convert(self, dtype: str) -> TileValue:
         return self.graph.cast(self, dtype)
+
+    def bits_as(self, dtype: str) -> TileValue:
+        return self.graph.reinterpret(self, dtype)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Only enough to see that `exp(-abs(x))` is at most 1."""
+        if self.op == "abs":
+            return 0, math.inf
+        if self.op == "mul" and (self.operands[1].number or 0) < 0:
+            return (-math.inf, 0) if self.operands[0].bounds[0] >= 0 else UNBOUNDED
+        return (0, 1) if self.op == "exp" and self.operands[0].bounds[1] <= 0 else UNBOUNDED
 
     @property
     def number(self) -> Any:
@@ -87,23 +89,27 @@ class Value:
 
 @dataclass(frozen=True)
 class Access:
-    tensor: tir.Tensor
+    tensor: tir.GlobalArray
     offset: Linear
     limits: tuple[Linear, ...] = ()
     """Only where these are all positive is the element inside the tensor, and wanted."""
-    window: tuple[Axis, Axis] | None = None
+    window: tuple[NestAxis, NestAxis] | None = None
     """If each row of the tile is a patch of short runs: the axes that its columns split into."""
 
 
 class Graph:
     def __init__(
-        self, tile: Sequence[Axis], steps: Sequence[Axis], cores: Axis, shortened: Sequence[Axis]
+        self,
+        tile: Sequence[NestAxis],
+        steps: Sequence[NestAxis],
+        cores: NestAxis,
+        shortened: Sequence[NestAxis],
     ) -> None:
         """`shortened` are the axes of the tile that some steps use only a part of."""
         self.tile, self.shortened = tuple(tile), shortened
         self.notes: dict[str, None] = {}
         self._steps, self._cores = steps, cores
-        self._values: dict[Hashable, Value] = {}
+        self._values: dict[Hashable, TileValue] = {}
 
     @property
     def is_exact(self) -> bool:
@@ -111,17 +117,17 @@ class Graph:
         values = self._values.values()
         return not any(value.op in ("exp", "log") and not value.on_host for value in values)
 
-    def constant(self, number: float, dtype: str) -> Value:
-        exact = scalars.evaluate(tir.Constant(number, dtype), {}, {}).item()
+    def constant(self, number: float, dtype: str) -> TileValue:
+        exact = scalars.evaluate(tir.Constant(number, dtype), {}).item()
         return self._make("constant", (), dtype, exact, key=repr(exact), on_host=True)
 
-    def parameter(self, name: tir.Named) -> Value:
+    def parameter(self, name: tir.Named) -> TileValue:
         return self._make("parameter", (), name.dtype, name, on_host=True)
 
-    def held(self, view: tir.View, axes: Axes) -> Value:
+    def held(self, view: tir.View, axes: Axes) -> TileValue:
         return self._make("held", (), view.dtype, view, axes, varies=True)
 
-    def load(self, access: Access) -> Value:
+    def load(self, access: Access) -> TileValue:
         indices = (access.offset, *access.limits)
         axes = tuple(axis for axis in self.tile if any(map(axis.moves, indices)))
         axes += self.tile[-1:] if access.window else ()
@@ -130,8 +136,8 @@ class Graph:
         return self._make("load", (), access.tensor.dtype, access, axes, varies)
 
     def gather(
-        self, op: str, tensor: tir.Tensor, index: Value, dtype: str, *only_if: Value
-    ) -> Value:
+        self, op: str, tensor: tir.GlobalArray, index: TileValue, dtype: str, *only_if: TileValue
+    ) -> TileValue:
         return self._make(op, (index, *only_if), dtype, tensor)
 
     def varies(self, index: Linear) -> bool:
@@ -146,71 +152,75 @@ class Graph:
         inside = sum((axis.variable * (axis.stride(index) or 0) for axis in self.tile), Linear())
         return index - inside, inside
 
-    def index(self, index: Linear, dtype: str) -> Value:
+    def index(self, index: Linear, dtype: str) -> TileValue:
         """`index` as an int32, which wraps, or as an int64."""
         if index.value is not None:
             return self.position(index, dtype)
         axes = tuple(axis for axis in self.tile if axis.moves(index))
         if dtype == "int64" and -(2**31) < index.bounds[0] <= index.bounds[1] < 2**31 - 1:
-            return self.index(index, "int32").to(dtype)
+            return self.index(index, "int32").convert(dtype)
         if dtype == "int64" or not axes or not self.is_affine(index):
             return self.position(index, dtype)
         start, inside = self.split(index)
         ramp = self._ramp(inside, dtype)
         return ramp if start.value == 0 else ramp + self.index(start, dtype)
 
-    def position(self, index: Linear, dtype: str) -> Value:
+    def position(self, index: Linear, dtype: str) -> TileValue:
         """`index` as the scalar unit works it out."""
         if index.value is not None:
-            return self.constant(index.constant, "int64").to(dtype)
+            return self.constant(index.constant, "int64").convert(dtype)
         axes = tuple(axis for axis in self.tile if axis.moves(index))
         varies = self.varies(index)
         return self._make("index", (), dtype, index, axes, varies, on_host=not (axes or varies))
 
-    def positive(self, index: Linear) -> Value:
+    def positive(self, index: Linear) -> TileValue:
         """`index > 0`. Within a tile float32 is exact, and every chip compares it."""
         low, high = index.bounds
         if low > 0 or high <= 0:
             return self.constant(low > 0, "bool")
         start, inside = self.split(index)
         if self.is_affine(index) and inside.terms and max(map(abs, inside.bounds)) < 2**24:
-            return self._ramp(inside, "float32").apply("gt", self.position(start * -1, "float32"))
-        return self.position(index, "float32").apply("gt", 0)
+            return self._ramp(inside, "float32") > self.position(start * -1, "float32")
+        return self.position(index, "float32") > 0
 
-    def iota(self, axis: Axis, dtype: str) -> Value:
+    def iota(self, axis: NestAxis, dtype: str) -> TileValue:
         return self._make("iota", (), dtype, axis, (axis,))
 
-    def _ramp(self, inside: Linear, dtype: str) -> Value:
+    def _ramp(self, inside: Linear, dtype: str) -> TileValue:
         parts = [
-            self.iota(axis, dtype) * self.index(Linear(step), "int64").to(dtype)
+            self.iota(axis, dtype) * self.index(Linear(step), "int64").convert(dtype)
             for axis in self.tile
             if (step := axis.stride(inside))
         ]
         return sum(parts[1:], parts[0])
 
-    def cast(self, value: Value, dtype: str) -> Value:
+    def cast(self, value: TileValue, dtype: str) -> TileValue:
         if value.dtype == dtype:
             return value
+        if value.op == "cast" and value.operands[0].dtype == dtype and dtype in dtypes.HALVES:
+            return value.operands[0]
         is_emulated = value.dtype == "float64" and not value.on_host
         if is_emulated and (direct := float64.converted(value, dtype)) is not None:
             return direct
         if dtype == "bool":
-            return ~value.apply("eq", 0)
+            return ~value.equals(0)
         if value.dtype == "bool":
             return value.where(self.constant(1, dtype), 0)
         if (narrow := _narrow(value)) is not None and value.op == "cast":
-            return narrow.to(dtype)
+            return narrow.convert(dtype)
         if value.op == "index" and (value.dtype, dtype) == ("int64", "int32"):
             return self.index(value.detail, dtype)
         if value.op == "load" and value.dtype in ("int64", "uint64") and dtype == "int32":
             return self._make("word", (value,), dtype, 0)
         return self._operation("cast", (value,), dtype)
 
-    def reinterpret(self, value: Value, dtype: str) -> Value:
+    def reinterpret(self, value: TileValue, dtype: str) -> TileValue:
         return value if value.dtype == dtype else self._operation("reinterpret", (value,), dtype)
 
-    def apply(self, op: str, *operands: Value) -> Value:
+    def apply(self, op: str, *operands: TileValue) -> TileValue:
         first, last = operands[0], operands[-1]
+        if op == "select" and last.dtype == "bool":  # No instruction selects between masks.
+            return (first & operands[1]) | (~first & last)
         is_emulated = last.dtype == "float64" and not all(v.on_host for v in operands)
         if is_emulated and (narrowed := float64.in_float32(op, operands)) is not None:
             return narrowed
@@ -240,52 +250,52 @@ class Graph:
                 return self.apply(scalars.MIRRORED.get(op, op), last, first)
             if op == "sub" and last.dtype in ("float32", "int32"):
                 return last * -1 + first
-        return self._operation(op, operands, "bool" if op in scalars.COMPARISONS else last.dtype)
+        return self._operation(op, operands, "bool" if op in COMPARISONS else last.dtype)
 
-    def _in_int32(self, op: str, operands: Sequence[Value]) -> Value | None:
+    def _in_int32(self, op: str, operands: Sequence[TileValue]) -> TileValue | None:
         """Comparisons and clamps of int64 values, such as labels, that need only 32 bits."""
         if len(operands) != 2 or all(operand.on_host for operand in operands):
             return None
         a, b = operands
         left, right = _narrow(a), _narrow(b)
         if left is not None and right is not None and op in ("min", "max"):
-            return left.apply(op, right).to("int64")
+            return left.apply(op, right).convert("int64")
         if op == "max" and a.op == "min" and b.number is not None and right is not None:
             inner, high = self._saturated(a.operands[0]), _narrow(a.operands[1])
             if inner is not None and high is not None:
-                return inner.apply("min", high).apply("max", right).to("int64")
-        if op in scalars.COMPARISONS:
+                return inner.apply("min", high).apply("max", right).convert("int64")
+        if op in COMPARISONS:
             left = self._saturated(a) if b.number is not None else left
             right = self._saturated(b) if a.number is not None else right
             if left is not None and right is not None:
                 return left.apply(op, right)
         return None
 
-    def _saturated(self, value: Value) -> Value | None:
+    def _saturated(self, value: TileValue) -> TileValue | None:
         if value.op != "load":
             return _narrow(value)
         low, high = (self._make("word", (value,), "int32", half) for half in (0, 1))
-        nearest_end = (high.apply("shr", 31) * -1) + (2**31 - 1)
-        return high.apply("eq", low.apply("shr", 31)).where(low, nearest_end)
+        nearest_end = -(high >> 31) + (2**31 - 1)
+        return high.equals(low >> 31).where(low, nearest_end)
 
-    def _operation(self, op: str, operands: Sequence[Value], dtype: str) -> Value:
+    def _operation(self, op: str, operands: Sequence[TileValue], dtype: str) -> TileValue:
         value = self._make(op, tuple(operands), dtype)
         if value.needs_vectors or any(operand.number is None for operand in operands):
             return value
         numbers = [tir.Constant(operand.number, operand.dtype) for operand in operands]
-        return self.constant(scalars.evaluate(scalars.operate(op, numbers, dtype), {}, {}), dtype)
+        return self.constant(scalars.evaluate(scalars.operate(op, numbers, dtype), {}), dtype)
 
     def _make(
         self,
         op: str,
-        operands: tuple[Value, ...],
+        operands: tuple[TileValue, ...],
         dtype: str,
         detail: Any = None,
         axes: Axes = (),
         varies: bool = False,
         on_host: bool = False,
         key: Hashable = None,
-    ) -> Value:
+    ) -> TileValue:
         key = (op, operands, dtype, detail if key is None else key, axes)
         if key not in self._values:
             if operands:
@@ -298,7 +308,7 @@ class Graph:
                     and dtype not in dtypes.HALVES
                 )
             depth = max((operand.depth + 1 for operand in operands), default=0)
-            self._values[key] = Value(
+            self._values[key] = TileValue(
                 self, op, operands, dtype, detail, axes, varies, on_host, depth
             )
         return self._values[key]
@@ -308,7 +318,7 @@ def _is_vector_only(op: str, dtype: str) -> bool:
     return op in NEEDS_VECTORS and dtype != "float64"
 
 
-def _narrow(value: Value) -> Value | None:
+def _narrow(value: TileValue) -> TileValue | None:
     """The int32 that an int64 equals, if that is plain to see. A constant is not at either end."""
     if value.dtype != "int64":
         return None

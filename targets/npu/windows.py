@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from compiler_ops.targets.linear import Apply, Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.nests import Axis
+from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.tiles import Layout
 from compiler_ops.targets.npu.values import Access, Axes
 
@@ -57,6 +57,6 @@ def load_windows(access: Access, layout: Layout, view: tir.View) -> tir.Body:
 
 
 @functools.lru_cache(maxsize=64)
-def _axis(name: str, size: int) -> Axis:
+def _axis(name: str, size: int) -> NestAxis:
     """The same one each time, so that equal reads are one value."""
-    return Axis(tir.variable(name, 0, size - 1), Linear(size), True)
+    return NestAxis(tir.variable(name, 0, size - 1), Linear(size), True)

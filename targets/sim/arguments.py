@@ -118,3 +118,9 @@ def _same_memory(earlier: Argument, later: Argument) -> bool:
             "pass the same array twice, separate arrays, or read-only ones"
         )
     return False
+
+
+def refuse_options(needed: str, **given: object) -> None:
+    for name, value in given.items():
+        if value:
+            raise ArgumentError(f"simulate: {name} is only for {needed} target")

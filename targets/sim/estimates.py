@@ -17,6 +17,10 @@ _descriptions: "weakref.WeakKeyDictionary[Chip, bytes]" = weakref.WeakKeyDiction
 
 
 def estimate(job: Job, chip: Chip, has_timeline: bool, dumps: Sequence[Dump] = ()) -> Profile:
+    if len(chip.pipes) > job.vendor.pipes:
+        raise ArgumentError(
+            f"{chip.name} has more pipes than any chip that its simulator is built for"
+        )
     if chip not in _descriptions:
         _descriptions[chip] = encode(_describe_chip(chip))
     rows = [*job.rows, *(("dump", dump.buffer, dump.core, dump.tile) for dump in dumps)]

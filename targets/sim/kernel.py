@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT, Job, Row
 from compiler_ops.targets.sim.profile import Profile
 from compiler_ops.targets.sim.reports import Dump
 from compiler_ops.targets.sim.sources import Folders, build_entries, build_program, parameter_names
-from compiler_ops.targets.sim.vendor import find_chip, vendor_named
+from compiler_ops.targets.sim.vendor import find_chip, vendor_of
 
 
 class Kernel:
@@ -29,7 +30,7 @@ class Kernel:
         include: Folders = (),
     ) -> None:
         self.chip = find_chip(chip)
-        self._vendor = vendor_named(self.chip.vendor)
+        self._vendor = vendor_of(self.chip)
         self._sources = {name: source}
         self._library = build_entries(self._vendor, self.chip.name, name, source, [entry], include)
         self._parameters = parameter_names(source, entry)
@@ -78,7 +79,7 @@ class Program:
         self, sources: Mapping[str, str], *, chip: Chip | str, include: Folders = ()
     ) -> None:
         self.chip = find_chip(chip)
-        self._vendor = vendor_named(self.chip.vendor)
+        self._vendor = vendor_of(self.chip)
         self._library = build_program(self._vendor, self.chip.name, sources, include)
         self._sources = dict(sources)
 
@@ -106,8 +107,25 @@ class Program:
         return estimate(job, self.chip, timeline)
 
 
+def run_entry(
+    source: str,
+    built: Mapping[str, Any],
+    *,
+    threads: object,
+    shared_bytes: int,
+    timeline: str | os.PathLike[str] | None,
+    **options: Any,
+) -> Profile:
+    """A `Vendor.run_entry`. `built` has the keywords of `Kernel`."""
+    arguments.refuse_options("a CUDA", threads=threads is not None, shared_bytes=shared_bytes)
+    profile = Kernel(source, **built).run(timeline=timeline is not None, **options)
+    if timeline is not None:
+        profile.write_timeline(timeline)
+    return profile
+
+
 def _options(chip: Chip, given: Mapping[str, int] | None, **shared: bool) -> list[Row]:
-    known = vendor_named(chip.vendor).options
+    known = vendor_of(chip).options
     if not isinstance(given, Mapping | None):
         raise ArgumentError(f"options is {brief(given)}; expected a dict")
     for name, value in (given or {}).items():

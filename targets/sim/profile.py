@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,3 +124,35 @@ class Profile:
 def _track(core: int, pipe: int) -> int:
     """Thread ids must differ between processes too."""
     return (core + 1) * 1000 + pipe
+
+
+def in_sequence(chip: Chip, launches: Sequence[Profile], timeline: bool) -> Profile:
+    """The profile of launches that run one after another."""
+    busy = Counter(dict.fromkeys((*chip.pipes, "memory"), 0.0))
+    events: list[Event] = []
+    elapsed = 0
+    for launch in launches:
+        busy.update(launch.busy_cycles)
+        events += (
+            event._replace(start=event.start + elapsed, end=event.end + elapsed)
+            for event in launch.events or ()
+        )
+        elapsed += launch.cycles
+
+    def total(name: str) -> int:
+        return sum(getattr(launch, name) for launch in launches)
+
+    whole = Profile(
+        chip,
+        total("kernel_cycles"),
+        total("launch_cycles"),
+        dict(busy),
+        total("bytes_read"),
+        total("bytes_written"),
+        max((launch.on_chip_bytes for launch in launches), default=0),
+        max((launch.cores for launch in launches), default=0),
+        tuple(call for launch in launches for call in launch.calls),
+    )
+    if not timeline:
+        return whole
+    return replace(whole, events=tuple(events), events_dropped=total("events_dropped"))

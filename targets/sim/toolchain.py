@@ -56,16 +56,18 @@ def simulator_path(vendor: Vendor) -> Path:
 
     def link(output: Path) -> None:
         *shared, own = _RUNTIME, *vendor.runtime
-        objects = [*map(_runtime_object, shared), _runtime_object(own, vendor.include)]
+        objects = [_runtime_object(vendor.pipes, sources) for sources in shared]
+        objects.append(_runtime_object(vendor.pipes, own, vendor.include))
         _compile(["-rdynamic", *objects, "-ldl", "-o", output], "the simulator")
 
-    return _artefact("simulator", _key([*vendor.runtime, vendor.include], "simulator"), link)
+    return _artefact("simulator", _key([*vendor.runtime, vendor.include], str(vendor.pipes)), link)
 
 
 def compile_kernel(
     vendor: Vendor, flags: Sequence[str], text: str, name: str, include: Sequence[Path]
 ) -> bytes:
     """The shared library for one translation unit."""
+    flags = [*flags, f"-DSIM_PIPES={vendor.pipes}"]
     key = _key([vendor.include], *flags, text, *map(str, include))
     entry = disk_cache.read(key)
     if entry and all(digest_of(Path(path)) == digest for path, digest in entry["headers"].items()):
@@ -132,15 +134,16 @@ def _artefact(suffix: str, key: str, make: Callable[[Path], None]) -> Path:
     return path
 
 
-def _runtime_object(sources: Path, *include: Path) -> Path:
+def _runtime_object(pipes: int, sources: Path, *include: Path) -> Path:
     def make(output: Path) -> None:
         # One unit, so that the standard headers are parsed once.
         unit = output.with_name("unit.cpp")
         unit.write_text("".join(f'#include "{p.name}"\n' for p in sorted(sources.glob("*.cpp"))))
         folders = [f"-I{folder.resolve()}" for folder in (INCLUDE, _RUNTIME, sources, *include)]
-        _compile([*_RUNTIME_FLAGS, *folders, "-c", unit, "-o", output], "the simulator")
+        flags = [*_RUNTIME_FLAGS, f"-DSIM_PIPES={pipes}", *folders]
+        _compile([*flags, "-c", unit, "-o", output], "the simulator")
 
-    return _artefact("o", _key([sources, *include], "object"), make)
+    return _artefact("o", _key([sources, *include], "object", str(pipes)), make)
 
 
 def _prelude(vendor: Vendor, flags: Sequence[str]) -> Path:

@@ -1,15 +1,13 @@
-"""What a vendor adds to the shared simulator.
+"""What a vendor adds to the shared simulator."""
 
-The target `name` or `name:chip` is served by `VENDOR` in `compiler_ops.targets.<name>.simulator`.
-"""
-
-import importlib
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from compiler_ops import targets
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.targets import VENDORS
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.sim.reports import Finding
 
@@ -26,10 +24,16 @@ class Vendor:
     runtime: tuple[Path, ...]
     launch: str  # What `kernel<<<configuration>>>arguments` becomes, with those three in braces.
     flags: Mapping[str, tuple[str, ...]]  # For kernels, by chip name.
+    run_entry: Callable[..., Any]  # `co.simulate`, for the text of a file.
+    suffixes: tuple[str, ...]  # Of the files that are for it unless a target is given.
     chips: tuple[Chip, ...] = ()  # An NPU's. The first is what the bare target name means.
     options: Mapping[str, int] = field(default_factory=dict)  # For sim::setting, with defaults.
     # What the vendor's compiler would refuse, given g++'s dump of the code and the source text.
     lint: Callable[[str, str], Sequence[Finding]] | None = None
+
+    @property
+    def pipes(self) -> int:
+        return max((len(chip.pipes) for chip in self.chips), default=1)
 
 
 def launch_through(launcher: str) -> str:
@@ -37,24 +41,26 @@ def launch_through(launcher: str) -> str:
     return launcher + "({configuration})([&] {{ {kernel}{arguments}; }})"
 
 
-def vendor_named(name: str) -> Vendor:
-    if name not in VENDORS:
-        raise ArgumentError(f"there is no simulator for {brief(name)}; expected one of {VENDORS}")
-    return importlib.import_module(f"compiler_ops.targets.{name}.simulator").VENDOR
+def vendor_of(target: Any) -> Vendor:
+    """For a chip, or a name such as "ascend", "ascend:910b1" or "mlu:590+sim"."""
+    name = getattr(target, "name", target)
+    kind = targets.kind_of(name) if isinstance(name, str) else ""
+    is_known = kind in targets.BUILT_IN or kind in targets.kinds()
+    if is_known and (place := targets.backend_of(kind).simulator):
+        return pkgutil.resolve_name(place)
+    known = [kind for kind in targets.kinds() if targets.backend_of(kind).simulator]
+    raise ArgumentError(
+        f"target is {brief(target)}; expected {' or '.join(known)}, perhaps with a chip after a colon"
+    )
 
 
 def find_chip(target: str | Chip) -> Chip:
-    """The chip behind a name such as "ascend", "ascend:910b1" or "mlu:590+sim"."""
+    """The NPU behind a name."""
     if isinstance(target, Chip):
         return target
-    name = target.removesuffix("+sim") if isinstance(target, str) else ""
-    vendor = name.partition(":")[0]
-    if vendor not in VENDORS:
-        raise ArgumentError(
-            f"target is {brief(target)}; expected {' or '.join(VENDORS)}, perhaps with a chip, "
-            "as in ascend:910b1"
-        )
-    chips = vendor_named(vendor).chips
+    if not (chips := vendor_of(target).chips):
+        raise ArgumentError(f"target is {brief(target)}; expected an NPU")
+    name, vendor = target.removesuffix("+sim"), targets.kind_of(target)
     for chip in chips:
         if name in (vendor, chip.name):
             return chip

@@ -10,7 +10,7 @@ import pytest
 
 import compiler_ops as co
 from compiler_ops import testing
-from compiler_ops.catalog import built_in_operators
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.targets.cuda import driver, nvcc, nvrtc
 from compiler_ops.testing.suite import samples_of
 

@@ -9,11 +9,12 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops import testing
-from compiler_ops.catalog import built_in_operators
+from compiler_ops.declaration.samples import as_tuple
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.targets.cuda.nvcc import find_nvcc
-from compiler_ops.targets.cuda.simulator import Launch, Module
+from compiler_ops.targets.cuda.simulator import Call, Library
 from compiler_ops.targets.sim import KernelFault
-from compiler_ops.testing.suite import as_tuple, assert_agrees, samples_of
+from compiler_ops.testing.suite import assert_agrees, samples_of
 
 TARGET = "cuda+sim"
 make = co.Maker("float32")
@@ -22,7 +23,7 @@ make = co.Maker("float32")
 def checked(operator, *arrays, options=(), **attributes):
     """The executable and its counters, once its results agree with the reference."""
     exe = operator.compile(*arrays, **attributes, **dict(options), target=TARGET)
-    expected = as_tuple(operator.record.reference(*arrays, **attributes))
+    expected = as_tuple(operator.definition.reference(*arrays, **attributes))
     assert_agrees(operator, co.Sample(*arrays, **attributes), exe(*arrays), expected)
     return exe, exe.profile(*arrays)
 
@@ -137,9 +138,9 @@ def test_the_last_blocks_of_more_than_2_to_the_31_elements(operator, shape, rest
 
 
 def first_address(source, launch):
-    module = Module(source, entries=[launch.name])
+    module = Library(source, entries=[launch.name])
     with pytest.raises(KernelFault) as caught:
-        module.run([Launch(launch.name, [None] * len(launch.tensors), 1, launch.block)])
+        module.run([Call(launch.name, [None] * len(launch.tensors), 1, launch.block)])
     return int(re.search(r"a load at (0x[0-9a-f]+|0),", str(caught.value))[1], 16)
 
 
@@ -151,15 +152,15 @@ def test_deleting_any_barrier_is_caught(operator, monkeypatch):
         "sum": lambda: (co.reduce_sum, [make((9000,))]),
     }[operator]()
     exe = exe.compile(*arrays, target=TARGET)
-    recorded, run = [], Module.run
-    monkeypatch.setattr(Module, "run", lambda *a, **k: recorded.append(a[1]) or run(*a, **k))
+    recorded, run = [], Library.run
+    monkeypatch.setattr(Library, "run", lambda *a, **k: recorded.append(a[1]) or run(*a, **k))
     exe(*arrays)
     lines = exe.source().splitlines()
     barriers = [number for number, line in enumerate(lines) if "__syncthreads" in line]
     assert barriers
     for number in barriers:
         with pytest.raises(KernelFault, match=r"shared-race|uninitialised"):
-            Module("\n".join(lines[:number] + lines[number + 1 :])).run(recorded[0])
+            Library("\n".join(lines[:number] + lines[number + 1 :])).run(recorded[0])
 
 
 def test_a_schedule_that_no_gpu_takes_is_refused(register):

@@ -11,7 +11,7 @@ import pytest
 
 import compiler_ops as co
 from compiler_ops import testing
-from compiler_ops.catalog import built_in_operators
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.targets.cuda.driver import get_device
 from compiler_ops.targets.cuda.nvcc import find_nvcc
 
@@ -45,7 +45,7 @@ def loss(logits, labels, **options):
 
 
 def assert_is_loss(found, logits, labels, **options):
-    expected = co.focal_loss_sigmoid.record.reference(logits, labels, **options)
+    expected = co.focal_loss_sigmoid.definition.reference(logits, labels, **options)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

@@ -11,7 +11,7 @@ import compiler_ops as co
 from compiler_ops import targets
 from compiler_ops.cli import main
 from compiler_ops.targets.cuda.chips import CHIPS
-from compiler_ops.targets.cuda.simulator import Launch, Module
+from compiler_ops.targets.cuda.simulator import Call, Library
 
 TRANSPOSE = Path(__file__).parents[2] / "examples/kernels/transpose.cu"
 RANDOM = np.random.default_rng(0)
@@ -19,8 +19,8 @@ RANDOM = np.random.default_rng(0)
 
 @pytest.fixture(scope="module")
 def run():
-    module = Module((Path(__file__).parent / "kernels/features.cu").read_text())
-    return lambda *launch, **shape: module.run([Launch(*launch, **shape)])
+    module = Library((Path(__file__).parent / "kernels/features.cu").read_text())
+    return lambda *launch, **shape: module.run([Call(*launch, **shape)])
 
 
 def test_shuffles_and_votes(run):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import compiler_ops as co
-from compiler_ops.targets.cuda.simulator import Launch, Module
+from compiler_ops.targets.cuda.simulator import Call, Library
 from compiler_ops.targets.sim import KernelFault
 
 SOURCE = (Path(__file__).parent / "kernels/faults.cu").read_text()
@@ -34,12 +34,12 @@ FAULTS = {
 @pytest.fixture(scope="module")
 def run():
     entries = [*FAULTS, "blocks_share_an_element", "bounded", "spins"]
-    module = Module(SOURCE, entries=entries, name="faults.cu")
+    module = Library(SOURCE, entries=entries, name="faults.cu")
 
     def launch(entry, fixed=False, y=None, grid=1, block=64, shared_bytes=0, **options):
         x, y = np.arange(64, dtype=np.float32), np.zeros(64, np.float32) if y is None else y
         x.flags.writeable = False
-        launches = [Launch(entry, [x, y, np.bool_(fixed)], grid, block, shared_bytes)]
+        launches = [Call(entry, [x, y, np.bool_(fixed)], grid, block, shared_bytes)]
         return module.run(launches, names={"x": x, "y": y}, **options)
 
     return launch

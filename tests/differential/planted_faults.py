@@ -5,9 +5,9 @@ import os
 import numpy as np
 from tvm import tirx
 
+from compiler_ops.compiler import blocks, passes
 from compiler_ops.declaration import promotion
 from compiler_ops.declaration.bounds import Prover
-from compiler_ops.graph import blocks, passes
 from compiler_ops.targets import forms
 from compiler_ops.targets.cpu import arithmetic, casts, expressions, memory, statements
 from compiler_ops.targets.cuda.writer import Writer

@@ -10,9 +10,9 @@ import pytest
 from planted_faults import FAULTS, plant
 
 import compiler_ops as co
-from compiler_ops.catalog import built_in_operators
 from compiler_ops.cli import main
-from compiler_ops.graph import passes
+from compiler_ops.compiler import passes
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential import RandomProgram, assert_right
 from compiler_ops.testing.differential.campaign import run_campaign
 from compiler_ops.testing.differential.compiled import compile_program
@@ -60,7 +60,9 @@ def test_the_programs_reach_every_operator_and_every_pass(monkeypatch):
     def watched(name, function):
         def run(program, *rest):
             result = function(program, *rest)
-            if [node.record for node in result.nodes] != [node.record for node in program.nodes]:
+            if [node.definition for node in result.nodes] != [
+                node.definition for node in program.nodes
+            ]:
                 idle.discard(name)
             return result
 

@@ -22,9 +22,9 @@ def module(dialect, slots=2):
     n, core = tir.variable("n"), tir.variable("core", 0, CORES - 1)
     step, rows = tir.variable("step"), tir.variable("rows", 1, ROWS)
     one, columns = Linear(1), Linear(COLUMNS)
-    x = tir.Tensor("x_gm", "float32", (n, columns), "input")
-    bias = tir.Tensor("bias_gm", "float32", (n,), "input")
-    y = tir.Tensor("y_gm", "float32", (n, columns), "output")
+    x = tir.GlobalArray("x_gm", "float32", (n, columns), "input")
+    bias = tir.GlobalArray("bias_gm", "float32", (n,), "input")
+    y = tir.GlobalArray("y_gm", "float32", (n, columns), "output")
     given, scale = tir.Named("scale", "float64"), tir.Named("scalar0", "float32")
 
     def tile(name, role, dtype="float32", elements=ROWS * PITCH):
@@ -58,6 +58,6 @@ def module(dialect, slots=2):
         ),
         store=(count_rows, tir.Store(y, y_out, first * COLUMNS, rows, columns, columns, PITCH)),
     )
-    launch = tir.Launch("example_kernel", CORES, core, (x, bias, y), (n,), (scale,), (pipeline,))
+    launch = tir.Function("example_kernel", CORES, core, (x, bias, y), (n,), (scale,), (pipeline,))
     derived = {scale: tir.Operation("cast", (given,), "float32")}
     return tir.Module("example", (x, bias, y), (n,), (given,), derived, (finish(launch, dialect),))

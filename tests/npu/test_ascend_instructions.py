@@ -38,14 +38,16 @@ def awkward(dtype, count=203, seed=0):
 
 
 def build(tensors, body, extents=()):
-    launch = tir.Launch("kernel", 1, tir.variable("core"), tuple(tensors), extents, (), tuple(body))
+    launch = tir.Function(
+        "kernel", 1, tir.variable("core"), tuple(tensors), extents, (), tuple(body)
+    )
     module = tir.Module("test", tuple(tensors), extents, (), {}, (finish(launch, DIALECT),))
     source = DIALECT.source(module)
     return Kernel(source, entry="kernel", chip=DIALECT.chip), source
 
 
 def tensor(name, dtype, size, role):
-    return tir.Tensor(name, dtype, (Linear(size),), role)
+    return tir.GlobalArray(name, dtype, (Linear(size),), role)
 
 
 def run(inputs, outputs, compute):

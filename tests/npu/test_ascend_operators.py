@@ -52,7 +52,7 @@ def launches(monkeypatch):
 def test_no_kernel_relies_on_automatic_synchronisation(name, launches):
     operator, arrays, options = CALLS[name]
     results = compiled(name)(*arrays)
-    expected = operator.record.reference(*arrays, **options)
+    expected = operator.definition.reference(*arrays, **options)
     assert launches
     for result, wanted in zip(results, expected if name == "pool" else [expected], strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5)

@@ -7,7 +7,7 @@ import pytest
 
 import compiler_ops as co
 from compiler_ops import testing
-from compiler_ops.operators.focal_loss_cases import tolerance
+from compiler_ops.operators.losses.focal_loss_cases import tolerance
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e38, -3e38, 1e-40, 100, -100, 1e4, -1e4]
 VALUES = np.concatenate([np.linspace(-30, 30, 6001), np.linspace(-95, 95, 381), SPECIAL])
@@ -37,7 +37,7 @@ def test_every_element_is_within_its_tolerance(operator, gamma, target, prefer):
     sample = co.Sample(LOGITS, LABELS, gamma=gamma, prefer=prefer)
     found = operator(*sample.args, **sample.kwargs, target=target, schedule="fewest_calls")
     with np.errstate(all="ignore"):
-        expected = operator.record.reference(*sample.args, **sample.kwargs)
+        expected = operator.definition.reference(*sample.args, **sample.kwargs)
     testing.assert_matches(found, expected, tolerance("float32", sample))
     is_infinite = np.isinf(LOGITS)
     np.testing.assert_array_equal(found[is_infinite], expected[is_infinite])

@@ -9,7 +9,7 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops.cli import main
-from compiler_ops.operators.focal_loss_cases import loss_reference
+from compiler_ops.operators.losses.focal_loss_cases import loss_reference
 from compiler_ops.schedules.npu.defaults import tile_stages
 from compiler_ops.schedules.stages import blocks_of
 from compiler_ops.targets import get_target

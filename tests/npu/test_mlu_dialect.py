@@ -31,7 +31,7 @@ class Bench:
 
     def tensor(self, array, role):
         name = f"array{len(self.tensors)}"
-        self.tensors.append(tir.Tensor(name, array.dtype.name, (Linear(array.size),), role))
+        self.tensors.append(tir.GlobalArray(name, array.dtype.name, (Linear(array.size),), role))
         self.arrays.append(array)
         return self.tensors[-1]
 
@@ -62,7 +62,7 @@ class Bench:
     def run(self):
         core, tensors = tir.variable("core"), tuple(self.tensors)
         launch = finish(
-            tir.Launch("bench", 1, core, tensors, (), (), tuple(self.body)), self.dialect
+            tir.Function("bench", 1, core, tensors, (), (), tuple(self.body)), self.dialect
         )
         source = self.dialect.source(tir.Module("bench", tensors, (), (), {}, (launch,)))
         Kernel(source, entry="bench", chip=self.dialect.chip).run(self.arrays)

@@ -87,7 +87,7 @@ def test_a_block_that_reads_other_rows_waits_for_them():
     x = make((70, 70))
     exe = crossed.compile(x, target="mlu+sim")
     assert launches(exe) == 2
-    np.testing.assert_array_equal(exe(x)[0], crossed.record.reference(x))
+    np.testing.assert_array_equal(exe(x)[0], crossed.definition.reference(x))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_wrong_annotation_is_refused(axes, message, register):
 def test_im2col_is_one_launch_with_a_copy_for_each_window():
     image, kernel = make((40, 45)), make((3, 7))
     exe = co.dual_max_pool.compile(image, kernel, target="ascend+sim", schedule="im2col")
-    expected = co.dual_max_pool.record.reference(image, kernel)
+    expected = co.dual_max_pool.definition.reference(image, kernel)
     for found, wanted in zip(exe(image, kernel), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
     assert launches(exe) == 1

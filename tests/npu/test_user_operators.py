@@ -72,7 +72,7 @@ def dilation(x):
 @pytest.mark.parametrize("case", cases(biased_gelu, row_norms, dilation, quick=NPUS[:2]))
 def test_the_generic_suite_in_vectors(case):
     assert case.run().compared
-    for sample in case.operator.record.samples(co.Maker("float32")):
+    for sample in case.operator.definition.samples(co.Maker("float32")):
         explained = case.operator.compile(*sample.args, target=case.target).explain()
         assert "scalar unit" not in explained
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from compiler_ops.targets.base import Binary
-from compiler_ops.targets.cpu import CpuTarget, casts
+from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import load_ir, source_of
 from compiler_ops.targets.cpu.lower import generate_code, lower
-from compiler_ops.targets.cpu.target import _DEBUG_INFORMATION
+from compiler_ops.targets.cpu.target import _DEBUG_INFORMATION, CpuTarget
 
 AVX2 = Processor("x86_64-linux-gnu", "haswell", ("+avx", "+avx2", "+fma"))
 AVX512 = Processor("x86_64-linux-gnu", "skylake-avx512", ("+avx512f", "+fma"))
@@ -109,7 +109,7 @@ def _words(*numbers):
 def _encoded(argument):
     if not isinstance(argument, np.ndarray):
         return struct.pack("<qd", _FLOAT, argument)
-    stored = np.dtype(casts.memory_dtype(argument.dtype.name))
+    stored = np.dtype(memory.memory_dtype(argument.dtype.name))
     element = "iuf".index(stored.kind), 8 * stored.itemsize
     header = _words(_TENSOR, *element, argument.ndim, *argument.shape, argument.nbytes)
     return header + argument.tobytes()

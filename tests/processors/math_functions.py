@@ -9,7 +9,7 @@ from scipy import special
 from tvm import te, tirx
 
 import compiler_ops as co
-from compiler_ops.targets.cpu.vector_math import ERROR_BOUNDS
+from compiler_ops.targets.middle.functions.polynomial_exponentials import ERROR_BOUNDS
 
 STRICTEST = "ultrahigh_precision"
 

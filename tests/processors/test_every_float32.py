@@ -7,7 +7,10 @@ import pytest
 from math_functions import FUNCTIONS, STRICTEST, apply, errors, last_place, size
 
 import compiler_ops as co
-from compiler_ops.targets.cpu.vector_math import ERROR_BOUNDS, RELATIVE_ERROR_BOUNDS
+from compiler_ops.targets.middle.functions.polynomial_exponentials import (
+    ERROR_BOUNDS,
+    RELATIVE_ERROR_BOUNDS,
+)
 
 CHUNK = 2**15  # Its arrays fit the second-level cache.
 SIGN = 2**31

@@ -7,11 +7,11 @@ from math_functions import FUNCTIONS, assert_within_its_bound, inputs
 
 import compiler_ops as co
 from compiler_ops import testing
-from compiler_ops.catalog import built_in_operators
-from compiler_ops.declaration.samples import Maker
+from compiler_ops.declaration.samples import Maker, as_tuple
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential.generator import Promise, generate
 from compiler_ops.testing.differential.trial import DECLINED, RIGHT, judge
-from compiler_ops.testing.suite import as_tuple, assert_agrees
+from compiler_ops.testing.suite import assert_agrees
 
 MAKE = Maker("float32")
 LOGITS, LABELS = MAKE((67, 91), -20, 20), MAKE((67,), 0, 91, "int64")
@@ -54,7 +54,7 @@ def neon(tmp_path_factory):
 @pytest.mark.parametrize(("operator", "sample"), CALLS, ids=[call[0].name for call in CALLS])
 def test_an_operator(operator, sample, neon):
     with np.errstate(all="ignore"):
-        expected = as_tuple(operator.record.reference(*sample.args, **sample.kwargs))
+        expected = as_tuple(operator.definition.reference(*sample.args, **sample.kwargs))
     for _ in ("with the arrays' ends guarded", "and their starts"):
         results = as_tuple(operator(*sample.args, **sample.kwargs, target=neon))
         assert_agrees(operator, sample, results, expected)

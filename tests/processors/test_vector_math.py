@@ -16,9 +16,12 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops.targets import get_target
-from compiler_ops.targets.cpu import CpuTarget
 from compiler_ops.targets.cpu.hardware import Processor
-from compiler_ops.targets.cpu.vector_math import ERROR_BOUNDS, RELATIVE_ERROR_BOUNDS
+from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.middle.functions.polynomial_exponentials import (
+    ERROR_BOUNDS,
+    RELATIVE_ERROR_BOUNDS,
+)
 
 POLYNOMIALS = [name for name, function in FUNCTIONS.items() if function.has_cheaper_forms]
 

@@ -12,9 +12,9 @@ from isolation import child, in_child, wait_until
 
 import compiler_ops as co
 from compiler_ops import fasttext
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.compiler import records
 from compiler_ops.targets.cpu import target as cpu
-from compiler_ops.tuning import records
+from compiler_ops.targets.cpu.target import CpuTarget
 
 X = np.arange(6000, dtype=np.float32).reshape(60, 100)
 

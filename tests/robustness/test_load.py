@@ -10,9 +10,9 @@ import pytest
 from isolation import FORK, child, in_child, status_bytes
 
 import compiler_ops as co
-from compiler_ops.runtime import eager
+from compiler_ops.interface import eager
 from compiler_ops.targets import disk_cache
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.targets.cpu.target import CpuTarget
 
 X = np.random.default_rng(0).standard_normal((300, 1000), np.float32)
 CALLS = [

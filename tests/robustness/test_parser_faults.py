@@ -15,10 +15,10 @@ from mutations import encode_protobuf
 
 import compiler_ops as co
 from compiler_ops import documents, fasttext
+from compiler_ops.compiler import records, traces
 from compiler_ops.runtime import saved
 from compiler_ops.targets import get_target
-from compiler_ops.tuning import records, traces
-from compiler_ops.tuning.examiner import Examiner
+from compiler_ops.tuning.measurer import Measurer
 from compiler_ops.tuning.tasks import task_of_call
 
 DATA = Path(__file__).parents[1] / "data"
@@ -147,9 +147,9 @@ TILE = ["SamplePerfectTile", ["l2"], [2, 64], ["v3", "v4"]]
     ids=["no such instruction", "zero", "null", "null count", "huge split", "no loop", "too long"],
 )
 def test_a_trace_is_checked_before_tvm_sees_it(instructions, decisions, message):
-    examiner = Examiner(task_of_call(co.relu.record, co.Sample(X), get_target("cpu"), None))
+    measurer = Measurer(task_of_call(co.relu.definition, co.Sample(X), get_target("cpu"), None))
     choice = records.Choice(traces.NAME, trace=json.dumps([LOOPS + instructions, decisions]))
-    assert message in refusal(examiner.digest, choice)
+    assert message in refusal(measurer.digest, choice)
 
 
 def test_a_huge_file_that_holds_no_records_is_given_up(tmp_path):

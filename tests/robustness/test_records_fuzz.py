@@ -11,10 +11,10 @@ from isolation import assert_survives
 from mutations import as_json, mutate_json, mutated_bytes
 
 import compiler_ops as co
+from compiler_ops.compiler import records, traces
+from compiler_ops.compiler.records import BEST, Choice, Entry, Result
 from compiler_ops.targets import get_target
-from compiler_ops.tuning import records, traces
-from compiler_ops.tuning.examiner import Examiner
-from compiler_ops.tuning.records import BEST, Choice, Entry, Result
+from compiler_ops.tuning.measurer import Measurer
 from compiler_ops.tuning.tasks import task_of_call
 
 X = np.arange(-48, 48, dtype=np.float32).reshape(8, 12)
@@ -23,7 +23,7 @@ TRACES = json.loads((Path(__file__).parents[1] / "data/records/matmul-traces.jso
 
 
 def examiner_of(operator, *inputs):
-    return Examiner(task_of_call(operator.record, co.Sample(*inputs), get_target("cpu"), None))
+    return Measurer(task_of_call(operator.definition, co.Sample(*inputs), get_target("cpu"), None))
 
 
 def write_best(path, subject, choice, digest):
@@ -44,9 +44,9 @@ def outcome_with(path, operator, inputs, expected):
 
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_lines(tmp_path, count):
-    examiner, path = examiner_of(co.relu, X), tmp_path / "records.jsonl"
+    measurer, path = examiner_of(co.relu, X), tmp_path / "records.jsonl"
     choice = Choice("vector_map", (("vectors", 1), ("grain", 4096)))
-    write_best(path, examiner.survey(0).subject, choice, examiner.digest(choice))
+    write_best(path, measurer.survey(0).subject, choice, measurer.digest(choice))
     original = json.loads(path.read_text())
 
     def trial(draw):
@@ -62,8 +62,8 @@ def test_lines(tmp_path, count):
 
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_traces(tmp_path, count):
-    examiner, path = examiner_of(co.matmul, X, X.T), tmp_path / "records.jsonl"
-    subject = examiner.survey(0).subject
+    measurer, path = examiner_of(co.matmul, X, X.T), tmp_path / "records.jsonl"
+    subject = measurer.survey(0).subject
 
     def trial(draw):
         instructions, decisions = trace = copy.deepcopy(draw.choice(TRACES))
@@ -72,7 +72,7 @@ def test_traces(tmp_path, count):
             mutate_json(draw, draw.choice(parts), draw.choice(TRACES))
         choice = Choice(traces.NAME, trace=as_json(draw, trace).decode())
         # With the old digest, no changed kernel would be compiled.
-        write_best(path, subject, choice, examiner.digest(choice))
+        write_best(path, subject, choice, measurer.digest(choice))
         return outcome_with(path, co.matmul, [X, X.T], X @ X.T)
 
     assert_survives(trial, count)

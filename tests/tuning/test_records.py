@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compiler_ops as co
+from compiler_ops.compiler import records, traces
+from compiler_ops.compiler.records import BEST, Choice, Entry, Result
 from compiler_ops.targets import get_target
-from compiler_ops.tuning import records, traces
-from compiler_ops.tuning.examiner import Examiner
-from compiler_ops.tuning.records import BEST, Choice, Entry, Result
+from compiler_ops.tuning.measurer import Measurer
 from compiler_ops.tuning.tasks import task_of_call
 
 X = np.arange(-300, 300, dtype=np.float32).reshape(3, 200)
@@ -29,9 +29,9 @@ SPLIT = [
 
 @pytest.fixture(scope="module")
 def best_of():
-    examiner = Examiner(task_of_call(co.relu.record, co.Sample(X), get_target("cpu"), None))
-    subject = examiner.survey(0).subject
-    return lambda choice: Entry(subject, choice, Result(BEST, examiner.digest(choice), 1e-6, 0.5))
+    measurer = Measurer(task_of_call(co.relu.definition, co.Sample(X), get_target("cpu"), None))
+    subject = measurer.survey(0).subject
+    return lambda choice: Entry(subject, choice, Result(BEST, measurer.digest(choice), 1e-6, 0.5))
 
 
 @pytest.fixture

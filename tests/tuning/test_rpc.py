@@ -13,7 +13,7 @@ from tvm import rpc
 from tvm.rpc.tracker import Tracker
 
 import compiler_ops as co
-from compiler_ops.tuning import records
+from compiler_ops.compiler import records
 
 X = np.random.default_rng(0).standard_normal((64, 200), np.float32)
 

@@ -7,9 +7,9 @@ import statistics
 
 import pytest
 
-from compiler_ops.tuning.crew import Crew
-from compiler_ops.tuning.examiner import Survey
-from compiler_ops.tuning.records import MEASURED, Choice, Result, Subject
+from compiler_ops.compiler.records import MEASURED, Choice, Result, Subject
+from compiler_ops.tuning.measurer import Survey
+from compiler_ops.tuning.pool import WorkerPool
 from compiler_ops.tuning.run import Run
 from compiler_ops.tuning.search import GuidedSearch, RandomSearch
 from compiler_ops.tuning.space import Space
@@ -53,7 +53,7 @@ class Machine:
 
 def winner(machine, search, trials=64):
     survey = Survey(Subject(*"wthfs"), Space([CHOICES[1200]], CHOICES, 0), is_estimated=False)
-    run = Run(Crew([machine], 1), survey, [], lambda entry, is_new: None)
+    run = Run(WorkerPool([machine], 1), survey, [], lambda entry, is_new: None)
     run.search(search, trials, math.inf)
     return run.winner().choice
 

@@ -5,7 +5,7 @@ from tvm import te
 import compiler_ops as co
 from compiler_ops import dtypes
 from compiler_ops.targets import get_target
-from compiler_ops.tuning.examiner import _assert_within
+from compiler_ops.tuning.measurer import _assert_within
 from compiler_ops.tuning.tasks import task_of_call, tasks_of_program
 
 
@@ -50,7 +50,7 @@ def test_small_data_does_not_hide_under_the_usual_tolerance():
         return te.compute(x.shape, lambda i: x[i] + x[i])
 
     x = np.linspace(1e-4, 1e-3, 9).astype(np.float16)
-    task = task_of_call(doubled.record, co.Sample(x), get_target("cpu"), None)
+    task = task_of_call(doubled.definition, co.Sample(x), get_target("cpu"), None)
     _assert_within(2 * x, task.expected[0], task.tolerances[0])
     with pytest.raises(AssertionError, match="wrong at 9 of 9"):
         _assert_within(x, task.expected[0], task.tolerances[0])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from compiler_ops._tvm import index, te, tirx
-from compiler_ops.catalog import Operator, operator
+from compiler_ops.interface.operator import Operator, operator
 
 
 def declared(fixed: Sequence[str] = (), **options: Any) -> Callable[[Callable[..., Any]], Operator]:

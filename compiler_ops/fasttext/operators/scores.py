@@ -8,7 +8,7 @@ import numpy as np
 from compiler_ops._tvm import index, te, tirx
 from compiler_ops.declaration.samples import Maker, Sample
 from compiler_ops.fasttext.operators.declaring import declared
-from compiler_ops.operators.elementwise import number
+from compiler_ops.operators.elementwise.common import number
 
 _TABLE_END, _TABLE_STEPS = 8, 32
 """The original's sigmoid is a table from -8 to 8, with so many steps to a unit."""

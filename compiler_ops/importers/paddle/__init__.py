@@ -8,9 +8,9 @@ import os
 from collections.abc import Mapping, Sequence
 
 from compiler_ops.errors import Error, out_of_memory
-from compiler_ops.graph.program import Program
 from compiler_ops.importers.paddle import conversion, files, parameters
 from compiler_ops.importers.paddle.conversion import Imported
+from compiler_ops.interface.program import Program
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 

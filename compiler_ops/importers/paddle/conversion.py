@@ -8,12 +8,13 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.record import MAX_LIST_LENGTH
+from compiler_ops.declaration.definition import MAX_LIST_LENGTH
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
-from compiler_ops.graph.program import Program, Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters import CONVERTERS
 from compiler_ops.importers.paddle.model import Model, Operation, Value, reading
 from compiler_ops.importers.paddle.net import Net
+from compiler_ops.interface.program import Program
 
 
 class Imported(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph.builder import NetBuilder
-from compiler_ops.graph.program import Node, Variable
+from compiler_ops.graph import Node, Variable
 from compiler_ops.importers.paddle.model import DTYPE_CODES
+from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.schedules.pattern import MAPS
 
 SMALL = 128
@@ -35,7 +35,7 @@ class Net(NetBuilder):
         node = self._nodes[-1]
         if all(map(self.is_known, node.inputs.values())) and _is_cheap(node):
             with np.errstate(all="ignore"):
-                values = operator.record.reference(*map(self._substituted, args), **kwargs)
+                values = operator.definition.reference(*map(self._substituted, args), **kwargs)
             listed = values if isinstance(values, list | tuple) else [values]
             for variable, value in zip(node.outputs, listed, strict=True):
                 self._known[variable] = np.reshape(value, variable.shape())

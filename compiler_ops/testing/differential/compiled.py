@@ -12,8 +12,8 @@ import numpy as np
 import compiler_ops as co
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, ir, te, tirx, tvm_ffi
-from compiler_ops.catalog import built_in_operators
-from compiler_ops.runtime.executable import Executable
+from compiler_ops.compiler.executable import Executable
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential import sampled
 from compiler_ops.testing.differential.functions import COMPARISONS, INEXACT, ROUNDINGS
 from compiler_ops.testing.differential.inputs import values_of
@@ -92,11 +92,11 @@ def _as_graph(
 
     def sample(name: str, dtype: str, number: int, seed: int) -> Any:
         operator, call = built_in_operators()[name], sampled.sample_of(name, dtype, number, seed)
-        inputs, attributes = operator.record.bind(call.args, call.kwargs)
+        inputs, attributes = operator.definition.bind(call.args, call.kwargs)
         for label, value in inputs.items():
             inputs[label] = flipped_back(value) if isinstance(value, np.ndarray) else value
         return sampled.result_of(
-            builder.apply(operator, **operator.record.grouped(inputs), **attributes), seed
+            builder.apply(operator, **operator.definition.grouped(inputs), **attributes), seed
         )
 
     names = {**numbers, "op": builder, "given": given, "sampled": sample}

@@ -36,7 +36,7 @@ def evaluate(program: RandomProgram, accuracy: Accuracy) -> list[Range]:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class Evaluated:
     values: Range
     evaluator: "Evaluator"
 
@@ -83,8 +83,8 @@ class Evaluator:
             "python": partial(_with_a_python_number, on_values),
             "ratio": lambda a, b: _Weak(lambda x: on_values["div"](x(a), x(b))),
             "root": lambda a: _Weak(lambda x: on_values["sqrt"](x(a))),
-            "sampled": lambda *which: Tensor(sampled.expected(*which), self),
-            "op": BuiltIns(on_values, accuracy, lambda values: Tensor(values, self)),
+            "sampled": lambda *which: Evaluated(sampled.expected(*which), self),
+            "op": BuiltIns(on_values, accuracy, lambda values: Evaluated(values, self)),
             "const": lambda value, dtype: Range.of(np.array(value).astype(dtypes.NUMPY[dtype])),
             "cast": lambda value, dtype: ranges.cast(_lifted(value), dtype),
             "let": lambda value, body: body(value),
@@ -105,9 +105,9 @@ class Evaluator:
             raise Meaningless(f"{name}: {error!r}") from error
         return self.names[name]
 
-    def _given(self, dtype: str, shape: Sequence[int], flavour: str, seed: int) -> Tensor:
+    def _given(self, dtype: str, shape: Sequence[int], flavour: str, seed: int) -> Evaluated:
         self._indices(() if flavour == "counting" else shape)
-        return Tensor(Range.of(values_of(dtype, shape, flavour, seed)), self)
+        return Evaluated(Range.of(values_of(dtype, shape, flavour, seed)), self)
 
     def _indices(self, shape: Sequence[int]) -> Sequence[np.ndarray]:
         """They have a leading axis of one, which tells a value from a constant."""
@@ -116,10 +116,10 @@ class Evaluator:
         self.reached = np.ones((1, *shape), bool)
         return np.indices((1, *shape), sparse=True)[1:]
 
-    def _compute(self, shape: Sequence[int], body: Callable[..., Range]) -> Tensor:
+    def _compute(self, shape: Sequence[int], body: Callable[..., Range]) -> Evaluated:
         value = _lifted(body(*self._indices(shape)))
         whole = value.moved(lambda part: np.broadcast_to(part, (1, *shape))[0])
-        return Tensor(whole.stored(), self)
+        return Evaluated(whole.stored(), self)
 
     def _reduce(
         self,
@@ -128,7 +128,7 @@ class Evaluator:
         extents: Sequence[int],
         body: Callable[..., Range],
         where: Callable[..., Any] = lambda *_: True,
-    ) -> Tensor:
+    ) -> Evaluated:
         indices = self._indices([*shape, *extents])
 
         def in_rows(part: Any) -> np.ndarray:
@@ -136,7 +136,7 @@ class Evaluator:
 
         terms, counted = _lifted(body(*indices)), _lifted(where(*indices))
         result = _REDUCTIONS[kind](terms.moved(in_rows), counted.moved(in_rows))
-        return Tensor(result.rounded(result.dtype), self)
+        return Evaluated(result.rounded(result.dtype), self)
 
     def _branch(
         self, condition: Any, then: Callable[[], Range], otherwise: Callable[[], Range]

@@ -14,7 +14,7 @@ _ON_INTEGERS = ("floordiv", "floormod", "rem", "both", "either", "xor", "shl", "
 
 
 @dataclass(frozen=True)
-class Axis:
+class Index:
     name: str
     extent: Extent
 
@@ -31,7 +31,7 @@ class Term:
 class Expressions:
     """Over the indices `axes`."""
 
-    def __init__(self, draft: Draft, axes: Sequence[Axis]) -> None:
+    def __init__(self, draft: Draft, axes: Sequence[Index]) -> None:
         self._draft, self._axes = draft, axes
         self._pick: Callable = draft.random.choice
         self._chance = draft.chance
@@ -186,7 +186,7 @@ class Expressions:
             self._draft.random.shuffle(axes)
         return self._draft.given(dtype, [axis.extent for axis in axes]).at(axes)
 
-    def _can_size_an_input(self, axis: Axis) -> bool:
+    def _can_size_an_input(self, axis: Index) -> bool:
         return axis.extent.text == RUN_TIME_EXTENT or RUN_TIME_EXTENT not in axis.extent.text
 
     def _index(self, extent: Extent) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
+from compiler_ops.schedules.candidate import registered_for
+from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets import get_target
 from compiler_ops.testing.differential import openings
 from compiler_ops.testing.differential.draft import Draft, Named, listed
@@ -30,16 +32,12 @@ class Promise:
 
     @staticmethod
     def of(target: str) -> "Promise":
-        name = get_target(target).name
-        if name.startswith(("cpu", "cuda")):
-            return Promise(target=name)
-        is_370 = name.startswith("mlu:370")
-        missing = ("float64", "bfloat16") if is_370 else ("float64",)
+        found = get_target(target)
         return Promise(
-            tuple(dtype for dtype in dtypes.ALL if dtype not in missing),
-            Accuracy(functions=128, division=2 * is_370),
-            serial_bodies=False,
-            target=name,
+            tuple(found.dtypes),
+            Accuracy(found.function_ulps, found.division_ulps),
+            any(Pattern.SEQUENTIAL in schedule.patterns for schedule in registered_for(found)),
+            found.name,
         )
 
 

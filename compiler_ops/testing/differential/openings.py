@@ -2,8 +2,8 @@
 
 import math
 
-from compiler_ops import support
-from compiler_ops.catalog import built_in_operators
+from compiler_ops.interface.catalog import built_in_operators
+from compiler_ops.testing import support
 from compiler_ops.testing.differential.draft import Draft, Named
 from compiler_ops.testing.differential.nodes import add_convolution
 from compiler_ops.testing.differential.program import Meaningless
@@ -46,7 +46,7 @@ def built_in_operator(draft: Draft, turn: int, target: str) -> Named:
     """The operators take turns, so that a short campaign reaches all that the target has."""
     operators = [op for op in built_in_operators().values() if support.is_supported(op, target)]
     operator = operators[turn % len(operators)]
-    dtype = draft.dtype(operator.record.dtypes or ["float32"])
+    dtype = draft.dtype(operator.definition.dtypes or ["float32"])
     which = operator.name, dtype, draft.random.randrange(100), draft.random.randrange(100)
     used: set[str] = set()
     map_arrays(sample_of(*which), lambda array: used.add(array.dtype.name))

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops.catalog import built_in_operators
-from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
+from compiler_ops.declaration.samples import Maker, Sample, Tolerance, as_tuple, usual_tolerance
+from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential.program import Meaningless
 from compiler_ops.testing.differential.ranges import Range
 from compiler_ops.testing.sampling import map_arrays, samples_of
-from compiler_ops.testing.suite import as_tuple
 
 
 def sample_of(name: str, dtype: str, number: int, seed: int) -> Sample:
@@ -28,14 +27,14 @@ def expected(name: str, dtype: str, number: int, seed: int) -> Range:
     """What the operator's NumPy reference gives, within its own tolerance."""
     operator, sample = built_in_operators()[name], sample_of(name, dtype, number, seed)
     copied = map_arrays(sample, np.copy)
-    references = as_tuple(operator.record.reference(*copied.args, **copied.kwargs))
+    references = as_tuple(operator.definition.reference(*copied.args, **copied.kwargs))
     spec = result_of(operator.infer(*sample.args, **sample.kwargs), seed)
     reference = Range.of(result_of(references, seed))
     if not reference.is_float:
         return reference
     if 0 in spec.shape:
         raise Meaningless("there is nothing to go on from")
-    allowed = (operator.record.tolerance or usual_tolerance)(spec.dtype, sample)
+    allowed = (operator.definition.tolerance or usual_tolerance)(spec.dtype, sample)
     if not isinstance(allowed, Tolerance):
         allowed = result_of(allowed, seed)
     bounds = Range(spec.dtype, *reference.parts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from compiler_ops import dtypes
 from compiler_ops.testing.differential.draft import Draft, Extent, Named, listed
-from compiler_ops.testing.differential.expressions import Axis, Expressions, Term, bracketed
+from compiler_ops.testing.differential.expressions import Expressions, Index, Term, bracketed
 from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, Meaningless
 
 
@@ -34,10 +34,10 @@ def _move(draft: Draft, source: Named) -> Named:
                 ("", f"{whole} - 1"),
             ]
         extent, index = draft.random.choice(forms)
-        axes += [Axis(axis.name, draft.extent(extent))] if extent else []
+        axes += [Index(axis.name, draft.extent(extent))] if extent else []
         indices.append(index.format(axis))
     if draft.chance(0.2):
-        spread = Axis(f"i{len(indices)}", draft.size([axis.extent for axis in axes]))
+        spread = Index(f"i{len(indices)}", draft.size([axis.extent for axis in axes]))
         axes.insert(draft.random.randint(0, len(axes)), spread)
     if draft.chance(0.4):
         draft.random.shuffle(axes)
@@ -51,12 +51,12 @@ def _reshape(draft: Draft, source: Named) -> Named:
     if at and first.extent.value and draft.chance(0.6):
         inner = bracketed(first.extent)
         joined = draft.extent(f"{bracketed(axes[at - 1].extent)} * {inner}")
-        axes[at - 1 : at + 1] = [Axis(first.name, joined)]
+        axes[at - 1 : at + 1] = [Index(first.name, joined)]
         indices[at - 1 : at + 1] = [f"{first} // {inner}", f"{first} % {inner}"]
     else:
         step = draft.random.choice((2, 3, 4, 8))
-        outer = Axis(first.name, draft.extent(f"{bracketed(first.extent)} // {step}"))
-        axes[at : at + 1] = [outer, Axis("j", draft.extent(str(step)))]
+        outer = Index(first.name, draft.extent(f"{bracketed(first.extent)} // {step}"))
+        axes[at : at + 1] = [outer, Index("j", draft.extent(str(step)))]
         indices[at] = f"{first} * {step} + j"
     return _compute(draft, axes, Term(source.at(indices), source.dtype), (0, 1, 2))
 
@@ -66,7 +66,7 @@ def _border(draft: Draft, source: Named) -> Named:
     axes, at = _axes(source.shape), _some_axis(draft, source)
     own, indices = axes[at], list(map(str, axes))
     before, after = draft.random.choice((0, 1, 2, 16)), draft.size(source.shape, most=33)
-    axes[at] = Axis(own.name, draft.extent(f"{own.extent} + {before} + {after}"))
+    axes[at] = Index(own.name, draft.extent(f"{own.extent} + {before} + {after}"))
     outside = Expressions(draft, axes).constant(source.dtype)
     inside = f"all_of({own} >= {before}, {own} < {own.extent} + {before})"
     if not before:
@@ -82,7 +82,7 @@ def _look_up(draft: Draft, source: Named) -> Named:
     """A read at an index from data, under a guard that may prove too little."""
     axes, at, pick = _axes(source.shape), _some_axis(draft, source), draft.random.choice
     extent, indices = axes[at].extent, list(map(str, axes))
-    axes[at] = Axis(axes[at].name, draft.size(source.shape[:at] + source.shape[at + 1 :]))
+    axes[at] = Index(axes[at].name, draft.size(source.shape[:at] + source.shape[at + 1 :]))
     dtype = pick(("int32", "int32", "int64", "int64", "int8", "uint8", "uint32"))
     own = axes if draft.chance(0.3) and RUN_TIME_EXTENT not in draft.steps else [axes[at]]
     ids = draft.given(dtype, [axis.extent for axis in own], pick(("small", "normal", "special")))
@@ -122,8 +122,8 @@ def _window(draft: Draft, source: Named) -> Named:
         count = f"({own.extent} + {2 * border - (size - 1) * gap - 1}) // {stride} + 1"
         if RUN_TIME_EXTENT in own.extent.text:
             raise Meaningless("a run-time extent may be shorter than the window")
-        axes[at] = Axis(own.name, draft.extent(count))
-        taps.append(Axis(f"k{at}", draft.extent(str(size))))
+        axes[at] = Index(own.name, draft.extent(count))
+        taps.append(Index(f"k{at}", draft.extent(str(size))))
         indices[at] = f"{own} * {stride} + k{at} * {gap} - {border}"
         guards += [f"{indices[at]} >= 0", f"{indices[at]} < {own.extent}"] * bool(border)
     read = source.at(indices)
@@ -140,7 +140,7 @@ def _contraction(draft: Draft, source: Named) -> Named:
     axes, at = _axes(source.shape), _some_axis(draft, source)
     if source.dtype == "bool":
         raise Meaningless("bools have no product")
-    column = Axis("j", draft.size(source.shape[:at] + source.shape[at + 1 :], most=129))
+    column = Index("j", draft.size(source.shape[:at] + source.shape[at + 1 :], most=129))
     own = [axes[at], column][:: draft.random.choice((1, -1))]
     weights = draft.given(source.dtype, [axis.extent for axis in own], constant=0.5)
     kept = [*axes[:at], *axes[at + 1 :]]
@@ -159,7 +159,7 @@ def _normalisation(draft: Draft, source: Named) -> Named:
     return _compute(draft, axes, Term(joined, source.dtype), (0, 1, 2))
 
 
-def _compute(draft: Draft, axes: Sequence[Axis], read: Term, depths: Sequence[int]) -> Named:
+def _compute(draft: Draft, axes: Sequence[Index], read: Term, depths: Sequence[int]) -> Named:
     body = Expressions(draft, axes).around(read, draft.random.choice(depths))
     shape = [axis.extent for axis in axes]
     return draft.step(f"compute({listed(shape)}, {_function(axes, body.text)})", shape)
@@ -167,8 +167,8 @@ def _compute(draft: Draft, axes: Sequence[Axis], read: Term, depths: Sequence[in
 
 def _reduce(
     draft: Draft,
-    kept: Sequence[Axis],
-    reduced: Sequence[Axis],
+    kept: Sequence[Index],
+    reduced: Sequence[Index],
     read: Term,
     depths: Sequence[int],
     kind: str = "",
@@ -189,8 +189,8 @@ def _reduce(
     )
 
 
-def _axes(shape: Sequence[Extent]) -> list[Axis]:
-    return [Axis(f"i{number}", extent) for number, extent in enumerate(shape)]
+def _axes(shape: Sequence[Extent]) -> list[Index]:
+    return [Index(f"i{number}", extent) for number, extent in enumerate(shape)]
 
 
 def _some_axis(draft: Draft, source: Named) -> int:
@@ -199,5 +199,5 @@ def _some_axis(draft: Draft, source: Named) -> int:
     return draft.random.randrange(len(source.shape))
 
 
-def _function(axes: Sequence[Axis], body: str) -> str:
+def _function(axes: Sequence[Index], body: str) -> str:
     return f"lambda {', '.join(map(str, axes))}: {body}"

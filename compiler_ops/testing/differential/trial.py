@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from compiler_ops.compiler.kernel import Kernel
+from compiler_ops.compiler.strategy import AllDeclined
 from compiler_ops.errors import ArgumentError, Error, SimulationError, cause_of
-from compiler_ops.graph.kernel import Kernel
-from compiler_ops.strategy import AllDeclined
 from compiler_ops.testing.differential.compiled import compile_program
 from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise

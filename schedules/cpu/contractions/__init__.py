@@ -1,4 +1,4 @@
 """Sums of products, such as matmuls and convolutions, computed a tile of registers at a time.
 
-`structure` recognises one by its loops, `plan` chooses its tiles, and `nest` writes them.
+`schedules.products` recognises one by its loops, `plan` chooses its tiles, and `nest` writes them.
 """

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_ops._tvm import conjuncts, find_all, identity, ir, sym, tirx, tvm
-from compiler_ops.schedules.cpu.contractions.structure import Axis, Place, at
+from compiler_ops.schedules.products import Dimension, Place, at
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Padded:
             return Padded((), value, value)
         return Padded(tuple(conjuncts(value.args[0])), value.args[1], value.args[2])
 
-    def split(self, axes: Sequence[Axis]) -> tuple[list[ir.Expr], "Padded"]:
+    def split(self, axes: Sequence[Dimension]) -> tuple[list[ir.Expr], "Padded"]:
         """The tests that follow none of `axes`, and the operand wherever those hold."""
         keys = {axis.key for axis in axes}
         moves = [not keys.isdisjoint(map(identity, find_all(t, ir.Var))) for t in self.tests]
@@ -34,7 +34,9 @@ class Padded:
         rest = Padded(tuple(test for test, moving in pairs if moving), self.inside, self.outside)
         return [test for test, moving in pairs if not moving], rest
 
-    def is_inside(self, axis: Axis, first: int, count: int, others: Sequence[Axis]) -> bool:
+    def is_inside(
+        self, axis: Dimension, first: int, count: int, others: Sequence[Dimension]
+    ) -> bool:
         """Whether the tests hold over a stretch of one axis, wherever the others are."""
         analyzer = sym.Analyzer()
         for other in others:

@@ -20,15 +20,8 @@ from typing import Any
 from compiler_ops._tvm import identity, index, ir, sequence, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.cpu.contractions.plan import Plan
-from compiler_ops.schedules.cpu.contractions.structure import (
-    Axis,
-    Contraction,
-    Place,
-    at,
-    size,
-    unravel,
-)
 from compiler_ops.schedules.cpu.contractions.writer import Index, Writer, load
+from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
 from compiler_ops.targets.cpu.annotations import prefetch
 
 _MOST_UNROLLED = 7
@@ -154,7 +147,7 @@ class _Nest:
             with self._out.lanes(lanes if whole else min(lanes, columns.count - start)) as lane:
                 yield start + lane
 
-    def _depth_loops(self, stack: ExitStack, axes: Sequence[Axis]) -> tuple[Place, ir.Expr]:
+    def _depth_loops(self, stack: ExitStack, axes: Sequence[Dimension]) -> tuple[Place, ir.Expr]:
         """Open loops over the first reduced axes; returns their place, and the step in the pass."""
         place, step = {}, index(0)
         for axis in axes:

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.cpu.contractions.structure import Axis, Contraction, Operand, size
 from compiler_ops.schedules.loops import size_of
-from compiler_ops.targets.cpu import CpuTarget
+from compiler_ops.schedules.products import Contraction, Dimension, Operand, size
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
+from compiler_ops.targets.cpu.target import CpuTarget
 
 # Each row of a tile takes an address register, and perhaps a way of the same cache set.
 MOST_ROWS = 8
@@ -61,8 +61,8 @@ class Tile:
         """To cover a matrix with such tiles, for one step of the depth."""
         return sum(
             tall * wide * _step_cycles(height, width)
-            for tall, height in _pieces(rows, self.rows)
-            for wide, width in _pieces(math.ceil(columns / self.lanes), self.vectors)
+            for tall, height in _tile_counts(rows, self.rows)
+            for wide, width in _tile_counts(math.ceil(columns / self.lanes), self.vectors)
         )
 
 
@@ -72,9 +72,9 @@ class Roles:
 
     left: Operand
     right: Operand
-    batch: tuple[Axis, ...]
-    rows: tuple[Axis, ...]
-    columns: tuple[Axis, ...]
+    batch: tuple[Dimension, ...]
+    rows: tuple[Dimension, ...]
+    columns: tuple[Dimension, ...]
 
     @property
     def is_lane_wise(self) -> bool:
@@ -136,7 +136,9 @@ def _possible_roles(found: Contraction, settings: Settings) -> Iterator[Roles]:
             yield Roles(left, right, tuple(batch), tuple(rows), tuple(columns))
 
 
-def _trailing_run(found: Contraction, operand: Operand, axes: Sequence[Axis]) -> Sequence[Axis]:
+def _trailing_run(
+    found: Contraction, operand: Operand, axes: Sequence[Dimension]
+) -> Sequence[Dimension]:
     """The most of the last axes that the operand and the result both walk as one."""
     runs = (axes[start:] for start in range(len(axes)))
     accesses = [*operand.loads, found.finish]
@@ -238,7 +240,7 @@ def _step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY) + loads * _LOAD_SHARE
 
 
-def _pieces(total: int, most: int) -> list[tuple[int, int]]:
+def _tile_counts(total: int, most: int) -> list[tuple[int, int]]:
     """How many whole pieces there are and their size, and the same for the rest."""
     return [(total // most, most), *([(1, total % most)] if total % most else [])]
 

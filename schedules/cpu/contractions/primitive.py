@@ -6,9 +6,9 @@ from compiler_ops._tvm import find_all, identity, index, ir, s_tir, sequence, ti
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import Plan, Settings, plan_for
-from compiler_ops.schedules.cpu.contractions.structure import Contraction, read_contraction
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.pattern import MAPS, Pattern
+from compiler_ops.schedules.products import Contraction, read_contraction
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
 
 

@@ -23,10 +23,10 @@ void order_queues(const char* call, unsigned producers, unsigned consumers, Site
     producers |= 1 << kScalar;
     if (consumers == kQueues) consumers = 1 << kScalar;  // It issues the work of the others.
   }
-  sim::Mark done[sim::kMaxPipes];
-  for (int pipe = 0; pipe < sim::kMaxPipes; ++pipe) done[pipe] = sim::mark(pipe);
-  for (int producer = 0; producer < sim::kMaxPipes; ++producer)
-    for (int consumer = 0; consumer < sim::kMaxPipes; ++consumer)
+  sim::Mark done[sim::kPipes];
+  for (int pipe = 0; pipe < sim::kPipes; ++pipe) done[pipe] = sim::mark(pipe);
+  for (int producer = 0; producer < sim::kPipes; ++producer)
+    for (int consumer = 0; consumer < sim::kPipes; ++consumer)
       if (producers >> producer & consumers >> consumer & 1) sim::wait(consumer, done[producer]);
 }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kStackBytes = 8 << 20, kGuardBytes = 1 << 20;
 
 struct Lane {  // A physical core.
-  double busy[kMaxPipes] = {}, memory_busy = 0;
+  double busy[kPipes] = {}, memory_busy = 0;
 };
 
 ucontext_t scheduler;
@@ -87,7 +87,7 @@ double run_group(int64_t first, int slot, double start, std::vector<Lane>& lanes
                                    : core_name(absent->index).c_str());
     }
     end = std::max(end, mark(kScalarPipe).time);
-    for (int pipe = 0; pipe < kMaxPipes; ++pipe)
+    for (int pipe = 0; pipe < kPipes; ++pipe)
       lanes[core.lane].busy[pipe] += core.pipes[pipe].busy;
     lanes[core.lane].memory_busy += core.memory_busy;
   }
@@ -138,11 +138,11 @@ void launch(const Launch& request, void (*body)(void*), void* context) {
 
   Lane busiest;
   for (const Lane& lane : lanes) {
-    for (int pipe = 0; pipe < kMaxPipes; ++pipe)
+    for (int pipe = 0; pipe < kPipes; ++pipe)
       busiest.busy[pipe] = std::max(busiest.busy[pipe], lane.busy[pipe]);
     busiest.memory_busy = std::max(busiest.memory_busy, lane.memory_busy);
   }
-  for (int pipe = 0; pipe < kMaxPipes; ++pipe) totals.busy[pipe] += busiest.busy[pipe];
+  for (int pipe = 0; pipe < kPipes; ++pipe) totals.busy[pipe] += busiest.busy[pipe];
   totals.memory_busy += busiest.memory_busy;
   totals.cycles = *std::max_element(free_at.begin(), free_at.end());
   totals.launch_cycles += figure("launch_cycles") * active.overhead_share;

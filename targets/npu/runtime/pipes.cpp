@@ -5,7 +5,7 @@ namespace sim {
 namespace {
 
 void join(Mark& mark, const Mark& other) {
-  for (int pipe = 0; pipe < kMaxPipes; ++pipe)
+  for (int pipe = 0; pipe < kPipes; ++pipe)
     mark.done[pipe] = std::max(mark.done[pipe], other.done[pipe]);
   mark.time = std::max(mark.time, other.time);
 }
@@ -130,7 +130,7 @@ void wait(int pipe, const Mark& mark) { join(running->pipes[pipe].after, mark); 
 void drain(int pipe) { wait(kScalarPipe, mark(pipe)); }
 
 void drain_all() {
-  for (int pipe = 0; pipe < kMaxPipes; ++pipe) drain(pipe);
+  for (int pipe = 0; pipe < kPipes; ++pipe) drain(pipe);
 }
 
 }  // namespace sim

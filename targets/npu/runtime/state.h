@@ -43,7 +43,7 @@ struct Touch {
 
 // The accesses that a later one to the same bytes may conflict with.
 struct Touches {
-  Touch write, atomic, foreign_read, reads[kMaxPipes];
+  Touch write, atomic, foreign_read, reads[kPipes];
 };
 struct Span {
   size_t end;
@@ -122,7 +122,7 @@ struct Countdown {  // A loop in which the scalar unit has only compared, and it
 struct Core {
   int64_t index;
   int member, lane;  // Its place in the group, and the physical core that it runs on.
-  Pipe pipes[kMaxPipes];
+  Pipe pipes[kPipes];
   std::map<double, double> memory_slots;  // When its share of the bandwidth is taken.
   double memory_busy = 0;
   uint32_t segment;
@@ -160,7 +160,7 @@ std::string core_name(int64_t core);
 int64_t core_number(int64_t core);
 
 struct Totals {
-  double cycles = 0, launch_cycles = 0, busy[kMaxPipes] = {}, memory_busy = 0;
+  double cycles = 0, launch_cycles = 0, busy[kPipes] = {}, memory_busy = 0;
   uint64_t bytes_read = 0, bytes_written = 0, on_chip = 0, cores = 0;
 };
 extern Totals totals;

@@ -14,7 +14,7 @@ from fake_driver import DRIVER, ILLEGAL_ADDRESS, LEGACY_STREAM, NO_DEVICE, OUT_O
 from test_gpu import BAD_LABELS, LABELS, X, flip, gpu, host, loss
 
 import compiler_ops as co
-from compiler_ops.runtime.gpu import deferred
+from compiler_ops.runtime.device import deferred
 from compiler_ops.targets.cuda import driver as our_driver
 from compiler_ops.targets.cuda import nvrtc, views
 
@@ -129,7 +129,7 @@ def test_bfloat16_through_dlpack():
     tensor = gpu(values.view(np.int16)).view(torch.bfloat16)
     assert flip(tensor).dtype == torch.bfloat16
     with our_driver.get_device(0) as device:
-        from compiler_ops.runtime.gpu.libraries import Library
+        from compiler_ops.runtime.device.libraries import Library
 
         library = Library(device)
         x = library.result(views.View(tensor.data_ptr(), X.shape, values.dtype, None, tensor))
@@ -288,15 +288,15 @@ def test_a_forked_child_is_told_and_leaves_the_parents_memory(driver):
 
 def test_the_tuner_checks_a_candidate_and_times_it_with_no_copies():
     from compiler_ops.targets import get_target
-    from compiler_ops.tuning.examiner import Examiner
+    from compiler_ops.tuning.measurer import Measurer
     from compiler_ops.tuning.tasks import task_of_call
 
-    examiner = Examiner(task_of_call(co.flip.record, co.Sample(X), get_target("cuda"), None))
-    survey = examiner.survey(seed=0)
+    measurer = Measurer(task_of_call(co.flip.definition, co.Sample(X), get_target("cuda"), None))
+    survey = measurer.survey(seed=0)
     default = survey.space.defaults[0]
     assert survey.subject.hardware == our_driver.get_device().name
-    assert examiner.measure(default, default).seconds > 0
+    assert measurer.measure(default, default).seconds > 0
     DRIVER.calls.clear()
-    examiner.race([default], 1)
+    measurer.race([default], 1)
     assert "cuLaunchKernel" in DRIVER.calls
     assert not [call for call in DRIVER.calls if "Mem" in call]

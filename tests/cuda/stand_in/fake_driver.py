@@ -251,7 +251,7 @@ class Driver:
 
     def _simulate(self, device, source, name, declared, values, shape):
         """Each pointer gets a copy of its allocation, since the simulator refuses overlaps."""
-        from compiler_ops.targets.cuda.simulator import Launch, Module
+        from compiler_ops.targets.cuda.simulator import Call, Library
 
         arguments, copies = [], []
         for declaration, value in zip(declared, values, strict=True):
@@ -265,8 +265,8 @@ class Driver:
                 value = memory[: memory.size - memory.size % dtype.itemsize].view(dtype)
             arguments.append(None if type(value) is int else value)
         if source not in self._simulated:
-            self._simulated[source] = Module(source, chip="cuda")
-        self._simulated[source].run([Launch(name, arguments, **shape)])
+            self._simulated[source] = Library(source, chip="cuda")
+        self._simulated[source].run([Call(name, arguments, **shape)])
         for memory, before, after in copies:
             np.copyto(memory, after, where=after != before)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers import images
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net
-from compiler_ops.operators.windows import Sliding
+from compiler_ops.operators.pooling.windows import Sliding
 
 
 def _layout(data_format: str) -> str:

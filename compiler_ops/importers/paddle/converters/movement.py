@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from compiler_ops.declaration import arguments
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
-from compiler_ops.operators import movement
+from compiler_ops.operators.movement import shapes
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 # How a table is trained, and on which servers.
@@ -34,7 +34,7 @@ def transpose(net: Net, x: Variable, perm: list[int]) -> Variable:
 @converts("reshape")
 def reshape(net: Net, x: Variable, shape: Any) -> Variable:
     given = {"shape": net.integers("shape", shape)}
-    return net.shaped(x, movement.reshape.record.validate({"x": x.spec}, given)["shape"])
+    return net.shaped(x, shapes.reshape.definition.validate({"x": x.spec}, given)["shape"])
 
 
 @converts("flatten")

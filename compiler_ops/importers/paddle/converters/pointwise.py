@@ -5,7 +5,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import Function, converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
 

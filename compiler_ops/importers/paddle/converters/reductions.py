@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import Function, converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
 

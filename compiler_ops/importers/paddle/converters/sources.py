@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.declaration.buffers import declare_buffer
-from compiler_ops.graph.program import Variable
+from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import SMALL, Net, dtype_of
 

@@ -59,7 +59,7 @@ bool is_undefined_scalar(const void* value, Type type);
 
 // ---- Pipes. They are numbered as in Chip.pipes.
 
-constexpr int kMaxPipes = 4;
+constexpr int kPipes = SIM_PIPES;  // The most that any of the vendor's chips has.
 constexpr int kScalarPipe = 0;
 
 // What the vendor's compiler or hardware orders by itself. The vendor sorts instructions into
@@ -118,7 +118,7 @@ void waive_accesses(size_t count);
 
 // A point in a pipe's work: what is done by then, and when.
 struct Mark {
-  uint32_t done[kMaxPipes] = {};
+  uint32_t done[kPipes] = {};
   double time = 0;
 };
 Mark mark(int pipe);                    // After everything issued to the pipe so far.

@@ -1,0 +1,130 @@
+"""Test data for an exported program. The expected values come from the operators' references."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler_ops import dtypes
+from compiler_ops._tvm import identity, ir
+from compiler_ops.compiler.kernel import Kernel
+from compiler_ops.compiler.planning import extent_of
+from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
+from compiler_ops.errors import ArgumentError, brief, cause_of
+from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.export.check import CheckData
+from compiler_ops.targets.extents import bind_extents, evaluate, extent_names
+
+Accept = Callable[[Sequence[np.ndarray]], None]
+"""Raises `ArgumentError` for inputs that the program would refuse."""
+
+_EXTENT = 257  # For a run-time extent: prime, and several rows for every core.
+# Ranges to try for inputs that have conditions on their values, widest first.
+_RANGES = ((-4, 4), (0, 63), (0, 7), (1, 4), (0, 2), (0, 1), (0, 0))
+
+
+def check_data(
+    program: Graph,
+    kernels: Sequence[Kernel],
+    results: Sequence[Variable],
+    plan: ExecutionPlan,
+    accept: Accept,
+    inputs: Sequence[Any] | None,
+) -> CheckData:
+    """Data for the self-check, from the given `inputs` or else from seeded ones."""
+    arrays = _guessed(plan, accept) if inputs is None else _given(plan, accept, inputs)
+    extents = bind_extents(plan.inputs, [array.shape for array in arrays])
+    names = {
+        identity(var): str(name)
+        for variable, tensor in zip(program.inputs, plan.inputs, strict=True)
+        for var, name in zip(variable.buffer.ty.shape, tensor.shape, strict=True)
+        if isinstance(var, ir.Var)
+    }
+    values: dict[Variable, np.ndarray] = dict(zip(program.inputs, arrays, strict=True))
+    values |= {v: v.constant for v in program.constants if v.constant is not None}
+    nodes = [node.seeded() for kernel in kernels for node in kernel.nodes]
+    allowed: dict[Variable, Tolerance] = {}
+    for node in nodes:
+        sample = _call_of(node, values)
+        inherited = [allowed[v] for v in node.inputs.values() if v in allowed]
+        for number, (variable, result) in enumerate(
+            zip(node.outputs, _reference(node, sample), strict=True)
+        ):
+            shape = [evaluate(extent_of(e, names), extents) for e in variable.buffer.ty.shape]
+            with np.errstate(all="ignore"):
+                values[variable] = result.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
+            allowed[variable] = _tolerance(node, number, sample, inherited)
+    limits = [(allowed[v].relative, allowed[v].absolute) for v in results]
+    return CheckData(extents, arrays, [values[v] for v in results], limits)
+
+
+def _given(plan: ExecutionPlan, accept: Accept, inputs: Sequence[Any]) -> list[np.ndarray]:
+    wanted = [tensor.dtype for tensor in plan.inputs]
+    arrays = [np.asarray(x) for x in inputs] if isinstance(inputs, list | tuple) else None
+    if arrays is None or [array.dtype.name for array in arrays] != wanted:
+        raise ArgumentError(
+            f"export: inputs is {brief(inputs)}; expected a list of arrays of dtypes {wanted}"
+        )
+    arrays = [array.astype(dtypes.NUMPY[array.dtype.name]) for array in arrays]
+    accept(arrays)
+    return arrays
+
+
+def _guessed(plan: ExecutionPlan, accept: Accept) -> list[np.ndarray]:
+    extents = dict.fromkeys(extent_names(plan.inputs), _EXTENT)
+    subjects = {guard.input for call in plan.launches for guard in call.guards}
+    for narrow in _RANGES:
+        make = Maker("float32")
+        arrays = [
+            # A condition on a computed value may depend on any input.
+            make(
+                x.shape_for(extents),
+                *(narrow if subjects & {n, None} else _RANGES[0]),
+                dtype=x.dtype,
+            )
+            for n, x in enumerate(plan.inputs)
+        ]
+        try:
+            accept(arrays)
+        except ArgumentError as error:
+            problem = error
+        else:
+            return arrays
+    raise ArgumentError(f"export: pass inputs= for the self-check, as guessed ones fail: {problem}")
+
+
+def _call_of(node: Node, values: dict[Variable, np.ndarray]) -> Sample:
+    """The node as a call, without the arguments that are left at their defaults."""
+    definition = node.definition
+    given = definition.grouped({name: values[v].copy() for name, v in node.inputs.items()})
+    args = [given.get(name) for name in definition.inputs]
+    while args and args[-1] is None:
+        args.pop()
+    changed = {
+        name: value
+        for name, value in node.attributes.items()
+        if brief(value, 10**6) != brief(definition.signature.parameters[name].default, 10**6)
+    }
+    return Sample(*args, **changed)
+
+
+def _reference(node: Node, sample: Sample) -> list[np.ndarray]:
+    try:
+        with np.errstate(all="ignore"):
+            results = node.definition.reference(*sample.args, **sample.kwargs)
+    except Exception as error:
+        raise ArgumentError(
+            f"export: the reference of {node.definition.name} failed with {cause_of(error)}"
+        ) from error
+    return [np.asarray(r) for r in (results if isinstance(results, tuple | list) else [results])]
+
+
+def _tolerance(node: Node, number: int, sample: Sample, inherited: list[Tolerance]) -> Tolerance:
+    """The operator's own, widened by the errors of the operators before it."""
+    dtype = node.outputs[number].type()
+    own = (node.definition.tolerance or usual_tolerance)(dtype, sample)
+    parts = [own if isinstance(own, Tolerance) else own[number]]
+    if inherited and dtype in dtypes.FLOATS:
+        parts += [*inherited, usual_tolerance(dtype, sample)]
+    return Tolerance(sum(p.relative for p in parts), sum(p.absolute for p in parts))

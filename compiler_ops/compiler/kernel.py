@@ -1,0 +1,248 @@
+"""Compiles one group of fused nodes."""
+
+import functools
+import re
+import textwrap
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compiler_ops._tvm import ir, tirx
+from compiler_ops.compiler.blocks import to_function
+from compiler_ops.compiler.fusion import Group
+from compiler_ops.compiler.strategy import Decision, Request, choose
+from compiler_ops.declaration.buffers import shape_of
+from compiler_ops.declaration.spec import describe, identifier
+from compiler_ops.declaration.stage import Stage, needed_for
+from compiler_ops.declaration.trace import Condition
+from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
+from compiler_ops.graph import Node, Variable
+from compiler_ops.schedules.candidate import Decline, Workload
+from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.targets import HOST, get_target
+from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]*")
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition on values, as the kernel that tests it knows it."""
+
+    node: Node
+    condition: Condition
+    decision: Decision
+
+    @property
+    def subject(self) -> Variable | None:
+        """None for a stage inside the operator."""
+        return self.node.inputs[self.condition.subject] if self.condition.is_input else None
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel:
+    """One compiled function of an `Executable`."""
+
+    name: str
+    pattern: Pattern
+    nodes: tuple[Node, ...]
+    inputs: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]
+    target: Target
+    decision: Decision
+    checks: tuple[Check, ...]
+    binary: Binary
+
+    @property
+    def schedule(self) -> str:
+        return self.decision.winner.name
+
+    @property
+    def knobs(self) -> dict[str, Any]:
+        return dict(self.decision.knobs)
+
+    def rebuilt(self) -> "Kernel":
+        """With a binary for this process."""
+        scheduled = _scheduled(self.name, self.nodes, len(self.inputs), self.decision, self.checks)
+        return replace(self, binary=self.target.build(scheduled))
+
+    def source(self, language: str | None = None) -> str:
+        """The target's source, or with "tir" the scheduled TIR."""
+        languages = (*self.target.languages, "tir")
+        if language is not None and language not in languages:
+            raise ArgumentError(
+                f"source: language is {brief(language)}; expected one of {', '.join(languages)}"
+            )
+        if language != "tir":
+            return self.binary.source(language or languages[0])
+        decisions = [*(check.decision for check in self.checks), self.decision]
+        return "\n\n".join(decision.function.script() for decision in decisions)
+
+    def explain(self) -> str:
+        parts = [f"schedule {self.decision}".replace("\n", "\n  ")]
+        for check in self.checks:
+            subject = f"{check.condition.subject} of {check.node.definition.name}"
+            parts.append(f"checks {subject} first, with {check.decision.winner.name}")
+        parts += [f"note: {note}" for note in self.binary.notes]
+        body = "\n".join([*map(str, self.nodes), *parts])
+        return f"kernel {self.name} ({self.pattern}, on {self.target.name})\n{textwrap.indent(body, '  ')}"
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}: {self.pattern}, {self.schedule}>"
+
+
+def compile_kernels(
+    groups: Sequence[Group], wanted: Set[Variable], request: Request
+) -> Iterator[Kernel]:
+    """A kernel for each group, with the `wanted` outputs. Groups that are alike share their code."""
+    firsts: dict[Hashable, Kernel] = {}
+    for group in groups:
+        nodes, inputs = tuple(group.nodes), tuple(group.inputs)
+        outputs = tuple(variable for variable in nodes[-1].outputs if variable in wanted)
+        slots = group.slots
+        wiring = tuple((node.trace.origin, *map(slots.get, node.inputs.values())) for node in nodes)
+        key = wiring, tuple(map(slots.get, outputs))
+        if key not in firsts:
+            firsts[key] = _compile_kernel(group, outputs, request)
+        yield replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs)
+
+
+def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Workload:
+    """The kernel that computes `outputs`, which the group's last node makes."""
+    nodes, results = group.nodes, [variable.buffer for variable in outputs]
+
+    def workload(widens: bool) -> Workload:
+        return Workload(
+            _name(group),
+            _function(group, _stages(group), results, target, widens),
+            group.pattern,
+            target,
+            tuple(node.definition for node in nodes),
+            nodes[0].attributes if len(nodes) == 1 else {},
+            description_of(group, outputs),
+            functools.cache(lambda: workload(False)) if widens else None,
+        )
+
+    return workload(True)
+
+
+def description_of(group: Group, outputs: Sequence[Variable]) -> str:
+    """The key of its tuning records. It has no ids, run-time scalars or default attributes."""
+
+    def operand(variable: Variable) -> str:
+        return f"%{group.slots[variable]}"
+
+    calls = []
+    for node in group.nodes:
+        fixed = {n: v for n, v in node.stated_attributes.items() if n not in node.scalars}
+        given = [f"{name}={operand(variable)}" for name, variable in node.inputs.items()]
+        given += [f"{name}={_ADDRESS.sub('', text)}" for name, text in fixed.items()]
+        calls.append(f"{node.definition.name}({', '.join(given)})")
+    types = ", ".join(describe(variable.shape(), variable.type()) for variable in group.inputs)
+    return f"({types}) {'; '.join(calls)} -> {', '.join(map(operand, outputs))}"
+
+
+def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Decision:
+    def redeclare(declaration: Callable[..., Any], widens: bool) -> tirx.PrimFunc:
+        (node,) = group.nodes
+        buffers = {name: variable.buffer for name, variable in node.inputs.items()}
+        if not node.trace.is_current:
+            again = node.definition.trace(buffers, {**node.attributes, **node.scalars})
+            if text_of(replace(node, trace=again)) != text_of(node):
+                raise Decline("Python state that the operator read has changed since it was added")
+        twin = node.definition.trace(buffers, {**node.attributes, **node.scalars}, declaration)
+        if _signature(twin.outputs) != _signature(node.trace.outputs):
+            raise ArgumentError(
+                f"{_name(group)}: a schedule's declaration gives {_signature(twin.outputs)}; "
+                f"expected {_signature(node.trace.outputs)}"
+            )
+        results = [twin.outputs[node.outputs.index(output)] for output in outputs]
+        return _function(group, twin.stages, results, request.target, widens)
+
+    return choose(workload_of(group, outputs, request.target), request, redeclare)
+
+
+def text_of(node: Node) -> str:
+    """Equal for two nodes just if they were traced to the same stages."""
+    group, target, trace = Group([node]), get_target(HOST), node.trace
+    functions = [
+        _function(group, trace.stages, trace.outputs, target),
+        *(_function(group, c.stages, c.stages[-1].outputs, target) for c in trace.conditions),
+    ]
+    return "\n".join([*map(ir.save_json, functions), *(c.expected for c in trace.conditions)])
+
+
+def _name(group: Group) -> str:
+    return identifier("_".join(node.definition.name for node in group.nodes))
+
+
+def _stages(group: Group) -> list[Stage]:
+    return [stage for node in group.nodes for stage in node.trace.stages]
+
+
+def _function(
+    group: Group,
+    stages: Sequence[Stage],
+    results: Sequence[ir.Var],
+    target: Target,
+    widens: bool = True,
+) -> tirx.PrimFunc:
+    scalars = [scalar for node in group.nodes for scalar in node.scalars.values()]
+    parameters = [*(variable.buffer for variable in group.inputs), *results, *scalars]
+    return to_function(needed_for(stages, results), parameters, target, widens)
+
+
+def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Kernel:
+    nodes, target, name = tuple(group.nodes), request.target, _name(group)
+
+    def check(node: Node, condition: Condition) -> Check:
+        stages = list({id(s): s for s in (*_stages(group), *condition.stages)}.values())
+        scan = _function(group, stages, condition.stages[-1].outputs, target)
+        workload = Workload(f"{name}_check", scan, Pattern.REDUCTION, target, (), {})
+        return Check(node, condition, choose(workload, Request(target)))
+
+    decision = schedule_kernel(group, outputs, request)
+    checks = tuple(check(node, condition) for node in nodes for condition in node.trace.conditions)
+    scheduled = _scheduled(name, nodes, len(group.inputs), decision, checks)
+    try:
+        binary = target.build(scheduled)
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+    except RecursionError:
+        raise UnsupportedError(f"{name}: an expression is nested too deeply to compile") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise UnsupportedError(
+            f"{name}: {target.name} cannot build it: {cause_of(error)}"
+        ) from error
+    return Kernel(
+        name,
+        group.pattern,
+        nodes,
+        tuple(group.inputs),
+        tuple(outputs),
+        target,
+        decision,
+        checks,
+        binary,
+    )
+
+
+def _scheduled(
+    name: str, nodes: Sequence[Node], input_count: int, decision: Decision, checks: Sequence[Check]
+) -> ScheduledKernel:
+    scans = tuple(check.decision.function for check in checks)
+    return ScheduledKernel(name, decision.function, scans, input_count, prefer=_preference(nodes))
+
+
+def _preference(nodes: Sequence[Node]) -> str:
+    """The strictest that any node with inexact functions asks for."""
+    asked = [
+        node.prefer for node in nodes if any(stage.calls_functions for stage in node.trace.stages)
+    ]
+    return max(asked, key=PREFERENCES.index, default=PREFERENCES[-1])
+
+
+def _signature(buffers: Sequence[ir.Var]) -> str:
+    return ", ".join(describe(shape_of(buffer), str(buffer.ty.dtype)) for buffer in buffers)

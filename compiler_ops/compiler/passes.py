@@ -1,0 +1,60 @@
+"""The graph passes, which rewrite a program into a cheaper one with the same results before it is fused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from compiler_ops import plugins
+from compiler_ops.graph import Graph
+from compiler_ops.schedules.candidate import load_extensions
+from compiler_ops.targets.base import PREFERENCES, Target
+
+Rewrite = TypeVar("Rewrite", bound=Callable[..., Graph])
+
+
+@dataclass(frozen=True)
+class _Pass:
+    order: int
+    rewrite: Callable[..., Graph]
+    target: str | None
+    prefer: str | None
+    when: Callable[[Graph], bool] | None
+
+
+_passes: list[_Pass] = []
+
+
+def graph_pass(
+    order: int,
+    target: str | None = None,
+    *,
+    prefer: str | None = None,
+    when: Callable[[Graph], bool] | None = None,
+) -> Callable[[Rewrite], Rewrite]:
+    """Register a function from a graph to one with the same inputs and outputs.
+
+    Args:
+        order: Passes run from the lowest up.
+        target: The kind or family that it is for, if not all. It then takes the `Target` too.
+        prefer: It runs only if the program is compiled with this.
+        when: It runs only on a graph of which this is true.
+    """
+
+    def add(rewrite: Rewrite) -> Rewrite:
+        _passes.append(_Pass(order, rewrite, target, prefer, when))
+        return rewrite
+
+    return add
+
+
+def optimise(program: Graph, target: Target, prefer: str = PREFERENCES[1]) -> Graph:
+    plugins.load(plugins.PASSES)
+    load_extensions(target)
+    for each in sorted(_passes, key=lambda each: each.order):
+        is_wanted = each.target in (None, target.kind, target.family) and each.prefer in (
+            None,
+            prefer,
+        )
+        if is_wanted and (each.when is None or each.when(program)):
+            program = each.rewrite(program, target) if each.target else each.rewrite(program)
+    return program

@@ -1,0 +1,175 @@
+"""A graph of operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from compiler_ops._tvm import identity, ir, tirx
+from compiler_ops.declaration.buffers import shape_of
+from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.spec import Spec, describe, identifier
+from compiler_ops.declaration.stage import pattern_of
+from compiler_ops.declaration.trace import Trace
+from compiler_ops.declaration.tracer import Tracer
+from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.targets.base import PREFERENCES
+
+
+class Variable:
+    """A tensor in a graph. Its methods are spelled as CINN's are."""
+
+    def __init__(self, id_: str, buffer: ir.Var, constant: np.ndarray | None = None) -> None:
+        self._id = id_
+        self.buffer = buffer
+        self.constant = constant
+
+    def id(self) -> str:
+        return self._id
+
+    def name(self) -> str:
+        return self._id
+
+    def shape(self) -> list[Any]:
+        return list(shape_of(self.buffer))
+
+    def type(self) -> str:
+        return str(self.buffer.ty.dtype)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(shape_of(self.buffer), self.type())
+
+    def __str__(self) -> str:
+        return self._id
+
+    def __repr__(self) -> str:
+        return f"{_quoted(self._id)}: {describe(self.shape(), self.type())}"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One application of an operator."""
+
+    definition: Definition
+    inputs: Mapping[str, Variable]
+    attributes: Mapping[str, Any]
+    scalars: Mapping[str, ir.Var]
+    trace: Trace
+    outputs: tuple[Variable, ...]
+
+    @staticmethod
+    def of(
+        definition: Definition,
+        inputs: Mapping[str, Variable],
+        attributes: Mapping[str, Any],
+        new_id: Callable[[], str],
+        tracer: Tracer | None = None,
+    ) -> Node:
+        """Trace an operator with arguments that its definition has validated."""
+        scalars = {
+            name: tirx.Var(identifier(name), "float64") for name in definition.runtime_scalars
+        }
+        buffers = {name: variable.buffer for name, variable in inputs.items()}
+        trace = (tracer or Tracer()).trace(definition, buffers, attributes, scalars)
+        outputs = tuple(Variable(new_id(), buffer) for buffer in trace.outputs)
+        return Node(definition, inputs, attributes, scalars, trace, outputs)
+
+    def reading(self, replaced: Mapping[Variable, Variable]) -> Node:
+        """This node, with the same outputs, after some variables are replaced by equal ones."""
+        swaps = {v: replaced[v] for v in self.inputs.values() if v in replaced}
+        if not swaps:
+            return self
+        buffers = {identity(old.buffer): new.buffer for old, new in swaps.items()}
+        inputs = {name: swaps.get(variable, variable) for name, variable in self.inputs.items()}
+        return replace(self, inputs=inputs, trace=self.trace.reading(buffers))
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        found = pattern_of(self.trace.stages)
+        return found if found == Pattern.SEQUENTIAL else self.definition.pattern or found
+
+    @property
+    def prefer(self) -> str:
+        """An operator that states no preference gets the best that its dtype allows."""
+        return self.attributes.get("prefer", PREFERENCES[-1])
+
+    @property
+    def draws(self) -> bool:
+        """Whether it gets a fresh seed, and so gives other results, on every run."""
+        return any(self.attributes[name] == 0 for name in self.definition.seeds)
+
+    def seeded(self) -> Node:
+        """The same node with fixed seeds, so that its results can be compared."""
+        fixed = {name: self.attributes[name] or 1.0 for name in self.definition.seeds}
+        return replace(self, attributes={**self.attributes, **fixed}) if self.draws else self
+
+    @property
+    def stated_attributes(self) -> dict[str, str]:
+        """Those that differ from their defaults, as text."""
+        parameters = self.definition.signature.parameters
+        texts = {name: brief(value) for name, value in self.attributes.items()}
+        return {n: text for n, text in texts.items() if text != brief(parameters[n].default)}
+
+    def __str__(self) -> str:
+        given = [
+            _ids(value) if self.definition.inputs[position] == name else f"{name}={_ids(value)}"
+            for position, (name, value) in enumerate(self.definition.grouped(self.inputs).items())
+        ]
+        given += [f"{name}={text}" for name, text in self.stated_attributes.items()]
+        return f"{', '.join(map(repr, self.outputs))} = {self.definition.name}({', '.join(given)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Each node comes after those that it reads."""
+
+    name: str
+    inputs: tuple[Variable, ...]
+    constants: tuple[Variable, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Variable, ...] = ()
+    """What `compile` computes by default; if there are none, the results that nothing reads."""
+
+    def returning(self, outputs: Any) -> Self:
+        """The same program with other outputs: variables or their ids, or None for the default."""
+        results = [variable for node in self.nodes for variable in node.outputs]
+        if outputs is None and self.outputs:
+            return self
+        if outputs is None:
+            read = {variable for node in self.nodes for variable in node.inputs.values()}
+            outputs = [variable for variable in results if variable not in read]
+        wanted = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        if not wanted:
+            raise ArgumentError("compile: there are no outputs; expected at least one variable")
+        by_id = {variable.id(): variable for variable in (*self.inputs, *self.constants, *results)}
+        for output in wanted:
+            found = by_id.get(str(output)) if isinstance(output, str | Variable) else None
+            if found is None or (isinstance(output, Variable) and found is not output):
+                raise ArgumentError(
+                    f"compile: outputs holds {brief(output)}; expected variables of this program, or their ids"
+                )
+        return replace(self, outputs=tuple(by_id[str(output)] for output in wanted))
+
+    def __repr__(self) -> str:
+        lines = [f"program {_quoted(self.name)}({', '.join(map(repr, self.inputs))}):"]
+        lines += [f"  {constant!r} = {_constant_text(constant)}" for constant in self.constants]
+        return "\n".join(lines + [f"  {node}" for node in self.nodes])
+
+
+def _ids(value: Variable | list[Variable]) -> str:
+    return f"[{', '.join(map(_ids, value))}]" if isinstance(value, list) else _quoted(value.id())
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else repr(name)
+
+
+def _constant_text(variable: Variable) -> str:
+    assert variable.constant is not None
+    return f"constant({variable.constant.tolist() if variable.constant.size <= 4 else '...'})"

@@ -1,1 +1,0 @@
-"""Graphs of operators, and their way to fused kernels."""

@@ -1,0 +1,1 @@
+"""What users call: `Operator` and its eager calls, `NetBuilder` and `Program`."""

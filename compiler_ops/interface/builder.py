@@ -1,0 +1,144 @@
+"""Builds programs, one operator at a time."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler_ops import dtypes
+from compiler_ops.declaration import arguments
+from compiler_ops.declaration.buffers import declare_buffer
+from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.tracer import Tracer
+from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.graph import Node, Variable
+from compiler_ops.interface.catalog import known_operators
+from compiler_ops.interface.program import Program
+from compiler_ops.runtime.arrays import as_arrays, spec_of
+
+
+class NetBuilder:
+    """Builds a `Program`. Each operator is a method, and `apply` takes any operator."""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = str(name)
+        self._variables: dict[str, Variable] = {}
+        self._inputs: list[Variable] = []
+        self._nodes: list[Node] = []
+        self._numbers = itertools.count()
+        self._tracer = Tracer()
+
+    def create_input(self, type: Any, shape: Sequence[int], id_hint: str = "") -> Variable:
+        """Add an input. `id_hint` is the name by which a call may pass it."""
+        try:
+            extents = arguments.whole_numbers(
+                "shape", shape, "a sequence of at most 64 whole numbers"
+            )
+            if not isinstance(id_hint, str) or id_hint in self._variables:
+                raise arguments.refuse(
+                    "id_hint", id_hint, "a string that no other variable has as its id"
+                )
+            return self.add_input(dtypes.type_of(type), extents, id_hint or self._fresh_id("input"))
+        except ArgumentError as error:
+            raise ArgumentError(f"create_input: {error}") from None
+
+    def apply(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Add an operator, with the arguments of its eager call. Arrays and numbers are constants."""
+        definition = getattr(operator, "definition", None)
+        if not isinstance(definition, Definition):
+            raise ArgumentError(
+                f"apply: operator is {brief(operator)}; expected one made by @co.operator"
+            )
+        if definition.mutates:
+            raise UnsupportedError(
+                f"apply: {definition.name} changes its inputs, which no graph can hold"
+            )
+        given, attributes = definition.bind(args, kwargs)
+        with definition.blamed():
+            inputs = self._as_variables(given, definition)
+        attributes = definition.validate({name: v.spec for name, v in inputs.items()}, attributes)
+        node = self.add_node(definition, inputs, attributes)
+        return node.trace.pack(node.outputs)
+
+    def build(
+        self,
+        in_reverse: bool = False,
+        *,
+        outputs: Sequence[Variable | str] | Variable | None = None,
+    ) -> Program:
+        """`outputs` are what the program computes by default, else the results that nothing reads.
+
+        CINN's `in_reverse` has no effect.
+        """
+        constants = (v for v in self._variables.values() if v.constant is not None)
+        program = Program(self.name, tuple(self._inputs), tuple(constants), tuple(self._nodes))
+        return program if outputs is None else program.returning(outputs)
+
+    def add_input(self, dtype: str, shape: Sequence[Any], id_: str) -> Variable:
+        """`create_input` with no checks; an extent may be a run-time variable."""
+        self._inputs.append(self._add(Variable(id_, declare_buffer(shape, dtype, id_))))
+        return self._inputs[-1]
+
+    def add_constant(self, array: np.ndarray, id_: str = "") -> Variable:
+        """Add a contiguous array, which must never change, without copying it."""
+        id_ = id_ if id_ and id_ not in self._variables else self._fresh_id("constant")
+        # One name for all their buffers, so that layers of one shape share a kernel.
+        buffer = declare_buffer(array.shape, spec_of(id_, array).dtype, "constant")
+        return self._add(Variable(id_, buffer, array))
+
+    def add_node(
+        self, definition: Definition, inputs: Mapping[str, Variable], attributes: Mapping[str, Any]
+    ) -> Node:
+        """`apply`, for arguments that the definition has already validated."""
+        name = attributes[definition.named_by] if definition.named_by else ""
+        unused = [name] if name and name not in self._variables else []
+        node = Node.of(
+            definition,
+            inputs,
+            attributes,
+            lambda: unused.pop() if unused else self._fresh_id(name or "var"),
+            self._tracer,
+        )
+        self._append(node)
+        return node
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        operator = known_operators().get(name)
+        if operator is None:
+            raise AttributeError(f"NetBuilder has no method or operator {name!r}")
+        return functools.update_wrapper(
+            functools.partial(self.apply, operator), operator, updated=()
+        )
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *known_operators()]
+
+    def _as_variables(
+        self, given: Mapping[str, Any], definition: Definition
+    ) -> dict[str, Variable]:
+        variables = {name: value for name, value in given.items() if isinstance(value, Variable)}
+        for name, variable in variables.items():
+            if self._variables.get(variable.id()) is not variable:
+                raise ArgumentError(
+                    f"{name} is {variable!r} of another builder; expected one of this builder"
+                )
+        others = {name: value for name, value in given.items() if name not in variables}
+        beside = [variable.type() for variable in variables.values()]
+        for name, array in as_arrays(others, beside, definition.unrounded).items():
+            spec_of(name, array)  # Refuses a dtype under the input's name.
+            variables[name] = self.add_constant(array.copy())
+        return {name: variables[name] for name in given}
+
+    def _append(self, node: Node) -> None:
+        for variable in node.outputs:
+            self._add(variable)
+        self._nodes.append(node)
+
+    def _add(self, variable: Variable) -> Variable:
+        self._variables[variable.id()] = variable
+        return variable
+
+    def _fresh_id(self, prefix: str) -> str:
+        return next(id_ for n in self._numbers if (id_ := f"{prefix}_{n}") not in self._variables)

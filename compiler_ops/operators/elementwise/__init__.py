@@ -1,0 +1,1 @@
+"""Operators that compute each element from the same place in their inputs."""

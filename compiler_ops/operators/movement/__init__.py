@@ -1,0 +1,1 @@
+"""Operators that only move elements: flips, reshapes, joins, slices and padding."""

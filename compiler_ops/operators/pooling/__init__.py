@@ -1,0 +1,1 @@
+"""Pools and resizing, which slide a window over an image."""

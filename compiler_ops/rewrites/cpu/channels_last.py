@@ -1,0 +1,133 @@
+"""Keeps a convolution network's tensors in NHWC, where the channels fill the CPU's vectors.
+
+Each rewritten node ends in a transpose back to NCHW. The next one reads from before that transpose
+if it can, so only those at the edges of the network remain.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from compiler_ops._tvm import identity, index, ir, static, substitute, tirx, tvm_ffi
+from compiler_ops.compiler.passes import graph_pass
+from compiler_ops.declaration.buffers import shape_of
+from compiler_ops.declaration.stage import Stage
+from compiler_ops.errors import ArgumentError
+from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.rewrites.convolutions import (
+    built_in_name,
+    has_constant_weights,
+    has_products,
+    is_convolution,
+    repeated,
+)
+from compiler_ops.rewrites.rewriter import Rewriter, rewrite
+from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.targets.base import Target
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+@graph_pass(40, "cpu", when=has_products)
+def put_channels_last(program: Graph, target: Target) -> Graph:
+    return rewrite(program, _in_nhwc)
+
+
+def _in_nhwc(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    starts = is_convolution(node) and has_constant_weights(rewriter, node)
+    if not starts and not any(_before_transpose(rewriter, v) for v in node.inputs.values()):
+        return None
+    if is_convolution(node) or built_in_name(node) in ("pool2d", "batchnorm"):
+        results = _with_other_format(rewriter, node)
+    elif built_in_name(node) == "concat":
+        parts = {name: _moved(rewriter, variable) for name, variable in node.inputs.items()}
+        results = repeated(rewriter, node, {**parts, "axis": TO_NCHW[node.attributes["axis"]]})
+    elif node.pattern in (Pattern.ELEMENTWISE, Pattern.BROADCAST):
+        results = _with_moved_inputs(rewriter, node)
+    else:
+        results = None
+    return results and [
+        rewriter.transpose(v, TO_NCHW) if len(v.shape()) == 4 else v for v in results
+    ]
+
+
+def _before_transpose(rewriter: Rewriter, variable: Variable) -> Variable | None:
+    node = rewriter.producer(variable)
+    if node is None or built_in_name(node) != "transpose":
+        return None
+    return node.inputs["x"] if tuple(node.attributes["axis"]) == TO_NCHW else None
+
+
+def _moved(rewriter: Rewriter, variable: Variable) -> Variable:
+    return _before_transpose(rewriter, variable) or rewriter.transpose(variable, TO_NHWC)
+
+
+def _with_other_format(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    option = "data_layout" if built_in_name(node) == "batchnorm" else "data_format"
+    if node.attributes[option] != "NCHW" or len(node.inputs["x"].shape()) != 4:
+        return None
+    changes: dict[str, object] = {"x": _moved(rewriter, node.inputs["x"]), option: "NHWC"}
+    if "output_shape" in node.attributes:
+        changes["output_shape"] = ()
+    return repeated(rewriter, node, changes)
+
+
+def _with_moved_inputs(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    """Any map, a user's too, provided that it then traces to the same stages with their axes moved."""
+    stages = node.trace.stages
+    if node.trace.conditions or any(len(stage.spatial) != 4 for stage in stages):
+        return None
+    changes: dict[str, object] = {"axis": -1} if "axis" in node.attributes else {}
+    for name, variable in node.inputs.items():
+        reads = [(x, s) for s in stages for x in s.loads if x.source.same_as(variable.buffer)]
+        if not reads or math.prod(variable.shape()) <= 1:
+            continue
+        shape = _lined_up(*reads[0])
+        is_whole = shape == variable.shape()
+        changes[name] = _moved(
+            rewriter, variable if is_whole else rewriter.reshape(variable, shape)
+        )
+    try:
+        results = repeated(rewriter, node, changes)
+    except ArgumentError:
+        return None
+    twin = rewriter.producer(results[0])
+    return results if twin is not None and _is_moved_twin(node, twin) else None
+
+
+def _lined_up(load: ir.TensorLoad, stage: Stage) -> list[int]:
+    """The shape of what a load reads, with each extent at the axis of the stage that it follows."""
+    extents = dict(zip(map(identity, load.indices), shape_of(load.source), strict=True))
+    return [extents.get(identity(axis.var), 1) for axis in stage.spatial]
+
+
+def _is_moved_twin(node: Node, twin: Node) -> bool:
+    if len(node.trace.stages) != len(twin.trace.stages) or twin.pattern != node.pattern:
+        return False
+    buffers = {identity(twin.inputs[name].buffer): v.buffer for name, v in node.inputs.items()}
+    scalars = {identity(twin.scalars[name]): scalar for name, scalar in node.scalars.items()}
+    for old, new in zip(node.trace.stages, twin.trace.stages, strict=True):
+        moved = [old.spatial[k] for k in TO_NHWC]
+        if [static(a.extent) for a in moved] != [static(a.extent) for a in new.spatial]:
+            return False
+        axes = {identity(b.var): a.var for a, b in zip(moved, new.spatial, strict=True)}
+        values = substitute(_unindexed(new, buffers), {**axes, **scalars})
+        if not tvm_ffi.structural_equal(_unindexed(old, {}), values):
+            return False
+        for before, after in zip(old.loads, new.loads, strict=True):
+            shape = [_lined_up(before, old)[k] for k in TO_NHWC]
+            if math.prod(shape) > 1 and not shape == _lined_up(after, new) == list(
+                shape_of(after.source)
+            ):
+                return False
+        buffers |= dict(zip(map(identity, new.outputs), old.outputs, strict=True))
+    return True
+
+
+def _unindexed(stage: Stage, buffers: Mapping[int, ir.Var]) -> Sequence[ir.Expr]:
+    """A stage's values, with each load reduced to which buffer it reads."""
+
+    def first_element(load: ir.TensorLoad) -> ir.Expr:
+        buffer = buffers.get(identity(load.source), load.source)
+        return tirx.BufferLoad(buffer, [index(0)] * len(buffer.ty.shape))
+
+    return tvm_ffi.structural_map(list(stage.values), (ir.TensorLoad, first_element))

@@ -1,0 +1,70 @@
+"""Stores the constant operand of a convolution or a matmul in the panels that its kernel reads."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from compiler_ops.compiler.passes import graph_pass
+from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.rewrites.convolutions import built_in_name, has_constant_weights, is_convolution
+from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
+from compiler_ops.rewrites.rewriter import Rewriter, rewrite
+from compiler_ops.schedules.cpu.contractions.plan import Settings, register_tile
+from compiler_ops.targets.cpu.target import CpuTarget
+
+_MOST_PADDING = 0.025
+
+
+@graph_pass(60, "cpu")
+def pack_weights(program: Graph, target: CpuTarget) -> Graph:
+    return rewrite(program, functools.partial(_packed, target))
+
+
+def times_panels(
+    rewriter: Rewriter,
+    target: CpuTarget,
+    x: Variable,
+    y: Variable,
+    order: Sequence[int],
+    alpha: float = 1.0,
+) -> Variable:
+    """`alpha * x @ y`, where `order` lists the axes of `y` as its batch, its columns and its rows."""
+    batch, columns = len(order) - 2, y.shape()[order[-2]]
+    width = _panel_width(target, x, x.shape()[batch:-1], columns)
+    panels = rewriter.apply(pack, y, order=order, width=width, batch=batch)
+    return rewriter.apply(packed_matmul, x, panels, columns=columns, alpha=alpha)
+
+
+def _panel_width(target: CpuTarget, x: Variable, rows: Sequence[int], columns: int) -> int:
+    """The fastest tile's, unless padding to it would add much to the weights and another does not."""
+    for vectors in (0, 2, 4):
+        tile = register_tile(
+            Settings(target, tile_vectors=vectors), x.type(), math.prod(rows), columns
+        )
+        if -columns % tile.columns <= _MOST_PADDING * columns:
+            return tile.columns
+    return register_tile(Settings(target), x.type(), math.prod(rows), columns).columns
+
+
+def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | None:
+    is_product = built_in_name(node) == "matmul" or is_convolution(node)
+    if not is_product or not has_constant_weights(rewriter, node):
+        return None
+    x, weights = node.inputs.values()
+    *rows, columns = node.outputs[0].shape()
+    options = node.attributes
+    # Weights with another reader would be held twice.
+    if rewriter.uses(weights) > 1 or columns < target.lanes(x.type()):
+        return None
+    if built_in_name(node) == "matmul":
+        if len(weights.shape()) != 2 or len(x.shape()) < 2 or options["transpose_x"]:
+            return None
+        order = (0, 1) if options["transpose_y"] else (1, 0)
+        return times_panels(rewriter, target, x, weights, order, options["alpha"])
+    is_depthwise = options["groups"] == columns == weights.shape()[0]
+    if options["data_format"] != "NHWC" or not (options["groups"] == 1 or is_depthwise):
+        return None
+    width = columns if is_depthwise else _panel_width(target, x, rows, columns)
+    panels = rewriter.apply(pack, weights, order=(0, 2, 3, 1), width=width)
+    geometry = {name: options[name] for name in ("strides", "paddings", "dilations", "groups")}
+    return rewriter.apply(packed_conv2d, x, panels, filters=columns, **geometry)

@@ -1,0 +1,259 @@
+"""Runs an execution plan on a device, for one set of shapes. Intermediates stay on the device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from compiler_ops.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
+from compiler_ops.runtime import arrays
+from compiler_ops.runtime.device.deferred import defer
+from compiler_ops.runtime.device.libraries import Library
+from compiler_ops.runtime.plan import place_of
+from compiler_ops.runtime.seeds import with_fresh_seeds
+from compiler_ops.targets.base import Layout, Target
+from compiler_ops.targets.device import Device, View
+from compiler_ops.targets.execution_plan import ExecutionPlan, KernelCall
+from compiler_ops.targets.extents import evaluate
+from compiler_ops.targets.launches import Launch, Module, bytes_of, first_bad
+
+# Kernels that run on a device test their own status, so each condition has one word.
+_STATUS = np.dtype(np.int64)
+
+
+class _Queued(NamedTuple):
+    launch: Launch
+    grid: tuple[int, ...]
+    parameters: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    call: KernelCall
+    module: Module
+    launches: tuple[_Queued, ...]
+    extents: Mapping[str, int]
+    scalars: Sequence[float | None]
+    workspaces: Mapping[str, int]
+    """The bytes of each, but for the status."""
+    status: Mapping[str, int]
+    """Its offset among the words of the whole program, if there is one."""
+    frees: tuple[int, ...]
+
+    def queue(self, library: Library, target: str, views: Mapping[Any, View], status: int) -> None:
+        """`views` has the plan's tensors by position, and the workspaces by name."""
+        module, device = self.module, library.device
+        slots = zip(module.parameters, (*self.call.reads, *self.call.writes), strict=True)
+        doubles = np.array(with_fresh_seeds(self.scalars), np.float64).view(np.uint64).tolist()
+        words = {
+            **self.extents,
+            **dict(zip(module.scalars, doubles, strict=True)),
+            **{tensor.name: views[slot].address for tensor, slot in slots},
+            **{name: views[name].address for name in self.workspaces},
+            **{name: status + offset for name, offset in self.status.items()},
+        }
+        for launch, grid, parameters in self.launches:
+            function = device.function(module, launch.name, target)
+            device.launch(
+                function, grid, launch.block, library.stream, [words[p] for p in parameters]
+            )
+
+
+class DevicePlan:
+    """A `BoundPlan` for NumPy arrays, which also has `queue` for tensors that are on the device."""
+
+    def __init__(
+        self,
+        target: Target,
+        plan: ExecutionPlan,
+        modules: Sequence[Module],
+        constants: Sequence[np.ndarray],
+        layouts: Sequence[Layout],
+        extents: Mapping[str, int],
+        scalars: Mapping[str, float],
+        fail: Callable[[int, int, Sequence[Any]], NoReturn],
+    ) -> None:
+        """`fail` takes a call's number, its status word and the inputs."""
+        self.name, self.layouts = plan.name, tuple(layouts[slot] for slot in plan.results)
+        self._target, self._plan, self._constants = target, plan, constants
+        self._layouts, self._extents, self._fail = layouts, extents, fail
+        self._uploaded: dict[Device, dict[int, View]] = {}
+        self._checks: list[tuple[int, int]] = []
+        """For each condition, the number of its call and its own number there."""
+        self._steps: list[_Step] = []
+        last_reader = {slot: call for call in plan.launches for slot in call.reads}
+        for number, (call, module) in enumerate(zip(plan.launches, modules, strict=True)):
+            own = module.extents_for([layouts[slot][0] for slot in (*call.reads, *call.writes)])
+            offset = len(self._checks) * _STATUS.itemsize
+            status = {launch.status: offset for launch in module.launches if launch.status}
+            self._steps.append(
+                _Step(
+                    call,
+                    module,
+                    tuple(
+                        _Queued(launch, grid, (*launch.arrays, *launch.extents, *launch.scalars))
+                        for launch in module.launches
+                        if (grid := module.grid_for(launch, own))
+                    ),
+                    own,
+                    call.scalar_values(scalars),
+                    {t.name: bytes_of(t, own) for t in module.workspaces if t.name not in status},
+                    status,
+                    tuple(slot for slot in call.reads if last_reader[slot] is call),
+                )
+            )
+            self._checks += [(number, guard) for guard in range(len(call.guards))]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = [arrays.allocator(*layout)() for layout in self.layouts]
+        self.run_into(inputs, results)
+        return results
+
+    def run_into(self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray]) -> None:
+        try:
+            with self._target.device() as device:
+                library = Library(device)
+                results = [library.empty(*layout) for layout in self.layouts]
+                self.queue(library, inputs, results, may_defer=False)
+                for result, out in zip(results, outs, strict=True):
+                    if arrays.is_direct(out):
+                        device.download(out, result.address, library.stream)
+                    else:
+                        np.copyto(out, _downloaded(library, result))
+        except DeviceUnavailableError as error:
+            raise DeviceUnavailableError(f"{self.name}: {error}") from None
+
+    def queue(
+        self,
+        library: Library,
+        inputs: Sequence[View | np.ndarray],
+        results: Sequence[View],
+        may_defer: bool,
+    ) -> None:
+        """Compute new, contiguous results. It waits only to learn whether conditions hold."""
+        draws = any(None in step.scalars for step in self._steps)
+        if self._checks or draws or any(type(value) is not View for value in inputs):
+            self._refuse_capture(library)
+        views: dict[Any, View] = {n: _dense(library, value) for n, value in enumerate(inputs)}
+        views |= zip(self._plan.results, results, strict=True)
+        if self._constants:
+            views |= self._uploaded.get(library.device) or self._upload_constants(library)
+        status = library.empty((len(self._checks), 1), _STATUS) if self._checks else None
+        for step in self._steps:
+            self._allocate(library, step, views)
+            step.queue(library, self._target.name, views, status.address if status else 0)
+            for key in (*step.frees, *step.workspaces):
+                del views[key]
+        if status and not (may_defer and defer(partial(self._settle, library.device, status))):
+            self._check(library, status, inputs)
+
+    def queue_into(
+        self,
+        library: Library,
+        inputs: Sequence[View | np.ndarray],
+        outs: Sequence[View],
+        may_defer: bool,
+    ) -> None:
+        """`queue`, for results in any layout, which may overlap the inputs."""
+        # A kernel whose own conditions fail writes nothing, but the ones around it do.
+        in_place = not self._checks or len(self._steps) == 1
+        read = [value for value in inputs if isinstance(value, View) and value.is_direct]
+        results = [
+            out
+            if in_place and out.is_direct and not any(map(out.may_overlap, read))
+            else library.empty(out.shape, out.dtype)
+            for out in outs
+        ]
+        self.queue(library, inputs, results, may_defer)
+        for result, out in zip(results, outs, strict=True):
+            if result is not out:
+                library.device.copy(out, result.address, library.stream, scatters=True)
+
+    def repeater(self, inputs: Sequence[np.ndarray]) -> Callable[[int], None]:
+        """For timing: a function that runs so many times and waits, with all memory set up before."""
+        with self._target.device() as device:
+            library = Library(device)
+            views: dict[Any, View] = {n: _dense(library, value) for n, value in enumerate(inputs)}
+            views |= self._upload_constants(library)
+            status = library.empty((len(self._checks) + 1,), _STATUS)
+            prepared = [(step, self._allocate(library, step, views).copy()) for step in self._steps]
+
+        def repeat(runs: int) -> None:
+            with device:
+                for step, own in prepared * runs:
+                    step.queue(library, self._target.name, own, status.address)
+                device.wait(library.stream)
+
+        return repeat
+
+    def _allocate(self, library: Library, step: _Step, views: dict[Any, View]) -> dict[Any, View]:
+        for slot in step.call.writes:
+            if slot not in views:
+                views[slot] = library.scratch(arrays.size_in_bytes(*self._layouts[slot]))
+        views |= {name: library.scratch(size) for name, size in step.workspaces.items()}
+        return views
+
+    def _refuse_capture(self, library: Library) -> None:
+        if library.device.is_capturing(library.stream):
+            raise UnsupportedError(
+                f"{self.name}: a CUDA graph cannot capture a call that checks values, such as "
+                "labels, draws a fresh seed, or copies numbers from the host; make this call "
+                "outside the graph"
+            )
+
+    def _upload_constants(self, library: Library) -> dict[int, View]:
+        """Once for each device, and for every stream."""
+        self._refuse_capture(library)
+        own = Library(library.device)
+        numbered = enumerate(self._constants, start=self._plan.input_count)
+        views = {slot: _dense(own, values) for slot, values in numbered}
+        own.device.wait(own.stream)
+        return self._uploaded.setdefault(own.device, views)
+
+    def _check(self, library: Library, status: View, inputs: Sequence[View | np.ndarray]) -> None:
+        if (found := first_bad(_downloaded(library, status))) is None:
+            return
+        (number, guard), position = self._checks[found[0]], found[1]
+        guards = self._plan.launches[number].guards
+        on_host = [
+            _downloaded(library, value)
+            if guards[guard].input in (n, None) and isinstance(value, View)
+            else value
+            for n, value in enumerate(inputs)
+        ]
+        self._fail(number, position * len(guards) + guard, on_host)
+
+    def _settle(self, device: Device, status: View) -> None:
+        """A deferred check. By now the inputs may have changed, and the stream may have gone."""
+        with self._target.device(device.ordinal):
+            device.wait_for_every_stream()
+            words = np.empty(status.shape, _STATUS)
+            device.download(words, status.address, device.default_stream)
+        if (found := first_bad(words)) is None:
+            return
+        number, own = self._checks[found[0]]
+        guard = self._plan.launches[number].guards[own]
+        shape = tuple(evaluate(extent, self._extents) for extent in guard.shape)
+        raise ArgumentError(
+            f"{guard.operator}: {place_of(guard.subject, found[1], shape)} had a "
+            f"bad value in a call whose check was deferred; expected {guard.expected}"
+        )
+
+
+def _dense(library: Library, value: View | np.ndarray) -> View:
+    """An input as a kernel can read it; only the address of the result has a meaning."""
+    if isinstance(value, View) and value.is_direct and 0 not in value.shape:
+        return value
+    copy = library.scratch(value.nbytes)
+    if isinstance(value, View):
+        library.device.copy(value, copy.address, library.stream)
+    else:
+        library.device.upload(copy.address, value, library.stream)
+    return copy
+
+
+def _downloaded(library: Library, view: View) -> np.ndarray:
+    dense = _dense(library, view)
+    return library.device.download(np.empty(view.shape, view.dtype), dense.address, library.stream)

@@ -1,0 +1,329 @@
+"""Straight-line code over scalar and vector registers, one TIR statement for each operation.
+
+Nothing here goes through TVM's simplifier, which treats floats as real numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from compiler_ops import dtypes
+from compiler_ops._tvm import INDEX, identity, index, tirx
+from compiler_ops.targets.middle.values import UNBOUNDED, Value
+
+_ONE, _FIRST = [index(1)], [index(0)]
+_ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+_VOLATILE = {"tirx.volatile": tirx.IntImm("bool", 1)}
+_NODES = {
+    **{"add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "div": tirx.Div},
+    **{"and": tirx.BitwiseAnd, "or": tirx.BitwiseOr, "xor": tirx.BitwiseXor},
+    **{"shl": tirx.LShift, "shr": tirx.RShift},
+}
+# Each with the order of its operands.
+_COMPARISONS = {
+    **{"eq": (tirx.EQ, 1), "lt": (tirx.LT, 1), "le": (tirx.LE, 1)},
+    **{"gt": (tirx.LT, -1), "ge": (tirx.LE, -1)},
+}
+_INTRINSICS = {
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")},
+    **{"abs": "fabs", "round": "nearbyint", "popcount": "ctpop"},
+    **{"muladd": "fmuladd", "fence": "arithmetic.fence"},
+}
+
+
+def vector_dtype(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+@dataclass(frozen=True, eq=False)
+class Register(Value):
+    """A vector, or a scalar that stands for the same value in every lane."""
+
+    code: Code
+    expr: Any
+    dtype: str
+    lanes: int = 1
+    bounds: tuple[float, float] = UNBOUNDED
+
+    @property
+    def number(self) -> Any:
+        return self.expr.value if isinstance(self.expr, tirx.IntImm | tirx.FloatImm) else None
+
+    def has(self, op: str) -> bool:
+        return self.code.has_fma if op == "fma" else op in _INTRINSICS or op == "libm"
+
+    def apply(self, op: str, *others: Value | float) -> Register:
+        code, operands = self.code, [self, *map(self.like, others)]
+        if op in _COMPARISONS:
+            node, order = _COMPARISONS[op]
+            return code.operation(node, "bool", *operands[::order])
+        if op == "select":
+            return self._select(*operands[1:])
+        if op == "not":
+            return self ^ (1 if self.dtype == "bool" else -1)
+        if op == "mod":
+            return self - self / operands[1] * operands[1]
+        if op == "div" and self.dtype in dtypes.INTEGERS:
+            return self._quotient(operands[1])
+        if op in _NODES:
+            return code.binary(_NODES[op], *operands)
+        if op.startswith("libm."):
+            return code.library_call(op.removeprefix("libm."), *operands)
+        result = code.intrinsic(f"llvm.{_INTRINSICS[op]}", *operands)
+        return result.within(0, math.inf) if op == "sqrt" else result
+
+    def constant(self, number: float, dtype: str) -> Register:
+        return self.code.constant(number, dtype)
+
+    def within(self, low: float, high: float) -> Register:
+        return Register(self.code, self.expr, self.dtype, self.lanes, (low, high))
+
+    def convert(self, dtype: str) -> Register:
+        if dtype == self.dtype:
+            return self
+        ty = vector_dtype(dtype, self.lanes)
+        return self.code.bind(
+            ("cast", ty, identity(self.expr)), lambda: tirx.Cast(ty, self.expr), dtype, self.lanes
+        )
+
+    def bits_as(self, dtype: str) -> Register:
+        if dtype == self.dtype:
+            return self
+        ty = vector_dtype(dtype, self.lanes)
+        return self.code.bind(
+            ("bits", ty, identity(self.expr)),
+            lambda: tirx.call_intrin(ty, "tirx.reinterpret", self.expr),
+            dtype,
+            self.lanes,
+        )
+
+    def pick(self, lanes: Sequence[int]) -> Register:
+        """A vector of the chosen lanes."""
+        return self if self.lanes == 1 else self.code.shuffle([self], lanes)
+
+    def widened(self, lanes: int) -> Any:
+        """The expression of this value as a vector of `lanes`."""
+        return self.expr if self.lanes == lanes else tirx.Broadcast(self.expr, lanes)
+
+    def _select(self, a: Register, b: Register) -> Register:
+        if self.number is not None:
+            return a if self.number else b
+        bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
+        return self.code.operation(tirx.Select, a.dtype, self, a, b, bounds=bounds)
+
+    def _quotient(self, b: Register) -> Register:
+        """Vectors divide only floats. One that holds every integer of the dtype gives the same quotient."""
+        size = dtypes.itemsize(self.dtype)
+        if size == 8 or b.number is not None or max(self.lanes, b.lanes) == 1:
+            return self.code.binary(tirx.Div, self, b)
+        real, whole = ("float64", self.dtype) if size == 4 else ("float32", "int32")
+        return (self.convert(real) / b.convert(real)).convert(whole).convert(self.dtype)
+
+
+class Code:
+    """Collects statements, and emits each distinct operation once in a scope."""
+
+    def __init__(self, has_fma: bool) -> None:
+        self.has_fma = has_fma
+        self.statements: list[Any] = []
+        self._scopes: list[dict[Hashable, Register]] = [{}]
+        self._constants: dict[tuple[str, str], Register] = {}
+        self._count = 0
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Record, for `explain()`, something that runs slower than the schedule asked for."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def emit(self, statement: Any) -> None:
+        self.statements.append(statement)
+
+    def allocate(self, buffer: Any, volatile: bool = False) -> None:
+        """Put a "local" buffer on the stack, and any other on the heap."""
+        annotations = _ON_STACK if buffer.ty.storage_scope == "local" else {}
+        self.emit(
+            tirx.AllocBuffer(
+                buffer, annotations=annotations | _VOLATILE if volatile else annotations
+            )
+        )
+
+    @contextmanager
+    def scope(self) -> Iterator[list[Any]]:
+        """Divert statements into the list that this yields: the body of a loop or a branch."""
+        outer, self.statements = self.statements, []
+        self._scopes.append({})
+        try:
+            yield self.statements
+        finally:
+            self.statements = outer
+            self._scopes.pop()
+
+    def bind(
+        self,
+        key: Hashable | None,
+        make: Callable[[], Any],
+        dtype: str,
+        lanes: int = 1,
+        bounds: tuple[float, float] = UNBOUNDED,
+        is_index: bool = False,
+    ) -> Register:
+        """Name the result of `make()`, or reuse the one emitted for `key` in an open scope."""
+        for scope in self._scopes:
+            if key in scope:
+                found = scope[key]
+                return found if bounds in (UNBOUNDED, found.bounds) else found.within(*bounds)
+        self._count += 1
+        name = f"v{self._count}"
+        if is_index:
+            expr = tirx.Var(name, INDEX)
+            self.emit(tirx.Bind(expr, make()))
+        else:
+            expr = self._through_a_slot(name, make(), dtype, lanes)
+        value = Register(self, expr, dtype, lanes, bounds)
+        if key is not None:
+            self._scopes[-1][key] = value
+        return value
+
+    def _through_a_slot(self, name: str, expr: Any, dtype: str, lanes: int) -> Any:
+        """Name a value by storing it; LLVM turns the slot into a register.
+
+        TVM's code generator analyses what a variable is bound to. It expands shared terms as it
+        does, and fails on some vectors.
+        """
+        if dtype == "bool":  # It would allocate a bit for each lane, and store a byte.
+            as_bytes = tirx.Cast(vector_dtype("uint8", lanes), expr)
+            return tirx.Cast(
+                vector_dtype("bool", lanes), self._through_a_slot(name, as_bytes, "uint8", lanes)
+            )
+        slot = tirx.decl_buffer(_ONE, vector_dtype(dtype, lanes), name, scope="local", layout=None)
+        self.allocate(slot)
+        self.emit(tirx.BufferStore(slot, expr, _FIRST))
+        return tirx.BufferLoad(slot, _FIRST)
+
+    def constant(self, number: float, dtype: str) -> Register:
+        key = (dtype, repr(number))
+        if key not in self._constants:
+            if dtype in dtypes.FLOATS:
+                with np.errstate(over="ignore"):
+                    rounded = float(dtypes.NUMPY[dtype].type(number))
+                bounds = UNBOUNDED if math.isnan(rounded) else (rounded, rounded)
+                value = Register(self, tirx.FloatImm(dtype, rounded), dtype, 1, bounds)
+            else:
+                whole = int(number)
+                if dtype in dtypes.UNSIGNED:
+                    whole %= 2 ** (8 * dtypes.itemsize(dtype))
+                value = Register(self, tirx.IntImm(dtype, whole), dtype)
+            self._constants[key] = value
+        return self._constants[key]
+
+    def constants(self, numbers: Sequence[int], dtype: str) -> Register:
+        """An integer vector with a constant in each lane."""
+        return self.shuffle([self.constant(int(n), dtype) for n in numbers], range(len(numbers)))
+
+    def operation(
+        self,
+        make: Callable[..., Any],
+        dtype: str,
+        *operands: Register,
+        key: Hashable = None,
+        bounds: tuple[float, float] = UNBOUNDED,
+    ) -> Register:
+        """Apply a lane-wise node constructor, broadcasting the scalar operands."""
+        lanes = max(operand.lanes for operand in operands)
+        return self.bind(
+            (key or make, *(identity(operand.expr) for operand in operands)),
+            lambda: make(*(operand.widened(lanes) for operand in operands)),
+            dtype,
+            lanes,
+            bounds,
+        )
+
+    def binary(self, node: type, a: Register, b: Register) -> Register:
+        """Apply a binary node. Integers wrap."""
+        if a.dtype in dtypes.FLOATS:
+            return self.operation(node, a.dtype, a, b, bounds=_float_bounds(node, a, b))
+        if node in (tirx.Add, tirx.Sub, tirx.Mul) and dtypes.itemsize(a.dtype) >= 4:
+            # TVM promises LLVM that these never overflow, unsigned ones too. At twice the width
+            # that is true, and LLVM narrows the operation again.
+            signed, wide = a.dtype.removeprefix("u"), f"int{16 * dtypes.itemsize(a.dtype)}"
+            lanes = max(a.lanes, b.lanes)
+
+            def cast(expr: Any, dtype: str) -> Any:
+                return tirx.Cast(vector_dtype(dtype, lanes), expr)
+
+            def wrapping(*operands: Any) -> Any:
+                return cast(node(*(cast(cast(x, signed), wide) for x in operands)), a.dtype)
+
+            return self.operation(wrapping, a.dtype, a, b, key=(node, "wrapping"))
+        return self.operation(node, a.dtype, a, b)
+
+    def index_operation(self, node: type, a: Register, b: Register) -> Register:
+        """Indices never overflow, and LLVM makes better loops when it is told so."""
+        if max(a.lanes, b.lanes) > 1:
+            return self.operation(node, INDEX, a, b)
+        key = (node, identity(a.expr), identity(b.expr))
+        return self.bind(key, lambda: node(a.expr, b.expr), INDEX, is_index=True)
+
+    def intrinsic(self, name: str, *operands: Register, dtype: str | None = None) -> Register:
+        """Call a lane-wise LLVM intrinsic."""
+        result = dtype or operands[0].dtype
+        ty = vector_dtype(result, max(operand.lanes for operand in operands))
+        return self.operation(
+            lambda *args: tirx.call_llvm_pure_intrin(ty, name, *args),
+            result,
+            *operands,
+            key=(name, ty),
+        )
+
+    def library_call(self, name: str, *operands: Register) -> Register:
+        """Call the C library once for each lane."""
+        dtype = operands[0].dtype
+        symbol = name + "f" if dtype == "float32" else name
+        make = functools.partial(tirx.call_pure_extern, dtype, symbol)
+        self.note(f"{name} on {dtype} calls the C library once for each element")
+        return self.lane_by_lane(
+            lambda *scalars: self.operation(make, dtype, *scalars, key=symbol), *operands
+        )
+
+    def shuffle(self, parts: Sequence[Register], lanes: Sequence[int]) -> Register:
+        """The chosen lanes of `parts` laid end to end."""
+        chosen = tuple(int(lane) for lane in lanes)
+        if len(parts) == 1 and chosen == tuple(range(parts[0].lanes)):
+            return parts[0]
+        # TVM wants at least as many lanes going in as coming out.
+        copies = math.ceil(len(chosen) / sum(part.lanes for part in parts))
+        return self.bind(
+            ("shuffle", chosen, *(identity(part.expr) for part in parts)),
+            lambda: tirx.Shuffle([part.expr for part in parts] * copies, list(map(index, chosen))),
+            parts[0].dtype,
+            len(chosen),
+        )
+
+    def lane_by_lane(self, function: Callable[..., Register], *operands: Register) -> Register:
+        """Apply a scalar function to each lane."""
+        lanes = range(max(operand.lanes for operand in operands))
+        results = [function(*(operand.pick([lane]) for operand in operands)) for lane in lanes]
+        return self.shuffle(results, lanes)
+
+
+def _float_bounds(node: type, a: Register, b: Register) -> tuple[float, float]:
+    """Only what rounding cannot spoil: signs, and negation."""
+    if node is tirx.Mul and -1 in (a.number, b.number):
+        low, high = (a if b.number == -1 else b).bounds
+        return -high, -low
+    signs = [1 if value.bounds[0] >= 0 else -1 if value.bounds[1] <= 0 else 0 for value in (a, b)]
+    if node is tirx.Mul:
+        sign = signs[0] * signs[1]
+    elif node in (tirx.Add, tirx.Sub):
+        sign = signs[0] if signs[0] == (signs[1] if node is tirx.Add else -signs[1]) else 0
+    else:
+        sign = 0
+    return (0 if sign > 0 else -math.inf), (0 if sign < 0 else math.inf)

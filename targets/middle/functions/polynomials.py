@@ -1,0 +1,62 @@
+"""Fits polynomials to functions, and evaluates them."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from compiler_ops.targets.middle.values import Value
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule, with the constant term first.
+
+    It takes the fewest instructions. A vector of several registers hides its long chain.
+    """
+    terms = [x.constant(coefficient, x.dtype) for coefficient in reversed(coefficients)]
+    return functools.reduce(x.times_plus, terms)
+
+
+def odd_polynomial(x: Value, square: Value, ratio: Sequence[float]) -> Value:
+    """`x` times a polynomial in its square that starts with 1. Adding `x` last saves a rounding."""
+    return (x * square).times_plus(polynomial(square, ratio[1:]), x)
+
+
+@functools.cache
+def fit(
+    function: Callable[[float], float], low: float, high: float, degree: int, anchored: bool = True
+) -> tuple[float, ...]:
+    """The polynomial of least relative error, by Lawson's reweighted least squares.
+
+    An `anchored` one is exactly 1 at 0, as its function is.
+    """
+    nodes = (low + high) / 2 + (high - low) / 2 * np.polynomial.chebyshev.chebpts1(128)
+    values = np.array([function(node) for node in nodes])
+    first = int(anchored)
+    basis = np.vander(nodes, degree + 1, increasing=True)[:, first:] / values[:, None]
+    wanted = 1 - first / values
+    weights = np.ones_like(nodes)
+    for _ in range(24):
+        root = np.sqrt(weights / weights.sum())
+        solution = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
+        weights = root**2 * np.abs(basis @ solution - wanted)
+    return (1.0,) * first + tuple(solution.tolist())
+
+
+@functools.cache
+def fit_fraction(
+    function: Callable[[float], float], high: float, above: int, below: int
+) -> tuple[list[float], list[float]]:
+    """Two polynomials whose quotient has the least relative error from 0 to `high`, as in `fit`."""
+    nodes = (1 + np.polynomial.chebyshev.chebpts1(128)) / 2
+    values = np.array([function(high * node) for node in nodes])
+    powers = np.vander(nodes, max(above, below) + 1, increasing=True)
+    basis = np.hstack([powers[:, : above + 1] / values[:, None], -powers[:, 1 : below + 1]])
+    weights, denominators = np.ones_like(nodes), np.ones_like(nodes)
+    for _ in range(24):
+        root = np.sqrt(weights / weights.sum())
+        solution = np.linalg.lstsq(basis * (root / denominators)[:, None], root / denominators)[0]
+        denominators = 1 + powers[:, 1 : below + 1] @ solution[above + 1 :]
+        weights = root**2 * np.abs((basis @ solution - 1) / denominators)
+    top, bottom = solution[: above + 1], [1, *solution[above + 1 :]]
+    return [c / high**k for k, c in enumerate(top)], [c / high**k for k, c in enumerate(bottom)]

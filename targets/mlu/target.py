@@ -1,0 +1,16 @@
+"""Cambricon's MLUs, as a target."""
+
+from compiler_ops.targets.mlu.chips import CHIPS
+from compiler_ops.targets.mlu.dialect import BangDialect
+from compiler_ops.targets.mlu.toolkit import BangToolkit
+from compiler_ops.targets.npu.target import NpuTarget
+
+
+class MluTarget(NpuTarget):
+    kind = "mlu"
+    chips = CHIPS
+    dialect_class = BangDialect
+    cost_model = 2
+
+    def toolkit(self) -> BangToolkit:
+        return BangToolkit(self.dialect)
