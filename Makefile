@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 
-.PHONY: demo test test-wide test-slow test-avx2 test-gpu fuzz accuracy nvcc oracle arm lint bench docs
+.PHONY: demo test test-wide test-slow test-avx2 test-gpu gpu-bundle fuzz accuracy nvcc oracle arm lint bench docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -24,7 +24,7 @@ test-slow: nvcc oracle arm
 # The CPU's tests again, with no kernel using more than AVX2. For an x86 machine that has AVX-512.
 test-avx2: nvcc oracle arm
 	COMPILER_OPS_MAX_ISA=avx2 $(BIN)/python -m pytest -n auto \
-		--ignore tests/cuda --ignore tests/npu --ignore tests/sim -k 'not (ascend or mlu or cuda)'
+		--ignore tests/targets/cuda --ignore tests/targets/npu --ignore tests/targets/sim -k 'not (ascend or mlu or cuda)'
 
 # The campaign in docs/testing.md.
 fuzz: $(VENV)/installed-demo
@@ -34,13 +34,18 @@ fuzz: $(VENV)/installed-demo
 
 # Prints the table in docs/accuracy.md, from every float32 input.
 accuracy: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q -m slow tests/processors/test_every_float32.py
+	$(BIN)/python -m pytest -q -m slow tests/targets/cpu/test_every_float32.py
 
 # For a machine with an NVIDIA GPU. It fails if there is none, where `make test` skips.
 test-gpu: nvcc
 	$(BIN)/python -c 'from compiler_ops.targets.cuda.driver import get_device; print(get_device())'
-	$(BIN)/python -m pytest -n 4 tests/cuda/test_gpu.py -m 'slow or not slow'
+	$(BIN)/python -m pytest -n 4 tests/targets/cuda/test_gpu.py -m 'slow or not slow'
 	$(BIN)/python -m compiler_ops.benchmarks.cuda_device
+
+# The device tests and benchmarks as a folder that needs no TVM, for a GPU on another machine.
+gpu-bundle: $(VENV)/installed-test
+	$(BIN)/python -m compiler_ops.bundle.build gpu-bundle --arch $(or $(ARCH),sm_90) \
+		--python $(or $(GPU_PYTHON),3.12)
 
 # The tests' packages, and NVIDIA's wheel of nvcc if the machine has no other.
 nvcc: $(VENV)/installed-test

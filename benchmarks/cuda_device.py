@@ -1,6 +1,7 @@
 """Flip, focal loss and the pool on an NVIDIA GPU, against a copy and against PyTorch.
 
-Run it with `make test-gpu`, or `python -m compiler_ops.benchmarks.cuda_device`.
+Run it with `make test-gpu`, or `python -m compiler_ops.benchmarks.cuda_device`. Given a folder of
+the `PROGRAMS` as a bundle saves them, it needs no TVM. Results are checked against PyTorch's.
 """
 
 import statistics
@@ -8,19 +9,21 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch.testing import assert_close
 
 import compiler_ops as co
 from compiler_ops.benchmarks import formulas
 from compiler_ops.benchmarks.report import Row, milliseconds, table
 from compiler_ops.targets.cuda.driver import get_device
-from compiler_ops.testing import assert_matches, measures
 
 Call = Callable[[], Any]
+Programs = Callable[[str], Any]
 
 FLIP_SHAPE = (256, 3, 224, 224)
 FOCAL_ROWS = (151200, 604800)
@@ -29,6 +32,27 @@ _ROUNDS = 30
 _CACHE_BYTES = 2**28
 _HEAD_START_CYCLES = 2_000_000
 _CHECKED_ROWS = 4000
+_FLIP_AXES = {"flip_0": (0,), "flip_2": (2,), "flip_3": (3,), "flip_2_3": (2, 3)}
+
+PROGRAMS: dict[str, tuple[Any, ...]] = {
+    **{name: ("flip", co.Spec(FLIP_SHAPE, "float32"), axes) for name, axes in _FLIP_AXES.items()},
+    "small_flip": ("flip", co.Spec((8, 8), "float32"), 1),
+    "focal_loss": ("focal_loss_sigmoid", co.Spec((1, 80), "float32"), co.Spec((1,), "int64")),
+    **{
+        f"pool_{side}": (
+            "dual_max_pool",
+            co.Spec((side, side), "float32"),
+            co.Spec((7, 7), "float32"),
+        )
+        for side in POOL_SIDES
+    },
+}
+"""Each is an operator's name and its arguments."""
+
+
+def compiled(name: str, target: str = "cuda") -> Any:
+    operator, *arguments = PROGRAMS[name]
+    return getattr(co, operator).compile(*arguments, target=target)
 
 
 def race(calls: Sequence[Call]) -> list[float]:
@@ -52,30 +76,28 @@ def race(calls: Sequence[Call]) -> list[float]:
     return list(map(statistics.median, times))
 
 
-def flip() -> Iterator[Row]:
-    values = _random(*FLIP_SHAPE)
-    x = _on_gpu(values)
-    for axes in ((0,), (2,), (3,), (2, 3)):
-        call = partial(co.flip, x, axes, target="cuda")
-        assert_matches(call().cpu().numpy(), np.flip(values, axes))
+def flip(programs: Programs) -> Iterator[Row]:
+    x = _on_gpu(_random(*FLIP_SHAPE))
+    for name, axes in _FLIP_AXES.items():
+        call = partial(programs(name), x)
+        assert_close(call()[0], torch.flip(x, axes), rtol=0, atol=0)
         ours, copy, theirs = race([call, _copy_of(2 * x.nbytes), partial(torch.flip, x, axes)])
         work = f"flip float32 {list(x.shape)} along {list(axes)}: bandwidth over a copy's"
         detail = milliseconds(ours=ours, copy=copy, torch=theirs)
         yield Row(work, copy / ours, at_least=0.85, detail=detail)
 
 
-def focal_loss() -> Iterator[Row]:
+def focal_loss(programs: Programs) -> Iterator[Row]:
     for rows in FOCAL_ROWS:
         values = 3 * _random(rows, 80), np.random.default_rng(0).integers(0, 81, rows)
         logits, labels = map(_on_gpu, values)
         torch.compiler.reset()
-        call = partial(co.focal_loss_sigmoid, logits, labels, target="cuda")
+        call = partial(programs("focal_loss"), logits, labels)
         peer = partial(torch.compile(formulas.focal_loss, dynamic=False), logits, labels)
         some = np.linspace(0, rows - 1, _CHECKED_ROWS).astype(int)
-        expected = co.focal_loss_sigmoid.definition.reference(*(array[some] for array in values))
-        assert_matches(call().cpu().numpy()[some], expected, co.Tolerance(1e-5, 1e-30))
-        if measures(peer().cpu().numpy()[some], expected).diff1 > 1e-5:
-            raise AssertionError("focal loss: PyTorch's result differs from the reference")
+        expected = formulas.focal_loss(logits[some].double(), labels[some]).float()
+        assert_close(call()[0][some], expected, rtol=1e-5, atol=1e-20)
+        assert_close(peer()[some], expected, rtol=1e-4, atol=1e-6)
         ours, copy, theirs = race([call, _copy_of(2 * logits.nbytes + labels.nbytes), peer])
         work, detail = (
             f"focal forward [{rows}, 80]",
@@ -85,29 +107,29 @@ def focal_loss() -> Iterator[Row]:
         yield Row(f"{work}: speed over torch.compile", theirs / ours, at_least=1, detail=detail)
 
 
-def dual_max_pool() -> Iterator[Row]:
+def dual_max_pool(programs: Programs) -> Iterator[Row]:
     for side in POOL_SIDES:
         values = _random(side, side), _random(7, 7)
         image, kernel = map(_on_gpu, values)
         calls: list[Call] = [
-            partial(co.dual_max_pool, image, kernel, target="cuda"),
+            partial(programs(f"pool_{side}"), image, kernel),
             partial(_unfold_and_topk, image, kernel),
         ]
-        expected = co.dual_max_pool.definition.reference(values[0][:64], values[1])
-        for call in calls:
-            for found, wanted, allowed in zip(call(), expected, (1e-4, 0, 0, 0, 0), strict=True):
-                top = found[: len(wanted)].cpu().numpy()
-                assert_matches(top, wanted, co.Tolerance(absolute=allowed))
+        (total, top, _, second, _), theirs_found = calls[0](), calls[1]()
+        assert_close(total, theirs_found[0], rtol=0, atol=1e-4)
+        # Which weight a tie gives is not defined for topk.
+        assert_close([top, second], theirs_found[1::2], rtol=0, atol=0)
         ours, theirs = race(calls)
         work = f"dual_max_pool {side}x{side} by 7x7: speed over unfold and topk"
         yield Row(work, theirs / ours, at_least=10, detail=milliseconds(ours=ours, torch=theirs))
 
 
-def host_time() -> Iterator[Row]:
+def host_time(programs: Programs) -> Iterator[Row]:
     """What `race` leaves out."""
     x, seconds = _on_gpu(_random(8, 8)), []
-    for call in (partial(co.flip, x, 1, target="cuda"), partial(torch.flip, x, (1,))):
-        assert_matches(call().cpu().numpy(), x.cpu().numpy()[:, ::-1])
+    calls: list[Call] = [partial(programs("small_flip"), x), partial(torch.flip, x, (1,))]
+    assert_close(calls[0]()[0], calls[1](), rtol=0, atol=0)
+    for call in calls:
         start = time.perf_counter()
         for _ in range(500):
             call()
@@ -148,7 +170,12 @@ def main() -> None:
         sys.exit(f"compiler-ops: {error}")
     if not torch.cuda.is_available():
         sys.exit(f"compiler-ops: torch {torch.__version__} has no CUDA; install a build that has")
-    rows = [row for group in (flip, focal_loss, dual_max_pool, host_time) for row in group()]
+
+    def programs(name: str) -> Any:
+        return co.load(Path(sys.argv[1], f"{name}.program")) if sys.argv[1:] else compiled(name)
+
+    groups = flip, focal_loss, dual_max_pool, host_time
+    rows = [row for group in groups for row in group(programs)]
     print(f"{device}; torch {torch.__version__}\n\n{table(rows)}")
 
 

@@ -1,8 +1,4 @@
-"""A second try, for run-time extents that TVM cannot divide by.
-
-It multiplies out an extent such as `(n + 3) * 2`, and may then fail to split loops that were fused
-around it. Inside a `min` that changes nothing, `n + 3` stays one factor.
-"""
+"""Runs a schedule's steps, and works around what TVM's analysis of indices cannot prove."""
 
 from collections.abc import Callable
 
@@ -15,13 +11,16 @@ _CEILING = index(MAX_BYTES)
 
 
 def scheduled(function: tirx.PrimFunc, steps: Callable[[s_tir.Schedule], None]) -> tirx.PrimFunc:
+    """TVM multiplies out an extent such as `(n + 3) * 2`, and may then fail to split loops that were
+    fused around it. Inside a `min` that changes nothing, `n + 3` stays one factor for a second try.
+    """
     try:
-        steps(sch := CheckedSchedule(function))
+        steps(sch := _schedule_for(function))
         return sch.mod["main"]
     except tvm.error.InternalError as error:
         if "CanProveDivisible" not in str(error):
             raise
-    sch = CheckedSchedule(function)
+    sch = _schedule_for(function)
     # In place, so that TVM keeps what it has proved of the plain extents.
     for block in blocks_of(sch):
         outermost = sch.get_loops(block)[0]
@@ -30,6 +29,31 @@ def scheduled(function: tirx.PrimFunc, steps: Callable[[s_tir.Schedule], None]) 
     steps(sch)
     done = sch.mod["main"]
     return done.with_body(tvm_ffi.structural_map(done.body, (tirx.Min, _plain)))
+
+
+def _schedule_for(function: tirx.PrimFunc) -> s_tir.Schedule:
+    """Every stage is written whole. Where TVM doubts that, it refuses most primitives."""
+    sch = CheckedSchedule(function)
+    doubted = [
+        sch.get(block)
+        for block in blocks_of(sch)
+        if not sch.state._get_cached_flags(sch.get_sref(block)).region_cover
+    ]
+
+    def whole(region: ir.TensorRegion) -> ir.TensorRegion:
+        ranges = [ir.Range(index(0), extent) for extent in region.source.ty.shape]
+        return tirx.BufferRegion(region.source, ranges)
+
+    def reading_whole_buffers(old: s_tir.SBlock) -> s_tir.SBlock:
+        if not any(map(old.same_as, doubted)):
+            return old
+        parts = old.iter_vars, list(map(whole, old.reads)), old.writes, old.name_hint, old.body
+        return s_tir.SBlock(*parts, old.init, annotations=old.annotations)
+
+    if not doubted:
+        return sch
+    body = tvm_ffi.structural_map(function.body, (s_tir.SBlock, reading_whole_buffers))
+    return CheckedSchedule(function.with_body(body))
 
 
 def _with_an_opaque_extent(loop: tirx.For) -> tirx.For:

@@ -36,7 +36,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Apply:
-    """An operation that has no linear form. The `right` of a "mod" is never negative."""
+    """An operation that has no linear form. A quotient and a remainder by zero are 0."""
 
     op: str
     left: Linear
@@ -50,7 +50,7 @@ class Apply:
         if self.op == "max":
             return max(a, c), max(b, d)
         if self.op == "mod":
-            return 0, max(0, d - 1)
+            return min(0, c + 1), max(0, d - 1)
         if self.op == "mul":
             corners = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
             return min(corners), max(corners)
@@ -152,10 +152,8 @@ class Linear:
 
     def __mod__(self, other: Linear | int) -> Linear:
         other = _linear(other)
-        if other.value is None and other.bounds[0] >= 0:
-            return _apply("mod", self, other)
         if (other.value or 0) <= 0:
-            return self - (self // other) * other
+            return _apply("mod", self, other)
         return self._divided(other.constant)[1]
 
     def __floordiv__(self, other: Linear | int) -> Linear:
@@ -391,12 +389,15 @@ _EXTENT_OPERATIONS = {
 _INDEX_DTYPES = ("int32", "int64")
 _NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
     "mul": operator.mul,
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
+    "floordiv": lambda a, b: a // (b + (b == 0)) * (b != 0),
+    "mod": lambda a, b: a % (b + (b == 0)),
     "min": np.minimum,
     "max": np.maximum,
 }
-_REBUILT = {**_NUMERIC, "min": Linear.minimum, "max": Linear.maximum}
+_REBUILT: dict[str, Callable[[Linear, Linear], Linear]] = {
+    **{op: getattr(operator, op) for op in ("mul", "floordiv", "mod")},
+    **{"min": Linear.minimum, "max": Linear.maximum},
+}
 _SYMBOLIC: dict[type, Callable[[Linear, Linear], Linear]] = {
     tirx.Add: operator.add,
     tirx.Sub: operator.sub,

@@ -28,8 +28,8 @@ def plan_of(
             identity(extent), f"{extent.name}'{len(names)}" if is_taken else extent.name
         )
 
-    def shape(extents: Sequence[ir.Expr]) -> list[Extent]:
-        return [extent_of(extent, names) for extent in extents]
+    def shape(extents: Sequence[ir.Expr]) -> tuple[Extent, ...]:
+        return tuple(extent_of(extent, names) for extent in extents)
 
     def guard(check: Check) -> Guard:
         return Guard(

@@ -218,7 +218,7 @@ def _parse(line: bytes, place: str) -> Entry:
     if (version := found.get("version")) not in range(1, VERSION + 1):
         raise ValueError(f"its version is {brief(version)}; this release reads 1 to {VERSION}")
     if version == 1:
-        found |= {"cost_model": int(found.get("estimated") is True), "compiler": "", "rivals": []}
+        found |= {"cost_model": _cost_model_of_version_1(found), "compiler": "", "rivals": []}
 
     def value(name: str, kind: Any) -> Any:
         given: Any = found.get(name)
@@ -238,6 +238,12 @@ def _parse(line: bytes, place: str) -> Entry:
     )
     choice = Choice(value("schedule", str), tuple(knobs.items()), value("trace", str))
     return Entry(subject, choice, result, place)  # type: ignore[arg-type]
+
+
+def _cost_model_of_version_1(line: dict[str, Any]) -> int:
+    """The MLU's second model differs from its first only for 16-bit floats."""
+    is_unchanged = line.get("target") == "mlu" and "float16" not in str(line.get("workload"))
+    return 2 if is_unchanged else int(line.get("estimated") is True)
 
 
 @functools.cache

@@ -234,7 +234,8 @@ def _require_current(entry: Entry, workload: Workload) -> None:
     if subject.cost_model != workload.target.cost_model:
         raise Decline("the cost model that it was estimated with has changed")
     chosen = _candidate_for(choice, _serving(workload), workload)
-    if unknown := [name for name, _ in choice.knobs if name not in chosen.knobs]:
+    unknown = [name for name, _ in choice.knobs if name not in chosen.knobs]
+    if unknown and not choice.trace:
         raise Decline(f"{chosen.name} no longer has the knob {brief(unknown[0])}")
     for other in accepting(workload):
         if other.priority > chosen.priority and not subject.has_raced(other):

@@ -120,12 +120,13 @@ def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     loaded = np.concatenate([np.arange(run.start, run.stop) for run in runs])
     value = lanes.code.shuffle(parts, np.searchsorted(loaded, spread.offsets).tolist())
     repeats_many = _WIDEST_BYTES < len(loaded) < value.lanes
-    return _settled(value) if repeats_many and dtypes.itemsize(value.dtype) == 1 else value
+    # LLVM may never finish moving arithmetic across a wide shuffle of bytes.
+    return opaque(value) if repeats_many and dtypes.itemsize(value.dtype) == 1 else value
 
 
-def _settled(value: Register) -> Register:
-    """Through memory. LLVM may never finish moving arithmetic across a wide shuffle of bytes."""
-    slot = stack_vector(value.code, "settled", value.dtype, value.lanes, volatile=True)
+def opaque(value: Register) -> Register:
+    """The same value through memory, so that LLVM cannot see how it was computed."""
+    slot = stack_vector(value.code, "opaque", value.dtype, value.lanes, volatile=True)
     store_prefix(slot, value, value.lanes)
     return load_prefix(value.code, slot, value.lanes)
 

@@ -410,8 +410,14 @@ def _in_every_lane(expr: ir.Expr, frame: Frame) -> Register:
 
 def _fold(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
     """Combine the lanes pairwise."""
+    # LLVM 22 makes `psadbw` or `vpdpbusd` of such a sum of bytes, and then drops most of its lanes.
+    hides = vector.lanes > 1 and vector.dtype in dtypes.INTEGERS
+    return _halved(memory.opaque(vector) if hides else vector, combine)
+
+
+def _halved(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
     if vector.lanes == 1:
         return vector
     half = vector.lanes // 2
-    total = _fold(combine(vector.pick(range(half)), vector.pick(range(half, 2 * half))), combine)
+    total = _halved(combine(vector.pick(range(half)), vector.pick(range(half, 2 * half))), combine)
     return combine(total, vector.pick([2 * half])) if vector.lanes % 2 else total

@@ -87,7 +87,9 @@ def _remainder(a: V, b: V) -> V:
     """What `_divide` leaves over: it has the sign of `a`, and is 0 when `b` is 0."""
     if (b.number or 0) > 0:
         return a.apply("mod", b)
-    return _traps(b).where(0, a.apply("mod", harmless(b, _traps(b), 1)))
+    if a.selects_lazily:
+        return _traps(b).where(0, a.apply("mod", b))
+    return a.apply("mod", _traps(b).where(1, b))
 
 
 def _floor_divide(a: V, b: V) -> V:
@@ -107,15 +109,15 @@ def _shift_left(a: V, count: V) -> V:
     """A count that is negative, or not below the width, shifts every bit out."""
     if count.number in range(_width(a)):
         return a << count
-    return _is_beyond(count).where(0, a << harmless(count, _is_beyond(count), 0))
+    return _is_in_range(count).where(a << (count if a.selects_lazily else _limited(count)), 0)
 
 
 def _shift_right(a: V, count: V) -> V:
     if count.number in range(_width(a)):
         return a >> count
     if a.dtype in dtypes.SIGNED:
-        return a >> _is_beyond(count).where(_width(a) - 1, count)
-    return _is_beyond(count).where(0, a >> harmless(count, _is_beyond(count), 0))
+        return a >> _limited(count)
+    return _is_in_range(count).where(a >> (count if a.selects_lazily else _limited(count)), 0)
 
 
 def harmless(operand: V, is_unwanted: V, stand_in: float) -> V:
@@ -134,9 +136,13 @@ def _rounded_up(rest: V, divisor: V) -> V:
     return ~rest.equals(0) & ((rest < 0) ^ (divisor < 0))
 
 
-def _is_beyond(count: V) -> V:
-    too_large = count >= _width(count)
-    return (count < 0) | too_large if count.dtype in dtypes.SIGNED else too_large
+def _is_in_range(count: V) -> V:
+    is_small = count < _width(count)
+    return (count >= 0) & is_small if count.dtype in dtypes.SIGNED else is_small
+
+
+def _limited(count: V) -> V:
+    return _is_in_range(count).where(count, _width(count) - 1)
 
 
 def _width(value: V) -> int:

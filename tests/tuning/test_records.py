@@ -63,7 +63,10 @@ def test_a_record_from_other_hardware_is_passed_over_in_silence(path, recwarn):
     ("changes", "reason"),
     [
         ({"fingerprint": "0"}, "the declaration has changed"),
-        ({"digest": "0"}, "the schedule has changed"),
+        ({"trace": json.dumps([SPLIT, []]), "knobs": {}}, "the schedule has changed"),
+        ({"cost_model": 1}, "the cost model that it was estimated with has changed"),
+        ({"knobs": {"gone": 1}}, "vector_map no longer has the knob 'gone'"),
+        ({"schedule": "serial", "knobs": {}, "rivals": ["serial"]}, "vector_map outranks serial"),
         ({"schedule": "__import__('os')"}, "no schedule called"),
         ({"knobs": {"vectors": 77}}, "the knob vectors of vector_map is 77"),
         ({"trace": "[["}, "its trace is damaged"),
@@ -79,6 +82,19 @@ def test_a_stale_record_is_skipped_with_a_warning(path, changes, reason):
     co.use_records(path)
     with pytest.warns(co.TuningWarning, match=f"records.jsonl, line 1 is stale: .*{reason}"):
         np.testing.assert_array_equal(co.relu(X), np.maximum(X, 0))
+        assert reason in co.relu.compile(X).explain()
+
+
+def test_a_record_outlives_a_change_to_its_schedule_or_to_the_compiler(path, recwarn):
+    edit(path, digest="0", fingerprint="0", compiler="another")
+    co.use_records(path)
+    assert co.relu.compile(X).kernels[0].knobs == dict(ONE_VECTOR.knobs) and not recwarn
+
+
+def test_a_schedule_that_lost_the_race_does_not_outrank_the_record(path, recwarn):
+    edit(path, schedule="serial", knobs={})
+    co.use_records(path)
+    assert co.relu.compile(X).kernels[0].schedule == "serial" and not recwarn
 
 
 def test_a_trace_is_replayed(path, best_of):
@@ -95,7 +111,7 @@ def test_a_trace_is_replayed(path, best_of):
         lambda line: b"\xff\xfe",
         lambda line: b"[" * 100_000,
         lambda line: b" " * 2**21 + line,
-        lambda line: line.replace(b'"version": 1', b'"version": 2'),
+        lambda line: line.replace(b'"version": 2', b'"version": 3'),
         lambda line: line.replace(b"0.5", b"NaN"),
         lambda line: line.replace(b"4096", b"[]"),
     ],
@@ -135,3 +151,11 @@ def test_a_file_of_version_1_still_chooses_its_schedule():
     assert len(records.read(path)) == path.read_text().count("\n")
     co.use_records(path)
     assert "the tuning record from" in co.relu.compile(X, target="mlu").explain()
+
+
+def test_version_1_is_stale_where_the_mlus_cost_model_changed(tmp_path):
+    text = (Path(__file__).parents[1] / "data/records/version-1.jsonl").read_text()
+    (tmp_path / "halves.jsonl").write_text(text.replace("float32", "float16"))
+    co.use_records(tmp_path / "halves.jsonl")
+    with pytest.warns(co.TuningWarning, match="cost model"):
+        co.relu.compile(X.astype(np.float16), target="mlu")

@@ -177,11 +177,23 @@ def at_corners(function: Callable[[Any, Any], Any], a: Range, b: Range) -> Range
 
 
 def add(a: Range, b: Range) -> Range:
-    return at_corners(np.add, a, b).rounded() if a.is_float else exactly(np.add, a, b)
+    return _sum(a, b, 1) if a.is_float else exactly(np.add, a, b)
 
 
 def subtract(a: Range, b: Range) -> Range:
-    return at_corners(np.subtract, a, b).rounded() if a.is_float else exactly(np.subtract, a, b)
+    return _sum(a, b, -1) if a.is_float else exactly(np.subtract, a, b)
+
+
+def _sum(a: Range, b: Range, sign: int) -> Range:
+    def rounded_to_odd(x: Any, y: Any) -> Any:
+        """A term that float64 absorbs must still break a tie in the rounding to float32."""
+        y = sign * y
+        total = np.asarray(x + y)
+        lost = (x - (total - (total - x))) + (y - (total - x))
+        moves = (np.abs(lost) > 0) & (total.view(np.int64) % 2 == 0) & (a.dtype != "float64")
+        return np.where(moves, np.nextafter(total, np.copysign(math.inf, lost)), total)
+
+    return at_corners(rounded_to_odd, a, b).rounded()
 
 
 def multiply(a: Range, b: Range) -> Range:

@@ -1,0 +1,129 @@
+"""The generic suite, on every built-in operator."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import compiler_ops as co
+from compiler_ops import testing
+from compiler_ops.interface.catalog import built_in_operators
+from compiler_ops.schedules.candidate import registered_for
+from compiler_ops.targets import get_target
+from compiler_ops.testing import support
+from compiler_ops.testing.suite import declining
+
+LINES = Path(__file__).with_name("refusals.txt").read_text().splitlines()
+REFUSALS = {line for line in LINES if line and not line.startswith("#")}
+NO_SCHEDULE = "* it has none for"
+
+
+class Budget(NamedTuple):
+    """What the quick run spends on some targets, however many operators there are."""
+
+    targets: tuple[str, ...]
+    cases: int
+    """Each runs one sample."""
+
+
+BUDGETS = {
+    "cpu": Budget(("cpu",), cases=200),
+    "cuda": Budget(("cuda+sim",), cases=30),
+    "npu": Budget(("ascend:910b3+sim", "mlu:370+sim", "mlu:590+sim"), cases=30),
+}
+MISSING_DTYPES = {
+    "ascend:910b3+sim": {"float64"},
+    "mlu:370+sim": {"float64", "bfloat16"},
+    "mlu:590+sim": {"float64"},
+}
+OPERATORS = list(built_in_operators().values())
+CASES = {name: testing.cases(*OPERATORS, targets=each.targets) for name, each in BUDGETS.items()}
+
+
+def quick_runs():
+    for name, budget in BUDGETS.items():
+        for case in testing.seeded_share(CASES[name], budget.cases):
+            yield pytest.param(case, id=f"{name}-{case}")
+
+
+def check(case, at_most=None):
+    """A case that the support table has runs, and one that it lacks is refused."""
+    is_supported = support.is_supported(case.operator, case.target)
+    outcome = case.run(REFUSALS if is_supported else {NO_SCHEDULE}, at_most=at_most)
+    assert (outcome.compared and is_supported) or outcome.refused
+    assert outcome.missing_dtypes <= MISSING_DTYPES.get(case.target, set())
+    return outcome
+
+
+@pytest.mark.parametrize("case", list(quick_runs()))
+def test_a_seeded_share(case):
+    check(case, at_most=1)
+
+
+def wide_runs():
+    """Each operator once on each simulator. The two MLUs share one, and take turns."""
+    for targets in (["cuda+sim"], ["ascend+sim"], ["mlu:370+sim", "mlu:590+sim"]):
+        for case in testing.seeded_share(
+            testing.cases(*OPERATORS, targets=targets), len(OPERATORS)
+        ):
+            yield pytest.param(case, id=str(case))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("case", list(wide_runs()))
+def test_every_operator_on_each_simulator(case):
+    check(case, at_most=1)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("target", ["cpu", "cuda", "ascend", "mlu"])
+def test_every_schedule_accepts_a_sample(target):
+    for candidate in registered_for(get_target(target)):
+        served = (
+            operator
+            for operator in OPERATORS
+            if candidate.operator is operator.definition
+            or set(candidate.patterns) & set(support.patterns_of(operator))
+        )
+        assert any(declining(each, candidate.name, target) is None for each in served), (
+            candidate.name
+        )
+
+
+def test_an_operator_that_cannot_be_traced_is_not_called_supported():
+    broken = co.operator(reference=abs, name="broken")(lambda x: x.no_such_attribute)
+    with pytest.raises(co.ArgumentError, match="no_such_attribute"):
+        support.is_supported(broken, "cpu")
+    assert "yes" not in support.table([broken])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=f"{name}-{case}") for name in CASES for case in CASES[name]]
+)
+def test_every_sample(case):
+    check(case)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [(target, dtype) for target, missing in MISSING_DTYPES.items() for dtype in sorted(missing)],
+)
+def test_a_missing_dtype_is_moved_and_not_computed(target, dtype):
+    assert not check(testing.Case(co.flip, dtype, target), at_most=1).refused
+    assert check(testing.Case(co.relu, dtype, target), at_most=1).missing_dtypes == {dtype}
+
+
+def test_every_listed_refusal_names_a_case():
+    names = [str(case) for found in CASES.values() for case in found]
+    for line in REFUSALS:
+        assert any(fnmatchcase(name, line.split()[0]) for name in names), line
+
+
+@pytest.mark.parametrize("target", ["ascend+sim", "mlu+sim"])
+def test_what_the_support_table_lacks_is_refused(target):
+    lacking = [operator for operator in OPERATORS if not support.is_supported(operator, target)]
+    assert co.sort in lacking
+    for case in testing.cases(*lacking, targets=target, dtypes=["float32"]):
+        assert "none for sequential stages" in check(case).refusal

@@ -1,0 +1,121 @@
+"""A slice of the campaign, and the proof that it can fail. `make fuzz` runs the whole of it."""
+
+import contextlib
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from planted_faults import FAULTS, plant
+
+import compiler_ops as co
+from compiler_ops.cli import main
+from compiler_ops.compiler import passes
+from compiler_ops.interface.catalog import built_in_operators
+from compiler_ops.targets import get_target
+from compiler_ops.testing.differential import RandomProgram, assert_right
+from compiler_ops.testing.differential.campaign import run_campaign
+from compiler_ops.testing.differential.compiled import compile_program
+from compiler_ops.testing.differential.evaluator import evaluate
+from compiler_ops.testing.differential.functions import Accuracy
+from compiler_ops.testing.differential.generator import Promise, generate
+from compiler_ops.testing.differential.inputs import values_of
+from compiler_ops.testing.differential.shrinker import shrink
+
+QUICK = "a_tail_is_one_element_too_long"
+
+
+@pytest.mark.parametrize(
+    ("target", "programs"), [("cpu", 24), ("cuda+sim", 5), ("ascend+sim", 5), ("mlu+sim", 5)]
+)
+def test_a_slice(target, programs, capsys):
+    options = ["--programs", str(programs), "--seed", "5", "--shrink", "10"]
+    status = main(["fuzz", "--target", target, *options])
+    printed = capsys.readouterr().out
+    assert status == 0 and f"{programs} programs, 0 with a fault, 0 refused" in printed, printed
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != QUICK)) for name in FAULTS]
+)
+def test_a_planted_fault_is_caught(name, capsys):
+    planting = functools.partial(plant, name)
+    tallies = run_campaign(FAULTS[name], range(1000), shrink_seconds=0, prepare=planting)
+    tally = next(tally for tally in tallies if tally.faults)
+    tallies.close()
+    (found,) = tally.faults
+    assert_right(found.program, FAULTS[name])  # Here nothing is planted.
+    with capsys.disabled():
+        print(f"\n| {name} | {FAULTS[name]} | {tally.programs} | {found.verdict.kind} |", end=" ")
+
+
+@pytest.mark.wide
+def test_the_programs_reach_every_operator_and_every_pass(monkeypatch):
+    texts = "".join(generate(seed, Promise()).text for seed in range(840) if seed % 40 < 7)
+    assert [name for name in built_in_operators() if f"sampled('{name}'" not in texts] == []
+
+    passes.optimise(co.NetBuilder().build(), get_target("cpu"))  # It loads them.
+    idle = {each.rewrite.__name__ for each in passes._passes} - {"without_dead_code"}
+    assert len(idle) >= 7
+
+    def watched(function):
+        def run(program, *rest):
+            result = function(program, *rest)
+            if [n.definition for n in result.nodes] != [n.definition for n in program.nodes]:
+                idle.discard(function.__name__)
+            return result
+
+        return run
+
+    every = [replace(each, rewrite=watched(each.rewrite)) for each in passes._passes]
+    monkeypatch.setattr(passes, "_passes", every)
+    programs = (generate(seed, Promise()) for seed in range(400) if idle and seed % 40 > 7)
+    for program in filter(lambda program: program.as_graph, programs):
+        with contextlib.suppress(co.ArgumentError):  # An index is out of bounds.
+            compile_program(replace(program, options={"prefer": "fast"}), "cpu")
+    assert not idle
+
+
+def test_the_bounds_tell_the_zeros_apart():
+    text = """
+        x0 = given('float32', [1], 'counting', 0)
+        results = [compute([1], lambda i: python('mul', x0[i], -2.0))]
+    """
+    (bounds,) = evaluate(RandomProgram(text), Accuracy())
+    assert bounds.holds(np.float32([-0.0])) and not bounds.holds(np.float32([0.0]))
+
+
+def test_a_seed_gives_one_program_and_its_text_can_be_pasted():
+    programs = [generate(seed, Promise()) for seed in (0, 0, 1)]
+    assert programs[0] == programs[1] != programs[2]
+    assert repr(eval(repr(programs[2]))) == repr(programs[2])
+
+
+def test_the_bounds_hold_numpys_result_and_little_else():
+    program = RandomProgram(
+        """
+        x0 = given('float32', [5, 7], 'normal', 3)
+        x1 = reduce('sum', [5], [7], lambda i, k: exp(x0[i, 6 - k]))
+        results = [x1]
+        """
+    )
+    (bounds,) = evaluate(program, Accuracy())
+    right = np.exp(values_of("float32", (5, 7), "normal", 3)).sum(1)
+    assert bounds.holds(right).all()
+    assert not any(bounds.holds(right * np.float32(off)).any() for off in (0.9999, 1.0001, np.nan))
+
+
+def test_a_program_shrinks_to_what_fails():
+    program = RandomProgram(
+        """
+        d0 = 100
+        x0 = given('float32', [d0], 'special', 3)
+        x1 = compute([d0], lambda i: add(tanh(x0[i]), const(1, 'float32')))
+        x2 = compute([d0], lambda i: mul(floor(sin(x1[i])), x0[i]))
+        x3 = reduce('sum', [], [d0], lambda k: x2[k])
+        results = [x3]
+        """
+    )
+    small = shrink(program, lambda smaller: "floor" in smaller.text, seconds=60)
+    assert "d0 = 1\n" in small.text and small.text.count("lambda") == 1
+    assert not any(name in small.text for name in ("sin", "mul", "tanh"))
