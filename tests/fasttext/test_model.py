@@ -133,7 +133,7 @@ def test_reducing_a_model_keeps_its_largest_directions(trained):
 def test_a_download_is_whole_or_absent(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fasttext.util, "MODELS_URL", tmp_path.as_uri())
-    (tmp_path / "cc.fy.300.bin.gz").write_bytes(packed := gzip.compress(b"model"))
+    (tmp_path / "cc.fy.300.bin.gz").write_bytes(packed := gzip.compress(b"model", mtime=0))
     assert fasttext.util.download_model("fy") == "cc.fy.300.bin"
     (tmp_path / "cc.fy.300.bin.gz").write_bytes(packed[:-9])
     with pytest.raises(co.Error, match="cannot download"):
@@ -169,7 +169,7 @@ def test_an_absurd_header_is_refused_or_harmless(trained, field, value):
         (b"", "empty"),
         (b"\n<!DOCTYPE html>", "a web page"),
         (b"2 3\na 1 2 3\n", "a .vec file"),
-        (gzip.compress(b"x"), "compressed with gzip"),
+        (gzip.compress(b"x", mtime=0), "compressed with gzip"),
         (struct.pack("<2i", files.MAGIC, 13), "its version is 13"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

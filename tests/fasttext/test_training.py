@@ -113,7 +113,7 @@ def test_odd_words_survive_a_round_trip_and_start_a_model(corpus, tmp_path):
     [
         ("__label__a b\n".encode("utf-16"), {}, "UTF-16"),
         ("__label__a b\n".encode("utf-16-le"), {}, "UTF-16"),
-        (gzip.compress(b"__label__a b\n"), {}, "unpack it first"),
+        (gzip.compress(b"__label__a b\n", mtime=0), {}, "unpack it first"),
         (b"\n\n", {}, "has no words"),
         (b"#a b\n", {}, "no token starts with '__label__', and the first is '#a'"),
         (b"__label__a b\n", {"minCount": 2}, "lower minCount"),

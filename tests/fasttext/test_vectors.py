@@ -70,7 +70,7 @@ def test_a_word_that_no_text_can_hold_starts_no_row(tmp_path, corpus):
         (CLEAN + CLEAN, "line 5 is cut short"),
         (CLEAN.replace(".", ","), "line 2 has a comma"),
         (CLEAN.encode("utf-16"), "UTF-16"),
-        (gzip.compress(CLEAN.encode()), "gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
         (b"1 2\nlongword " + np.float32([0.1, 1e-3]).tobytes(), "binary format"),
         ("", "expected a .vec file"),
     ],
