@@ -42,7 +42,7 @@ def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
         if function.bytes_in(space) > chip[figure]:
             raise UnsupportedError(
                 f"the tiles of {function.name} take {function.bytes_in(space):,} bytes of {space} "
-                f"memory; {chip.name} has {chip[figure]:,.0f}"
+                f"memory; {chip.name} has {chip[figure]:,.0f} on each core"
             )
     functions = tuple(passes.synchronised(function, dialect) for function in planned)
     used = dict.fromkeys(tensor for function in functions for tensor in function.tensors)

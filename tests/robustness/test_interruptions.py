@@ -13,7 +13,7 @@ from isolation import child, in_child, wait_until
 import compiler_ops as co
 from compiler_ops import fasttext
 from compiler_ops.compiler import records
-from compiler_ops.targets.cpu import target as cpu
+from compiler_ops.targets.cpu import lower
 from compiler_ops.targets.cpu.target import CpuTarget
 
 X = np.arange(6000, dtype=np.float32).reshape(60, 100)
@@ -54,7 +54,7 @@ def save(request, tmp_path_factory):
     return fasttext.load_model(path).save_model
 
 
-@pytest.mark.parametrize("place", [(cpu, "generate_code"), (os, "replace")], ids=["LLVM", "cache"])
+@pytest.mark.parametrize("place", [(lower, "generate_code"), (os, "replace")], ids=["LLVM", "cache"])
 def test_killed_during_a_compile(place, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPILER_OPS_CACHE", str(tmp_path))
     killed_at(*place, lambda: co.flip(X, target=CpuTarget()))

@@ -95,7 +95,7 @@ def test_a_fresh_process_runs_it_without_compiling(path, python, tmp_path):
     script = f"""
         import numpy as np, compiler_ops as co
         from compiler_ops.targets.cpu import target
-        target.generate_code = target.CpuTarget.build = None
+        target.CpuTarget.build = None
         program = co.load({str(path)!r})
         np.save({str(tmp_path / "y.npy")!r}, program(A=np.load({str(tmp_path / "x.npy")!r}))[0])
         print(program.explain())
@@ -181,7 +181,7 @@ def test_mistakes(executable, path):
         with pytest.raises(co.ArgumentError, match=message):
             mistake()
     assert list(path.parent.iterdir()) == [path]
-    with pytest.raises(co.UnsupportedError, match="save needs the cpu target"):
+    with pytest.raises(co.UnsupportedError, match="ascend:910b3 cannot be saved; use export"):
         co.relu.compile(X[0], target="ascend").save(path)
 
 

@@ -11,7 +11,7 @@ from tvm import te
 import compiler_ops as co
 from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache, get_target, versions
-from compiler_ops.targets.cpu import target
+from compiler_ops.targets.cpu import lower
 from compiler_ops.targets.cpu.target import CpuTarget
 
 X = np.arange(100, dtype=np.float32)
@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """An item for each time that LLVM's optimiser runs."""
-    calls, generate = [], target.generate_code
-    monkeypatch.setattr(target, "generate_code", lambda *args: calls.append(1) or generate(*args))
+    calls, generate = [], lower.generate_code
+    monkeypatch.setattr(lower, "generate_code", lambda *args: calls.append(1) or generate(*args))
     return calls
 
 
@@ -47,9 +47,9 @@ def test_the_pinned_ffi_can_serialise_ir():
 def test_a_second_process_reads_the_first_ones_kernel(folder, python):
     script = """
         import numpy as np, compiler_ops as co
-        from compiler_ops.targets.cpu import target
-        generate = target.generate_code
-        target.generate_code = lambda *args: print("compiling") or generate(*args)
+        from compiler_ops.targets.cpu import lower
+        generate = lower.generate_code
+        lower.generate_code = lambda *args: print("compiling") or generate(*args)
         print(co.focal_loss_sigmoid(np.zeros((70000, 2), np.float32), [0] * 70000, reduction="mean").round(4))
         """
     assert python(script).split() == ["compiling", "0.1733"]

@@ -104,7 +104,7 @@ def unary(
 def named(declaration: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
     """Make a table's entry look like a function of its own, to `help` and to `pickle`."""
     declaration.__name__ = declaration.__qualname__ = name
-    declaration.__module__, declaration.__doc__ = __package__, doc
+    declaration.__module__, declaration.__doc__ = "compiler_ops.operators", doc
     return declaration
 
 

@@ -140,7 +140,7 @@ def test_the_last_blocks_of_more_than_2_to_the_31_elements(operator, shape, rest
 def first_address(source, launch):
     module = Library(source, entries=[launch.name])
     with pytest.raises(KernelFault) as caught:
-        module.run([Call(launch.name, [None] * len(launch.tensors), 1, launch.block)])
+        module.run([Call(launch.name, [None] * len(launch.arrays), 1, launch.block)])
     return int(re.search(r"a load at (0x[0-9a-f]+|0),", str(caught.value))[1], 16)
 
 

@@ -177,9 +177,11 @@ def test_sums_and_the_stages_between_launches(target, shape):
 
 @targets
 def test_built_in_operators_that_use_it_inside(target):
-    for start, step, dtype in ((16777216.0, 1.0, "int32"), (-0.3, 0.1, "float32")):
+    for start, step, dtype in ((16777216.0, 1.0, "int32"), (-1 / 3, 1 / 7, "float32")):
         expected = (start + np.arange(40) * step).astype(dtype)
         assert_same([co.arange(start, start + 39.5 * step, step, dtype, target=target)], [expected])
+    tenths = (np.arange(-3, 37) / 10).astype(np.float32)
+    assert_same([co.arange(-0.3, 3.65, 0.1, target=target)], [tenths])
     assert "float64" not in co.arange.compile(0.0, 999.0, 3.0, target=target).explain()
     image = np.ones((9, 9), np.float32)
     exe = co.dual_max_pool_backward.compile(image, image[:2, :2], image[1:, 1:], target=target)

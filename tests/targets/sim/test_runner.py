@@ -117,7 +117,7 @@ def test_bad_arguments_are_refused(args, message):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"target": "cpu"}, "expected ascend or mlu"),
+        ({"target": "cpu"}, "expected cuda or ascend or mlu"),
         ({"target": "ascend:910"}, "ascend:910b1"),
         ({"entry": "add>(); int x"}, "expected a function's name"),
         ({"blocks": 0}, "1 to 65535"),
