@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from tvm import tirx
+from tvm import te, tirx
 
 import compiler_ops as co
 from compiler_ops.schedules.candidate import registered
@@ -50,11 +50,13 @@ def test_page(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_running_total_of_the_manual_counts_past_256_in_bfloat16(tmp_path):
+def test_the_serial_bodies_of_the_manual(tmp_path):
     """A serial body is read from its file, so `test_page` cannot run it."""
     text = (ROOT / "docs/adding-an-operator.md").read_text()
     (block,) = (b for b in re.findall(r"```py\n(.*?)```", text, re.DOTALL) if "running_total" in b)
     (tmp_path / "total.py").write_text(block)
-    page = runpy.run_path("total.py", {"co": co, "np": np, "tirx": tirx})
+    page = runpy.run_path("total.py", {"co": co, "np": np, "te": te, "tirx": tirx})
     totals = page["running_total"](np.ones((2, 1024), ml_dtypes.bfloat16))
     np.testing.assert_array_equal(totals[1], np.arange(1, 1025).astype(ml_dtypes.bfloat16))
+    counts = np.int32([0, 2, 0])
+    assert page["tally"]([1, 0, 0], counts) == 1 and counts.tolist() == [2, 3, 0]

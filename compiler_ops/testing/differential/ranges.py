@@ -220,6 +220,7 @@ def divide(a: Range, b: Range, error: float = 0.0) -> Range:
     # An inexact division may be a product with a reciprocal, which says less of zeros.
     has_both_signs = np.signbit(b.low) != np.signbit(b.high)
     unknown = _spans_zero(b) if error else has_both_signs
+    unknown = unknown | (_spans_zero(a) & _spans_zero(b))  # It may be 0 / 0.
     return quotient.rounded().anything_where(unknown & ~a.is_nan & ~b.is_nan)
 
 
