@@ -103,17 +103,22 @@ def element_of(dtype: np.dtype) -> tuple[int, int, int]:
     return _TYPE_CODES.get(dtype.kind, _TYPE_CODES["u"]), 8 * dtype.itemsize, 1
 
 
-def _tensor_of(address: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    """A row-major DLTensor, followed by its shape."""
-    tensor: Any = (ctypes.c_int64 * (TENSOR.size // 8 + len(shape)))()
+def _tensor_of(array: np.ndarray) -> Any:
+    """A DLTensor, followed by its shape and its strides."""
+    rank, words = array.ndim, TENSOR.size // 8
+    tensor: Any = (ctypes.c_int64 * (words + 2 * rank))()
     extents = ctypes.addressof(tensor) + TENSOR.size
-    TENSOR.pack_into(tensor, 0, address, CPU, 0, len(shape), *element_of(dtype), extents, 0, 0)
-    tensor[TENSOR.size // 8 :] = shape
+    address = array.ctypes.data if array.size else ctypes.addressof(_SPARE)
+    strides = 0 if array.flags.c_contiguous else extents + 8 * rank
+    TENSOR.pack_into(
+        tensor, 0, address, CPU, 0, rank, *element_of(array.dtype), extents, strides, 0
+    )
+    tensor[words:] = *array.shape, *(step // array.itemsize for step in array.strides)
     return tensor
 
 
 class BoundCall:
-    """A packed function on some contiguous arrays, for one thread at a time.
+    """A packed function on some arrays, for one thread at a time.
 
     Call it with the floats that follow those, of which there are `most_scalars` or fewer. It
     returns the function's integer.
@@ -123,10 +128,7 @@ class BoundCall:
         self._function, self._arrays, self._tensors = function, arrays, []
         words: list[Any] = []
         for array in arrays:
-            if not array.flags.c_contiguous:
-                raise ValueError("a kernel needs contiguous arrays")
-            address = array.ctypes.data if array.size else ctypes.addressof(_SPARE)
-            self._tensors.append(tensor := _tensor_of(address, array.shape, array.dtype))
+            self._tensors.append(tensor := _tensor_of(array))
             words += TENSOR_POINTER, ctypes.addressof(tensor)
         self._first_scalar = len(words) + 1
         words += [FLOAT, 0] * most_scalars

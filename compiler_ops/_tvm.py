@@ -40,8 +40,10 @@ def dtype_of(expr: ir.Expr) -> str:
     return str(expr.ty.dtype)
 
 
-def index(value: int) -> ir.Expr:
-    return tirx.IntImm(INDEX, int(value))
+def index(value: int | ir.Expr) -> ir.Expr:
+    """An extent or a position as an expression."""
+    is_open = isinstance(value, ir.Expr) and not isinstance(value, tirx.IntImm)
+    return value if is_open else tirx.IntImm(INDEX, int(value))
 
 
 def literal(value: float, dtype: str) -> ir.Expr:

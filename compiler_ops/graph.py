@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from compiler_ops._tvm import identity, ir, tirx
-from compiler_ops.declaration.buffers import shape_of
 from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.extents import ExtentTable
+from compiler_ops.declaration.open_extents import (
+    Assumption,
+    OpenExtent,
+    Size,
+    value_at,
+    with_open_extents,
+)
 from compiler_ops.declaration.spec import Spec, describe, identifier
 from compiler_ops.declaration.stage import pattern_of
 from compiler_ops.declaration.trace import Trace
@@ -24,10 +32,18 @@ from compiler_ops.targets.base import PREFERENCES
 class Variable:
     """A tensor in a graph. Its methods are spelled as CINN's are."""
 
-    def __init__(self, id_: str, buffer: ir.Var, constant: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        id_: str,
+        buffer: ir.Var,
+        constant: np.ndarray | None = None,
+        table: ExtentTable | None = None,
+    ) -> None:
+        """`table` knows its open extents, if it has any."""
         self._id = id_
         self.buffer = buffer
         self.constant = constant
+        self._shape = tuple(map(table.meaning if table else int, buffer.ty.shape))
 
     def id(self) -> str:
         return self._id
@@ -36,14 +52,18 @@ class Variable:
         return self._id
 
     def shape(self) -> list[Any]:
-        return list(shape_of(self.buffer))
+        """Whole numbers, and an `OpenExtent` for each that is known only at the call."""
+        return list(self._shape)
 
     def type(self) -> str:
         return str(self.buffer.ty.dtype)
 
     @property
     def spec(self) -> Spec:
-        return Spec(shape_of(self.buffer), self.type())
+        return Spec(self._shape, self.type())
+
+    def meanings(self) -> Iterator[tuple[ir.Expr, Size]]:
+        return zip(self.buffer.ty.shape, self._shape, strict=True)
 
     def __str__(self) -> str:
         return self._id
@@ -75,10 +95,23 @@ class Node:
         scalars = {
             name: tirx.Var(identifier(name), "float64") for name in definition.runtime_scalars
         }
+        tracer = tracer or _tracer_for(inputs)
         buffers = {name: variable.buffer for name, variable in inputs.items()}
-        trace = (tracer or Tracer()).trace(definition, buffers, attributes, scalars)
-        outputs = tuple(Variable(new_id(), buffer) for buffer in trace.outputs)
+        trace = tracer.trace(definition, buffers, attributes, scalars)
+        outputs = tuple(Variable(new_id(), buffer, table=tracer.table) for buffer in trace.outputs)
         return Node(definition, inputs, attributes, scalars, trace, outputs)
+
+    def traced_again(self, declaration: Callable[..., Any] | None = None) -> Node:
+        """With the same variables, and perhaps an equivalent declaration."""
+        tracer = _tracer_for(self.inputs, self.trace.meanings)
+        buffers = {name: variable.buffer for name, variable in self.inputs.items()}
+        trace = tracer.trace(self.definition, buffers, self.attributes, self.scalars, declaration)
+        outputs = (Variable("twin", buffer, table=tracer.table) for buffer in trace.outputs)
+        return replace(self, trace=trace, outputs=tuple(outputs))
+
+    @property
+    def table(self) -> ExtentTable:
+        return _tracer_for(self.inputs, self.trace.meanings).table
 
     def reading(self, replaced: Mapping[Variable, Variable]) -> Node:
         """This node, with the same outputs, after some variables are replaced by equal ones."""
@@ -104,10 +137,17 @@ class Node:
         """Whether it gets a fresh seed, and so gives other results, on every run."""
         return any(self.attributes[name] == 0 for name in self.definition.seeds)
 
+    def attributes_at(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        """With the value of each open extent."""
+        values = with_open_extents([*self.attributes.values()], lambda e: value_at(e, sizes))
+        return dict(zip(self.attributes, values, strict=True))
+
     def seeded(self) -> Node:
         """The same node with fixed seeds, so that its results can be compared."""
         fixed = {name: self.attributes[name] or 1.0 for name in self.definition.seeds}
-        return replace(self, attributes={**self.attributes, **fixed}) if self.draws else self
+        attributes = copy.copy(self.attributes)  # It keeps what the check assumed.
+        attributes.update(fixed)  # type: ignore[attr-defined]
+        return replace(self, attributes=attributes) if self.draws else self
 
     @property
     def stated_attributes(self) -> dict[str, str]:
@@ -136,6 +176,9 @@ class Graph:
     outputs: tuple[Variable, ...] = ()
     """What `compile` computes by default; if there are none, the results that nothing reads."""
 
+    assumptions: tuple[Assumption, ...] = ()
+    """What the nodes that passes have replaced assumed of open extents."""
+
     def returning(self, outputs: Any) -> Self:
         """The same program with other outputs: variables or their ids, or None for the default."""
         results = [variable for node in self.nodes for variable in node.outputs]
@@ -160,6 +203,24 @@ class Graph:
         lines = [f"program {_quoted(self.name)}({', '.join(map(repr, self.inputs))}):"]
         lines += [f"  {constant!r} = {_constant_text(constant)}" for constant in self.constants]
         return "\n".join(lines + [f"  {node}" for node in self.nodes])
+
+
+def sizes_of(variables: Sequence[Variable], arrays: Sequence[np.ndarray]) -> dict[str, int]:
+    """The values that some arrays give to the named extents of their variables."""
+    return {
+        str(extent): size
+        for variable, array in zip(variables, arrays, strict=True)
+        for extent, size in zip(variable.shape(), array.shape, strict=True)
+        if isinstance(extent, OpenExtent) and extent.name
+    }
+
+
+def _tracer_for(
+    inputs: Mapping[str, Variable], meanings: Sequence[tuple[ir.Var, OpenExtent]] = ()
+) -> Tracer:
+    tracer = Tracer()
+    tracer.table.adopt([*(pair for x in inputs.values() for pair in x.meanings()), *meanings])
+    return tracer
 
 
 def _ids(value: Variable | list[Variable]) -> str:

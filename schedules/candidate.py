@@ -13,6 +13,7 @@ from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import hoist_starts
 from compiler_ops.schedules.symbolic import scheduled
 from compiler_ops.schedules.totals import widen_totals
+from compiler_ops.schedules.versions import in_versions
 from compiler_ops.targets import backend_of, get_target
 from compiler_ops.targets.base import Target
 
@@ -107,7 +108,7 @@ class Candidate:
             if workload.target.hoists_starts:
                 hoist_starts(sch)
 
-        return widen_totals(scheduled(workload.function, steps))
+        return in_versions(lambda: widen_totals(scheduled(workload.function, steps)))
 
     def _view_of(self, workload: Workload) -> Workload:
         return workload if self.built_in or workload.declared is None else workload.declared()

@@ -1,12 +1,16 @@
 """How a block's loops walk through memory."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, tvm_ffi
 from compiler_ops.targets.linear import Linear, linear_form, offset_of
+
+USUAL_EXTENT = 211
+"""What a cost model takes an open extent for."""
 
 Block = Any
 """A schedule's handle on a block."""
@@ -22,8 +26,11 @@ class Loop:
     """The step of each access, or None where that varies.
 
     The store is first and the load from the largest buffer next. An index that is used as a value
-    counts as an access too.
+    counts as an access too. Open extents have their `stand_ins` here.
     """
+
+    span: int = 0
+    """The extent, with stand-ins."""
 
     @property
     def trips(self) -> float:
@@ -31,13 +38,9 @@ class Loop:
 
     def continues(self, inner: "Loop") -> bool:
         """Whether every access runs on from the end of `inner` into this loop's next step."""
-        return (
-            self.reduces == inner.reduces
-            and inner.extent is not None
-            and all(
-                outer is not None and step is not None and outer == step * inner.extent
-                for outer, step in zip(self.strides, inner.strides, strict=True)
-            )
+        return self.reduces == inner.reduces and all(
+            outer is not None and step is not None and outer == step * inner.span
+            for outer, step in zip(self.strides, inner.strides, strict=True)
         )
 
 
@@ -49,11 +52,13 @@ def loops_of(sch: s_tir.Schedule, block: Block) -> list[Loop]:
     """The loops around a block, outermost first."""
     handles = sch.get_loops(block)
     loops = [sch.get(handle) for handle in handles]
-    known = {identity(var): Linear.variable(var) for var in runtime_extents(sch)}
+    known, spans = stand_ins(sch), {}
     for loop in loops:
-        known[identity(loop.loop_var)] = Linear.variable(
-            loop.loop_var, 0, max(1, (static(loop.extent) or math.inf) - 1)
+        form = linear_form(loop.extent, known)
+        spans[identity(loop.loop_var)] = span = max(
+            2, int(min(form.bounds[1], 2**40)) if form else 2**40
         )
+        known[identity(loop.loop_var)] = Linear.variable(loop.loop_var, 0, span - 1)
     (realize,) = [
         r for r in find_all(loops[-1], s_tir.SBlockRealize) if r.block.same_as(sch.get(block))
     ]
@@ -68,13 +73,35 @@ def loops_of(sch: s_tir.Schedule, block: Block) -> list[Loop]:
     def describe(handle: Any, loop: tirx.For) -> Loop:
         (symbol,) = known[identity(loop.loop_var)].symbols
         strides = tuple(None if offset is None else offset.stride(symbol) for offset in offsets)
-        return Loop(handle, static(loop.extent), identity(loop.loop_var) in reducing, strides)
+        extent, key = static(loop.extent), identity(loop.loop_var)
+        return Loop(
+            handle, extent, key in reducing, strides, spans[key] if extent is None else extent
+        )
 
     return list(map(describe, handles, loops))
 
 
-def runtime_extents(sch: s_tir.Schedule) -> list[ir.Var]:
-    return find_all([p.ty.shape for p in sch.mod["main"].params if tirx.is_buffer_var(p)], ir.Var)
+def open_variables(sch: s_tir.Schedule) -> list[ir.Var]:
+    """The kernel's open extents, and the strides of its views that are known only at the call."""
+    buffers = filter(tirx.is_buffer_var, sch.mod["main"].params)
+    return find_all([[buffer.ty.shape, buffer.ty.strides] for buffer in buffers], ir.Var)
+
+
+def stand_ins(sch: s_tir.Schedule) -> dict[int, Linear]:
+    """A prime for each of the `open_variables`. Strides that agree for these agree for any size."""
+    primes = (
+        n for n in itertools.count(USUAL_EXTENT) if all(n % d for d in range(2, math.isqrt(n) + 1))
+    )
+    return {identity(var): Linear(n) for var, n in zip(open_variables(sch), primes, strict=False)}
+
+
+def total_trips(sch: s_tir.Schedule, loops: Sequence[Loop]) -> ir.Expr:
+    return math.prod((sch.get(loop.handle).extent for loop in loops), start=index(1))
+
+
+def fewest_trips(loops: Sequence[Loop]) -> int:
+    """With 1 for each open extent."""
+    return math.prod(loop.extent or 1 for loop in loops)
 
 
 def typical_size(extents: Iterable[ir.Expr]) -> int:
@@ -90,8 +117,8 @@ def split(sch: s_tir.Schedule, loop: Loop, inner_extent: int) -> tuple[Loop, Loo
     outer, inner = sch.split(loop.handle, [None, inner_extent])
     extent = None if loop.extent is None else -(-loop.extent // inner_extent)
     strides = tuple(None if step is None else step * inner_extent for step in loop.strides)
-    return Loop(outer, extent, loop.reduces, strides), replace(
-        loop, handle=inner, extent=inner_extent
+    return Loop(outer, extent, loop.reduces, strides, -(-loop.span // inner_extent)), replace(
+        loop, handle=inner, extent=inner_extent, span=inner_extent
     )
 
 
@@ -101,7 +128,8 @@ def fuse(sch: s_tir.Schedule, loops: Sequence[Loop]) -> Loop:
         return loops[0]
     trips = iterations(loops)
     extent = None if math.isinf(trips) else int(trips)
-    return replace(loops[-1], handle=sch.fuse(*(loop.handle for loop in loops)), extent=extent)
+    handle, span = sch.fuse(*(loop.handle for loop in loops)), math.prod(x.span for x in loops)
+    return replace(loops[-1], handle=handle, extent=extent, span=span)
 
 
 def coalesce(sch: s_tir.Schedule, loops: Sequence[Loop]) -> list[Loop]:

@@ -21,10 +21,10 @@ from compiler_ops._tvm import (
     tvm_ffi,
 )
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.loops import Block
+from compiler_ops.schedules.loops import Block, stand_ins
 from compiler_ops.schedules.pattern import MAPS
 from compiler_ops.schedules.stages import is_output, pattern_of
-from compiler_ops.targets.linear import Linear, offset_of
+from compiler_ops.targets.linear import Linear, linear_form, offset_of
 from compiler_ops.targets.stages import is_epilogue, long_axes
 
 Place = Mapping[int, ir.Expr]
@@ -34,15 +34,28 @@ Place = Mapping[int, ir.Expr]
 @dataclass(frozen=True, eq=False)
 class Dimension:
     var: ir.Var
-    extent: int
+    extent: Any
+    """An int, or an expression in open extents."""
+
+    usual: int = 0
+    """For an open one, what it is with stand-ins."""
+
+    @property
+    def span(self) -> int:
+        return self.extent if isinstance(self.extent, int) else self.usual
 
     @property
     def key(self) -> int:
         return identity(self.var)
 
 
-def size(axes: Sequence[Dimension]) -> int:
+def size(axes: Sequence[Dimension]) -> Any:
     return math.prod(axis.extent for axis in axes)
+
+
+def span(axes: Sequence[Dimension]) -> int:
+    """For cost models: the `size`, with stand-ins for open extents."""
+    return math.prod(axis.span for axis in axes)
 
 
 def unravel(position: Any, axes: Sequence[Dimension]) -> dict[int, Any]:
@@ -62,12 +75,15 @@ def at(root: Any, place: Place) -> Any:
 
 
 def stride(
-    accesses: Sequence[Any], walked: Sequence[Dimension], others: Sequence[Dimension]
+    accesses: Sequence[Any],
+    walked: Sequence[Dimension],
+    others: Sequence[Dimension],
+    known: Mapping[int, Linear],
 ) -> int | None:
     """The longest step that any load or store takes in a walk over some axes; None if it varies."""
-    step = Linear.variable(tirx.Var("step", INDEX), 0, max(1, size(walked) - 1))
-    known = {axis.key: Linear.variable(axis.var, 0, axis.extent - 1) for axis in others}
-    known |= unravel(step, walked)
+    step = Linear.variable(tirx.Var("step", INDEX), 0, max(1, span(walked) - 1))
+    known = {**known, **{axis.key: Linear.variable(axis.var, 0, axis.span - 1) for axis in others}}
+    known |= unravel(step, [Dimension(axis.var, axis.span) for axis in walked])
     (symbol,) = step.symbols
     longest = 0
     for access in accesses:
@@ -121,12 +137,14 @@ class Contraction:
     blocks: tuple[Block, ...]
     """What it stands for: the sum's block, and then its epilogue's if it has one."""
 
+    stand_ins: Mapping[int, Linear]
+
     @property
     def dtype(self) -> str:
         return dtype_of(self.total)
 
     def stride(self, accesses: Sequence[Any], walked: Sequence[Dimension]) -> int | None:
-        return stride(accesses, walked, (*self.spatial, *self.reduced))
+        return stride(accesses, walked, (*self.spatial, *self.reduced), self.stand_ins)
 
 
 def factors_of(block: s_tir.SBlock) -> tuple[ir.Expr, ir.Expr] | None:
@@ -178,8 +196,7 @@ def read_contraction(sch: s_tir.Schedule, block: Block, taken: Collection[str]) 
     factors = factors_of(body)
     if factors is None:
         raise Decline("it is not a sum of products of two operands")
-    if any(static(axis.dom.extent) is None for axis in body.iter_vars):
-        raise Decline("an extent is known only at run time")
+    known = stand_ins(sch)
     total = tirx.Var("total", dtype_of(factors[0]))
     epilogue = _epilogue(sch, block, total)
     if epilogue and str(sch.get(epilogue[0]).name_hint) in taken:
@@ -194,16 +211,27 @@ def read_contraction(sch: s_tir.Schedule, block: Block, taken: Collection[str]) 
     }
     spatial, reduced = (
         tuple(
-            Dimension(axis.var, int(axis.dom.extent)) for axis in moving if axis.iter_type == kind
+            _dimension(axis.var, axis.dom.extent, known)
+            for axis in moving
+            if axis.iter_type == kind
         )
         for kind in (tirx.IterVar.DataPar, tirx.IterVar.CommReduce)
     )
     left, right = (Operand(substitute(factor, units)) for factor in factors)
     blocks = (block, epilogue[0]) if epilogue else (block,)
-    found = Contraction(spatial, reduced, (left, right), total, substitute(finish, units), blocks)
+    found = Contraction(
+        spatial, reduced, (left, right), total, substitute(finish, units), blocks, known
+    )
     for axis in spatial:
         found = _with_groups_apart(found, axis)
     return _with_depth_fused(found)
+
+
+def _dimension(var: ir.Var, extent: ir.Expr, known: Mapping[int, Linear]) -> Dimension:
+    if static(extent) is not None:
+        return Dimension(var, int(extent))
+    form = linear_form(extent, known)
+    return Dimension(var, extent, max(2, form.constant if form else 0))
 
 
 def _epilogue(
@@ -232,9 +260,11 @@ def _with_depth_fused(found: Contraction) -> Contraction:
     loads = [load for operand in found.operands for load in operand.loads]
     runs = (found.reduced[start:] for start in range(len(found.reduced) - 1))
     run = next((run for run in runs if found.stride(loads, run) is not None), None)
-    if run is None or not all(operand.is_plain for operand in found.operands):
+    if not isinstance(size(found.reduced[1:]), int):  # A pass must have a bounded depth.
+        run = found.reduced
+    elif run is None or not all(operand.is_plain for operand in found.operands):
         return found
-    fused = Dimension(tirx.Var("k", INDEX), size(run))
+    fused = Dimension(tirx.Var("k", INDEX), size(run), span(run))
     left, right = (
         Operand(at(operand.value, unravel(fused.var, run))) for operand in found.operands
     )
@@ -243,7 +273,9 @@ def _with_depth_fused(found: Contraction) -> Contraction:
 
 def _with_groups_apart(found: Contraction, axis: Dimension) -> Contraction:
     """Split an axis of which one operand sees only the group, as a grouped convolution's image does."""
-    if not all(operand.follows(axis) for operand in found.operands):
+    if not isinstance(axis.extent, int) or not all(
+        operand.follows(axis) for operand in found.operands
+    ):
         return found
     divisors = set().union(*(operand.divisors_of(axis) for operand in found.operands))
     members = min(divisors, default=1)

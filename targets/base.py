@@ -31,6 +31,9 @@ _SHORT_SUM = 128
 ALL_HOLD = 2**63 - 1
 """The status word of a kernel whose conditions on values all hold."""
 
+FREE_STRIDE = "free stride"
+"""The name of the variable for a stride of a view that is known only at the call."""
+
 SEQUENTIAL_BODY = "compiler_ops.sequential"
 """The attribute around a serial body; `declaration/statements.py` says what that may hold."""
 
@@ -80,8 +83,7 @@ class LinkedCall:
     binary: Binary
     tensors: Sequence[int]
     """Positions in the list of tensors."""
-    scalars: Sequence[float | None]
-    """None for one that is set before each run."""
+    scalar_count: int
 
 
 class Linked(Protocol):
@@ -89,12 +91,18 @@ class Linked(Protocol):
 
     addresses: np.ndarray
     """Of each tensor."""
-    scalars: np.ndarray
-    unset: Sequence[int]
-    """The places in `scalars` that the caller must set."""
+    extents: np.ndarray
+    """The shape of each tensor, end to end."""
+
+    def set_scalars(self, values: Sequence[float]) -> None:
+        """Those of every call, in order."""
 
     def run(self) -> tuple[int, int] | None:
         """Returns the position and status word of the call that found a bad value, if one did."""
+
+
+Linker = Callable[[Sequence[tuple[int, np.dtype]], Sequence[LinkedCall]], Linked]
+"""Takes the rank and the dtype of each tensor."""
 
 
 class Target(ABC):
@@ -125,6 +133,9 @@ class Target(ABC):
 
     is_host = False
     """Whether its kernels run in this process, on the caller's own arrays."""
+
+    takes_views = False
+    """Whether a kernel's input may have strides of its own."""
 
     on_device = False
     """Whether the runtime launches each `Binary.module` on a `device`, and never calls `Binary.run`."""
@@ -167,7 +178,7 @@ class Target(ABC):
         """For a target that is `on_device`. By default, this thread's current one."""
         raise NotImplementedError
 
-    def linker(self) -> Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked] | None:
+    def linker(self) -> Linker | None:
         """What joins a program's kernels into one call, if it has that."""
         return None
 

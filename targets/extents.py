@@ -23,6 +23,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "Min": min,
     "Max": max,
 }
+_SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
 
 
 def evaluate(extent: Extent, known: Mapping[str, int]) -> int:
@@ -30,8 +31,25 @@ def evaluate(extent: Extent, known: Mapping[str, int]) -> int:
         return extent
     if isinstance(extent, str):
         return known[extent]
+    return OPERATIONS[extent[0]](evaluate(extent[1], known), evaluate(extent[2], known))
+
+
+def text_of(extent: Extent, binding: int = 0) -> str:
+    """As Python would write it, beside an operator that binds so tightly."""
+    if isinstance(extent, int | str):
+        return str(extent)
     name, left, right = list(extent)
-    return OPERATIONS[name](evaluate(left, known), evaluate(right, known))
+    if name not in _SIGNS:
+        return f"{name.lower()}({text_of(left)}, {text_of(right)})"
+    own = 1 if name in ("Add", "Sub") else 2
+    text = f"{text_of(left, own)} {_SIGNS[name]} {text_of(right, own + 1)}"
+    return f"({text})" if own < binding else text
+
+
+def names_in(extent: Extent) -> list[str]:
+    if isinstance(extent, int | str):
+        return [extent] if isinstance(extent, str) else []
+    return [*dict.fromkeys(names_in(extent[1]) + names_in(extent[2]))]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -34,13 +35,26 @@ class Symbol:
         return self.key
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Apply:
     """An operation that has no linear form. A quotient and a remainder by zero are 0."""
 
     op: str
     left: Linear
     right: Linear
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Apply) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        """The order of a product's factors does not matter."""
+        if self.op != "mul":
+            return self.op, self.left, self.right
+        return frozenset(Counter((*self.left.factors[1], *self.right.factors[1])).items())
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -133,6 +147,25 @@ class Linear:
     def symbols(self) -> frozenset[Symbol]:
         return frozenset(symbol for atom in self.terms for symbol in symbols_of(atom))
 
+    @property
+    def lone(self) -> Apply | None:
+        """The operation that this is, with no weight and nothing added."""
+        if len(self.terms) != 1 or self.constant:
+            return None
+        ((atom, weight),) = self.terms.items()
+        return atom if weight == 1 and isinstance(atom, Apply) else None
+
+    @cached_property
+    def factors(self) -> tuple[int, tuple[Linear, ...]]:
+        """A number, and the forms that it multiplies."""
+        if not self.terms:
+            return self.constant, ()
+        common = math.gcd(self.constant, *self.terms.values())
+        core = Linear(self.constant // common, [(a, w // common) for a, w in self.terms.items()])
+        if (atom := core.lone) and atom.op == "mul":
+            return common, (*atom.left.factors[1], *atom.right.factors[1])
+        return common, (core,)
+
     def __add__(self, other: Linear | int) -> Linear:
         other = _linear(other)
         total = Linear(self.constant + other.constant)
@@ -148,19 +181,33 @@ class Linear:
         other = _linear(other)
         if (factor := other.value) is not None:
             return Linear(self.constant * factor, [(a, w * factor) for a, w in self.terms.items()])
-        return other * self if self.value is not None else _apply("mul", self, other)
+        if self.value is not None:
+            return other * self
+        (a, left), (b, right) = self.factors, other.factors
+        return _product((*left, *right)) * (a * b)
 
     def __mod__(self, other: Linear | int) -> Linear:
         other = _linear(other)
+        if (atom := self.lone) and atom.op == "mod" and _cofactor(atom.right, other):
+            return atom.left % other
         if (other.value or 0) <= 0:
             return _apply("mod", self, other)
         return self._divided(other.constant)[1]
 
     def __floordiv__(self, other: Linear | int) -> Linear:
         other = _linear(other)
-        if (other.value or 0) <= 0:
+        number, factors = other.factors
+        if not _is_size(other):
             return _apply("floordiv", self, other)
-        return self._divided(other.constant)[0]
+        # A division by open extents comes last, and takes them all at once.
+        if (atom := self.lone) and atom.right.value is None and _is_size(atom.right):
+            if atom.op == "floordiv":
+                return atom.left // (atom.right * other)
+            if atom.op == "mod" and (rest := _cofactor(atom.right, other)):
+                return atom.left // other % rest
+        if number > 1 and factors:
+            return self // number // _product(factors)
+        return _apply("floordiv", self, other) if factors else self._divided(number)[0]
 
     def minimum(self, other: Linear | int) -> Linear:
         low, high = (self - other).bounds
@@ -250,6 +297,12 @@ class Linear:
                 whole = atom.left // atom.right * atom.right
                 if _holds(self, whole, weight):
                     return _without(self, [atom, *whole.terms]) + atom.left * weight
+                for high in (f.lone for a in self.terms for f in Linear(0, [(a, 1)]).factors[1]):
+                    if high and high.op == "mod" and high.left == atom.left // atom.right:
+                        upper = high.left % high.right * atom.right
+                        both = atom.left % (high.right * atom.right)
+                        if _is_size(high.right) and _holds(self, upper, weight):
+                            return _without(self, [atom, *upper.terms]) + both * weight
         remainders = [atom for atom in self.terms if _is_division(atom, "mod")]
         if not remainders or len(self.terms) < 2:
             return self
@@ -323,11 +376,28 @@ def flat_offset(shape: Iterable[Linear], indices: Iterable[Linear]) -> Linear:
 def offset_of(
     buffer: ir.Var, indices: Sequence[ir.Expr], known: Mapping[int, Linear]
 ) -> Linear | None:
-    """The `flat_offset` of a buffer's element, unless an index has no normal form."""
-    forms = [linear_form(expr, known) for expr in (*buffer.ty.shape, *indices)]
+    """The position of a buffer's element, unless an index has no normal form."""
+    forms = [
+        linear_form(expr, known) for expr in (*(buffer.ty.strides or buffer.ty.shape), *indices)
+    ]
     present = [form for form in forms if form is not None]
-    rank = len(indices)
-    return flat_offset(present[:rank], present[rank:]) if len(present) == len(forms) else None
+    rank, locate = len(indices), strided_offset if buffer.ty.strides else flat_offset
+    return locate(present[:rank], present[rank:]) if len(present) == len(forms) else None
+
+
+def strided_offset(strides: Sequence[Linear], indices: Sequence[Linear]) -> Linear:
+    """Axes that run on from one another are joined first, so that their divisions cancel."""
+    runs: list[tuple[Linear, Linear]] = []
+    by_length = sorted(zip(strides, indices, strict=True), key=lambda pair: _length_of(pair[0]))
+    for stride, position in reversed(by_length):
+        factor = _times(runs[-1][0], stride) if runs else None
+        runs.append((stride, runs.pop()[1] * factor + position if factor else position))
+    return sum((position * stride for stride, position in runs), Linear())
+
+
+def _length_of(stride: Linear) -> tuple[int, int]:
+    number, factors = stride.factors
+    return len(factors), abs(number)
 
 
 def as_extent(form: Linear) -> Extent:
@@ -353,6 +423,30 @@ def form_of(extent: Extent, variables: Mapping[str, Linear]) -> Linear:
     if (combine := _SYMBOLIC.get(getattr(tirx, name))) is None:
         raise UnsupportedError(f"an extent holds a {name}; expected +, -, *, //, %, min or max")
     return combine(form_of(left, variables), form_of(right, variables))
+
+
+def _is_size(form: Linear) -> bool:
+    """Whether it is a positive number times factors that are never negative."""
+    number, factors = form.factors
+    return number > 0 and all(factor.bounds[0] >= 0 for factor in factors)
+
+
+def _product(factors: Sequence[Linear]) -> Linear:
+    return functools.reduce(functools.partial(_apply, "mul"), factors) if factors else Linear(1)
+
+
+def _cofactor(whole: Linear, part: Linear) -> Linear | None:
+    """What makes `whole`, a product with open extents, when it multiplies `part`."""
+    if whole.value is not None or not (_is_size(whole) and _is_size(part)):
+        return None
+    return _times(whole, part)
+
+
+def _times(whole: Linear, part: Linear) -> Linear | None:
+    (a, many), (b, few) = whole.factors, part.factors
+    if not b or a % b or Counter(few) - Counter(many):
+        return None
+    return _product([*(Counter(many) - Counter(few)).elements()]) * (a // b)
 
 
 def _is_division(atom: Atom, *ops: str) -> TypeGuard[Apply]:

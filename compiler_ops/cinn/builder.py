@@ -10,6 +10,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Variable
 from compiler_ops.importers import images
@@ -108,7 +109,11 @@ class NetBuilder(builder.NetBuilder):
         given = resizing.resize.definition.validate({"x": x.spec}, given)
         if given["mode"] == "nearest":
             for axis, new in enumerate(given["out_shape"], start=2):
-                x = images.nearest_by_ratio(self, x, axis, new, x.shape()[axis] / np.float32(new))
+                old = x.shape()[axis]
+                if is_open(old):
+                    x = images.nearest_at_any_size(self, x, axis, new, ())
+                else:
+                    x = images.nearest_by_ratio(self, x, axis, new, old / np.float32(new))
         elif x.type() in dtypes.INTEGERS:
             blended = self.apply(resizing.resize, self.cast(x, "float64"), **given)
             # Away from zero, so that a rounding error does not cut 100 down to 99.

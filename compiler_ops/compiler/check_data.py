@@ -1,25 +1,25 @@
 """Test data for an exported program. The expected values come from the operators' references."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import identity, ir
 from compiler_ops.compiler.kernel import Kernel
-from compiler_ops.compiler.planning import extent_of
+from compiler_ops.declaration.open_extents import value_at
 from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
 from compiler_ops.errors import ArgumentError, brief, cause_of
 from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.runtime.sizes import working_sizes
 from compiler_ops.targets.execution_plan import ExecutionPlan
 from compiler_ops.targets.export.check import CheckData
-from compiler_ops.targets.extents import bind_extents, evaluate, extent_names
+from compiler_ops.targets.extents import bind_extents
 
 Accept = Callable[[Sequence[np.ndarray]], None]
 """Raises `ArgumentError` for inputs that the program would refuse."""
 
-_EXTENT = 257  # For a run-time extent: prime, and several rows for every core.
+_EXTENT = 257  # For one open extent: prime, and several rows for every core.
 # Ranges to try for inputs that have conditions on their values, widest first.
 _RANGES = ((-4, 4), (0, 63), (0, 7), (1, 4), (0, 2), (0, 1), (0, 0))
 
@@ -35,23 +35,17 @@ def check_data(
     """Data for the self-check, from the given `inputs` or else from seeded ones."""
     arrays = _guessed(plan, accept) if inputs is None else _given(plan, accept, inputs)
     extents = bind_extents(plan.inputs, [array.shape for array in arrays])
-    names = {
-        identity(var): str(name)
-        for variable, tensor in zip(program.inputs, plan.inputs, strict=True)
-        for var, name in zip(variable.buffer.ty.shape, tensor.shape, strict=True)
-        if isinstance(var, ir.Var)
-    }
     values: dict[Variable, np.ndarray] = dict(zip(program.inputs, arrays, strict=True))
     values |= {v: v.constant for v in program.constants if v.constant is not None}
     nodes = [node.seeded() for kernel in kernels for node in kernel.nodes]
     allowed: dict[Variable, Tolerance] = {}
     for node in nodes:
-        sample = _call_of(node, values)
+        sample = _call_of(node, values, extents)
         inherited = [allowed[v] for v in node.inputs.values() if v in allowed]
         for number, (variable, result) in enumerate(
             zip(node.outputs, _reference(node, sample), strict=True)
         ):
-            shape = [evaluate(extent_of(e, names), extents) for e in variable.buffer.ty.shape]
+            shape = [value_at(extent, extents) for extent in variable.shape()]
             with np.errstate(all="ignore"):
                 values[variable] = result.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
             allowed[variable] = _tolerance(node, number, sample, inherited)
@@ -72,7 +66,7 @@ def _given(plan: ExecutionPlan, accept: Accept, inputs: Sequence[Any]) -> list[n
 
 
 def _guessed(plan: ExecutionPlan, accept: Accept) -> list[np.ndarray]:
-    extents = dict.fromkeys(extent_names(plan.inputs), _EXTENT)
+    extents = working_sizes(plan, _EXTENT)
     subjects = {guard.input for call in plan.launches for guard in call.guards}
     for narrow in _RANGES:
         make = Maker("float32")
@@ -94,7 +88,7 @@ def _guessed(plan: ExecutionPlan, accept: Accept) -> list[np.ndarray]:
     raise ArgumentError(f"export: pass inputs= for the self-check, as guessed ones fail: {problem}")
 
 
-def _call_of(node: Node, values: dict[Variable, np.ndarray]) -> Sample:
+def _call_of(node: Node, values: dict[Variable, np.ndarray], sizes: Mapping[str, int]) -> Sample:
     """The node as a call, without the arguments that are left at their defaults."""
     definition = node.definition
     given = definition.grouped({name: values[v].copy() for name, v in node.inputs.items()})
@@ -103,7 +97,7 @@ def _call_of(node: Node, values: dict[Variable, np.ndarray]) -> Sample:
         args.pop()
     changed = {
         name: value
-        for name, value in node.attributes.items()
+        for name, value in node.attributes_at(sizes).items()
         if brief(value, 10**6) != brief(definition.signature.parameters[name].default, 10**6)
     }
     return Sample(*args, **changed)

@@ -114,7 +114,7 @@ class Executable(Runnable, PickledAsTraced):
         return found
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_binaries": ()}
+        return {name: x for name, x in vars(self).items() if name not in ("_binaries", "_linkage")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The kernels come scheduled, and are built for this process."""

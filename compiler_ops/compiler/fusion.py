@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from compiler_ops.compiler.binding import ExtentBinding
 from compiler_ops.declaration.stage import has_plain_epilogue
 from compiler_ops.graph import Node, Variable
 from compiler_ops.schedules.pattern import MAPS, NEVER_FUSED, Pattern
@@ -28,6 +29,10 @@ class Group:
         made = {variable for node in self.nodes for variable in node.outputs}
         read = (variable for node in self.nodes for variable in node.inputs.values())
         return [variable for variable in dict.fromkeys(read) if variable not in made]
+
+    @cached_property
+    def binding(self) -> ExtentBinding:
+        return ExtentBinding(self.nodes, self.inputs)
 
     @cached_property
     def slots(self) -> dict[Variable, int]:

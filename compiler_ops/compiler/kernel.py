@@ -1,5 +1,6 @@
 """Compiles one group of fused nodes."""
 
+import copy
 import functools
 import re
 import textwrap
@@ -11,8 +12,8 @@ from compiler_ops._tvm import ir, tirx
 from compiler_ops.compiler.blocks import to_function
 from compiler_ops.compiler.fusion import Group
 from compiler_ops.compiler.strategy import Decision, Request, choose
-from compiler_ops.declaration.buffers import shape_of
-from compiler_ops.declaration.spec import describe, identifier
+from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in, with_open_extents
+from compiler_ops.declaration.spec import Spec, describe, identifier
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
@@ -52,6 +53,13 @@ class Kernel:
     decision: Decision
     checks: tuple[Check, ...]
     binary: Binary
+    carrier: Variable | None = None
+    """An empty tensor, passed after the inputs, whose shape has the open extents that they lack."""
+
+    @property
+    def written(self) -> tuple[Variable, ...]:
+        """The tensors that the runtime makes for it, in the order that it takes them."""
+        return (self.carrier, *self.outputs) if self.carrier else self.outputs
 
     @property
     def schedule(self) -> str:
@@ -63,7 +71,8 @@ class Kernel:
 
     def rebuilt(self) -> "Kernel":
         """With a binary for this process."""
-        scheduled = _scheduled(self.name, self.nodes, len(self.inputs), self.decision, self.checks)
+        count = len(self.inputs) + (self.carrier is not None)
+        scheduled = _scheduled(self.name, self.nodes, count, self.decision, self.checks)
         return replace(self, binary=self.target.build(scheduled))
 
     def source(self, language: str | None = None) -> str:
@@ -104,7 +113,8 @@ def compile_kernels(
         key = wiring, tuple(map(slots.get, outputs))
         if key not in firsts:
             firsts[key] = _compile_kernel(group, outputs, request)
-        yield replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs)
+        carrier = copy.copy(firsts[key].carrier)
+        yield replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs, carrier=carrier)
 
 
 def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Workload:
@@ -138,26 +148,34 @@ def description_of(group: Group, outputs: Sequence[Variable]) -> str:
         given = [f"{name}={operand(variable)}" for name, variable in node.inputs.items()]
         given += [f"{name}={_ADDRESS.sub('', text)}" for name, text in fixed.items()]
         calls.append(f"{node.definition.name}({', '.join(given)})")
-    types = ", ".join(describe(variable.shape(), variable.type()) for variable in group.inputs)
-    return f"({types}) {'; '.join(calls)} -> {', '.join(map(operand, outputs))}"
+    types = types_of([variable.spec for variable in group.inputs])
+    return f"{types} {'; '.join(calls)} -> {', '.join(map(operand, outputs))}"
+
+
+def types_of(specs: Sequence[Spec]) -> str:
+    """The start of a description. An open extent is one word there."""
+    names: dict[OpenExtent, str] = {}
+    for number, extent in enumerate(open_extents_in(*(spec.shape for spec in specs))):
+        name = extent.name or ""
+        names[extent] = name if name.isascii() and name.isidentifier() else f"_{number}"
+    shown = (describe(with_open_extents(spec.shape, names.get), spec.dtype) for spec in specs)
+    return f"({', '.join(shown)})"
 
 
 def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Decision:
     def redeclare(declaration: Callable[..., Any], widens: bool) -> tirx.PrimFunc:
         (node,) = group.nodes
-        buffers = {name: variable.buffer for name, variable in node.inputs.items()}
-        if not node.trace.is_current:
-            again = node.definition.trace(buffers, {**node.attributes, **node.scalars})
-            if text_of(replace(node, trace=again)) != text_of(node):
-                raise Decline("Python state that the operator read has changed since it was added")
-        twin = node.definition.trace(buffers, {**node.attributes, **node.scalars}, declaration)
-        if _signature(twin.outputs) != _signature(node.trace.outputs):
+        if not node.trace.is_current and text_of(node.traced_again()) != text_of(node):
+            raise Decline("Python state that the operator read has changed since it was added")
+        twin = node.traced_again(declaration)
+        if _signature(twin) != _signature(node):
             raise ArgumentError(
-                f"{_name(group)}: a schedule's declaration gives {_signature(twin.outputs)}; "
-                f"expected {_signature(node.trace.outputs)}"
+                f"{_name(group)}: a schedule's declaration gives {_signature(twin)}; "
+                f"expected {_signature(node)}"
             )
-        results = [twin.outputs[node.outputs.index(output)] for output in outputs]
-        return _function(group, twin.stages, results, request.target, widens)
+        group.binding.include(twin)
+        results = [twin.trace.outputs[node.outputs.index(output)] for output in outputs]
+        return _function(group, twin.trace.stages, results, request.target, widens)
 
     return choose(workload_of(group, outputs, request.target), request, redeclare)
 
@@ -169,7 +187,9 @@ def text_of(node: Node) -> str:
         _function(group, trace.stages, trace.outputs, target),
         *(_function(group, c.stages, c.stages[-1].outputs, target) for c in trace.conditions),
     ]
-    return "\n".join([*map(ir.save_json, functions), *(c.expected for c in trace.conditions)])
+    messages = [f"{c.expected} {[*map(node.table.meaning, c.extents)]}" for c in trace.conditions]
+    assumed = [f"{each.form} {each.relation}" for each in trace.assumptions]
+    return "\n".join([*map(ir.save_json, functions), *messages, *assumed])
 
 
 def _name(group: Group) -> str:
@@ -188,8 +208,9 @@ def _function(
     widens: bool = True,
 ) -> tirx.PrimFunc:
     scalars = [scalar for node in group.nodes for scalar in node.scalars.values()]
-    parameters = [*(variable.buffer for variable in group.inputs), *results, *scalars]
-    return to_function(needed_for(stages, results), parameters, target, widens)
+    binding = group.binding
+    parameters = [*binding.inputs, *map(binding.buffer, results), *scalars]
+    return to_function(binding.stages(needed_for(stages, results)), parameters, target, widens)
 
 
 def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Kernel:
@@ -203,7 +224,7 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
 
     decision = schedule_kernel(group, outputs, request)
     checks = tuple(check(node, condition) for node in nodes for condition in node.trace.conditions)
-    scheduled = _scheduled(name, nodes, len(group.inputs), decision, checks)
+    scheduled = _scheduled(name, nodes, len(group.binding.inputs), decision, checks)
     try:
         binary = target.build(scheduled)
     except Error as error:
@@ -226,6 +247,7 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
         decision,
         checks,
         binary,
+        group.binding.carrier(),
     )
 
 
@@ -244,5 +266,5 @@ def _preference(nodes: Sequence[Node]) -> str:
     return max(asked, key=PREFERENCES.index, default=PREFERENCES[-1])
 
 
-def _signature(buffers: Sequence[ir.Var]) -> str:
-    return ", ".join(describe(shape_of(buffer), str(buffer.ty.dtype)) for buffer in buffers)
+def _signature(node: Node) -> str:
+    return ", ".join(str(variable.spec) for variable in node.outputs)

@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -36,6 +37,7 @@ _SCHEDULES_OF_VERSION_1 = frozenset(
         "totals_in_lanes",
     )
 )
+_OPEN_EXTENT = re.compile(r"\b[A-Za-z_]\w*(?=[,\]])")
 _START = json.dumps({"format": FORMAT}).removesuffix("}").encode()
 
 
@@ -121,7 +123,11 @@ def adopt(*entries: Entry) -> None:
 
 def best_for(workload: str, target: str) -> list[Entry]:
     """For any hardware, the latest first."""
-    return _in_use().get((workload, target), [])
+    return _in_use().get((_nameless(workload), target), [])
+
+
+def any_starts_with(start: str, target: str) -> bool:
+    return any(kind == target and workload.startswith(start) for workload, kind in _in_use())
 
 
 def any_in_use() -> bool:
@@ -260,4 +266,16 @@ def _in_use() -> _Index:
 def _add(index: _Index, entries: Sequence[Entry]) -> None:
     for entry in entries:
         if entry.result.outcome == BEST and entry.result.ratio:
-            index.setdefault((entry.subject.workload, entry.subject.target), []).insert(0, entry)
+            key = _nameless(entry.subject.workload), entry.subject.target
+            index.setdefault(key, []).insert(0, entry)
+
+
+def _nameless(workload: str) -> str:
+    """With its open extents numbered, so that a record serves whatever they are called."""
+    types, end, calls = workload.partition(") ")
+    numbers: dict[str, int] = {}
+    return (
+        _OPEN_EXTENT.sub(lambda name: f"?{numbers.setdefault(name[0], len(numbers))}", types)
+        + end
+        + calls
+    )

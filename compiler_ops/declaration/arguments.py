@@ -3,14 +3,17 @@
 import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from compiler_ops import dtypes
+from compiler_ops.declaration.open_extents import OpenExtent, is_open, named_in_check
 from compiler_ops.declaration.spec import MAX_RANK
 from compiler_ops.errors import ArgumentError, brief
+
+MAX_NAME_LENGTH = 256
 
 
 def refuse(name: str, value: object, expected: str) -> ArgumentError:
@@ -27,22 +30,42 @@ def whole_number(name: str, value: Any, low: int = -(2**63), high: int = 2**63 -
 
 def whole_numbers(name: str, value: Any, expected: str, most: int = MAX_RANK) -> tuple[int, ...]:
     """One whole number, or a flat sequence of them."""
-    is_sequence = isinstance(value, list | tuple | range) or (
-        isinstance(value, np.ndarray) and value.ndim
-    )
-    items = value[: most + 1] if is_sequence else [value]
-    found = [number for number in map(_as_int, items) if number is not None]
-    if len(found) != len(items) or len(found) > most:
-        raise refuse(name, value, expected)
-    return tuple(found)
+    return _each(name, value, expected, most, _as_int)
 
 
-def shape(name: str, value: Any) -> tuple[int, ...]:
+def extents(name: str, value: Any, expected: str, most: int = MAX_RANK) -> tuple[Any, ...]:
+    """`whole_numbers`, among which may be a graph's open extents or their names."""
+    return _each(name, value, expected, most, _as_extent)
+
+
+def shape(name: str, value: Any) -> tuple[Any, ...]:
     expected = f"a sequence of at most {MAX_RANK} whole numbers, none negative"
-    extents = whole_numbers(name, value, expected)
-    if not all(0 <= extent < 2**63 for extent in extents):
+    found = extents(name, value, expected)
+    if not all(extent >= 0 and (is_open(extent) or extent < 2**63) for extent in found):
         raise refuse(name, value, expected)
-    return extents
+    return found
+
+
+def input_shape(name: str, value: Any, owner: str) -> tuple[Any, ...]:
+    """A name opens an extent. So do -1 and None, and it is then called as in `owner.shape[0]`."""
+    expected = (
+        f"a sequence of at most {MAX_RANK} whole numbers, with a name of up to "
+        f"{MAX_NAME_LENGTH} characters, -1 or None for an open extent"
+    )
+
+    def read(item: Any) -> Any:
+        if isinstance(item, str):
+            is_name = 0 < len(item) <= MAX_NAME_LENGTH and item.isprintable()
+            return OpenExtent.named(item) if is_name and not item.lstrip("-").isdigit() else None
+        number = -1 if item is None else _as_extent(item)
+        return number if number is None or is_open(number) or -1 <= number < 2**63 else None
+
+    if not isinstance(value, list | tuple | range | np.ndarray | int | np.integer):
+        raise refuse(name, value, expected)
+    return tuple(
+        OpenExtent.named(f"{owner}.shape[{axis}]") if not is_open(extent) and extent < 0 else extent
+        for axis, extent in enumerate(_each(name, value, expected, MAX_RANK, read))
+    )
 
 
 def axis(name: str, value: Any, ndim: int) -> int:
@@ -112,6 +135,25 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
 def dtype_among(name: str, dtype: str, choices: Sequence[str]) -> None:
     if dtype not in choices:
         raise ArgumentError(f"{name} has dtype {dtype}; expected one of {', '.join(choices)}")
+
+
+def _each(
+    name: str, value: Any, expected: str, most: int, read: Callable[[Any], Any]
+) -> tuple[Any, ...]:
+    is_sequence = isinstance(value, list | tuple | range) or (
+        isinstance(value, np.ndarray) and value.ndim
+    )
+    items = value[: most + 1] if is_sequence else [value]
+    found = [number for number in map(read, items) if number is not None]
+    if len(found) != len(items) or len(found) > most:
+        raise refuse(name, value, expected)
+    return tuple(found)
+
+
+def _as_extent(value: Any) -> int | OpenExtent | None:
+    if isinstance(value, str):
+        return named_in_check(value)
+    return value if isinstance(value, OpenExtent) else _as_int(value)
 
 
 def _as_int(value: Any) -> int | None:

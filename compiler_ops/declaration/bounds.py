@@ -1,11 +1,13 @@
 """Proves that a read stays inside its tensor, from the loops and from the guards around it.
 
 TVM's analyzer does the algebra. It believes that integers never wrap and that no divisor is zero,
-so it is shown an abstraction, in which whatever may do either is an unknown of its dtype.
+so it is shown an abstraction, in which whatever may do either is an unknown of its dtype. What it
+cannot prove of open extents goes to `inequalities.py`.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
@@ -23,6 +25,10 @@ from compiler_ops._tvm import (
     tirx,
     tvm_ffi,
 )
+from compiler_ops.declaration.extents import polynomial_of
+from compiler_ops.declaration.inequalities import MAX_EXTENT, is_proved
+from compiler_ops.declaration.polynomials import Polynomial
+from compiler_ops.errors import UnsupportedError
 
 DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 INDEX_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS)
@@ -30,6 +36,7 @@ _OPPOSITES = {tirx.EQ: tirx.NE, tirx.LT: tirx.GE, tirx.LE: tirx.GT}
 _OPPOSITES |= {opposite: node for node, opposite in _OPPOSITES.items()}
 COMPARISONS = tuple(_OPPOSITES)
 
+_MARGINS = {tirx.GE: (1, 0), tirx.GT: (1, 1), tirx.LE: (-1, 0), tirx.LT: (-1, 1)}
 _MOST_CASES = 16
 
 
@@ -73,12 +80,38 @@ class Prover:
         """What each variable of a `Let` stands for."""
         self._premises = premises
         self._unknowns: list[tuple[ir.Expr, ir.Var]] = []
+        self._axes: list[tuple[ir.Var, ir.Expr]] = []
+        self._extents: list[ir.Var] = []
+        self._in_force: list[ir.Expr] = []
+
+    def bind_extent(self, var: ir.Var, least: int) -> None:
+        self.analyzer.update(var, sym.ConstIntBound(least, MAX_EXTENT))
+        self._extents.append(var)
+
+    def bind_axis(self, var: ir.Var, extent: ir.Expr) -> None:
+        self.analyzer.bind(var, ir.Range.from_min_extent(index(0), extent))
+        self._axes.append((var, extent))
+
+    def margins(self, hazard: Hazard) -> list[ir.Expr] | None:
+        """Expressions in open extents: if none is negative, the read is inside or never happens."""
+        ranges = {var: sym.IntervalSet(index(0), extent - 1) for var, extent in self._axes}
+        reach = self.analyzer.int_set(hazard.position, ranges)
+        ends = [reach.min_value, hazard.extent - 1 - reach.max_value]
+        known = set(map(identity, self._extents))
+        parts = find_all(ends, ir.Expr)
+        if not all(
+            identity(x) in known or isinstance(x, (tirx.IntImm, *INDEX_ARITHMETIC)) for x in parts
+        ) or any(self._can_prove(end < 0) for end in ends):
+            return None
+        emptiness = [0 - extent for _, extent in self._axes if static(extent) is None]
+        doubted = [end for end in ends if not self._can_prove(end >= 0)]
+        return [functools.reduce(tirx.Max, emptiness, end) for end in doubted]
 
     def proves(self, claim: ir.Expr) -> bool:
         """For a claim about indices alone."""
         with ExitStack() as scopes:
             for fact in self.facts:
-                scopes.enter_context(self.analyzer.constraint_scope(fact))
+                self._assume(fact, scopes)
             return self._can_prove(claim)
 
     def is_inside(self, position: ir.Expr, extent: ir.Expr, *conditions: ir.Expr) -> bool:
@@ -115,7 +148,7 @@ class Prover:
                 a, b = self._abstract(part.a), self._abstract(part.b)
                 if self._can_prove(_OPPOSITES[type(part)](a, b)):
                     return True  # The read never happens.
-                scopes.enter_context(self.analyzer.constraint_scope(type(part)(a, b)))
+                self._assume(type(part)(a, b), scopes)
             at = self._abstract(position)
             if self._can_prove(at >= 0) and self._can_prove(at < extent):
                 return True
@@ -207,8 +240,45 @@ class Prover:
             return False
         return dtype_of(expr) != INDEX or bool(self.loads_in(expr) or find_all(expr, tirx.Cast))
 
+    def _assume(self, fact: ir.Expr, scopes: ExitStack) -> None:
+        scopes.enter_context(self.analyzer.constraint_scope(fact))
+        self._in_force.append(fact)
+        scopes.callback(self._in_force.pop)
+
     def _can_prove(self, claim: ir.Expr) -> bool:
-        return bool(self.analyzer.can_prove(claim, sym.ProofStrength.SYMBOLIC_BOUND))
+        if self.analyzer.can_prove(claim, sym.ProofStrength.SYMBOLIC_BOUND):
+            return True
+        return bool(self._extents) and self._proves_by_elimination(claim)
+
+    def _proves_by_elimination(self, claim: ir.Expr) -> bool:
+        axes = {identity(var): extent for var, extent in self._axes}
+        names: dict[int, str] = {}
+        ranges: dict[str, Polynomial] = {}
+
+        def variable(var: ir.Var) -> Polynomial:
+            """Each counts up from 0 there."""
+            name = names.setdefault(identity(var), f"v{len(names)}")
+            if identity(var) in axes:
+                ranges[name] = polynomial_of(axes[identity(var)], variable)
+                return Polynomial.of(name)
+            bound = self.analyzer.const_int_bound(var)
+            if not any(map(var.same_as, self._extents)):
+                ranges[name] = Polynomial.of(bound.max_value - bound.min_value + 1)
+            return Polynomial.of(name) + bound.min_value
+
+        def slacks(comparison: ir.Expr) -> list[Polynomial]:
+            """What is 0 or more just if it holds; none if that cannot be said."""
+            if isinstance(comparison, (*_MARGINS, tirx.EQ)):
+                with suppress(UnsupportedError):
+                    a, b = (polynomial_of(x, variable) for x in (comparison.a, comparison.b))
+                    if isinstance(comparison, tirx.EQ):
+                        return [a - b, b - a]
+                    sign, margin = _MARGINS[type(comparison)]
+                    return [(a - b) * sign - margin]
+            return []
+
+        wanted, facts = slacks(claim), [s for fact in self._in_force for s in slacks(fact)]
+        return bool(wanted) and all(is_proved(slack, facts, ranges) for slack in wanted)
 
 
 def _widens(cast: tirx.Cast) -> bool:

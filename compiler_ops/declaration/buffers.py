@@ -11,8 +11,10 @@ from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.errors import ArgumentError
 
 
-def declare_buffer(shape: Sequence[Any], dtype: str, name: str) -> ir.Var:
-    """A row-major buffer; each extent is a whole number or an int64 expression."""
+def declare_buffer(
+    shape: Sequence[Any], dtype: str, name: str, strides: Sequence[ir.Expr] = ()
+) -> ir.Var:
+    """A buffer that is row-major unless it has `strides`; each extent is a whole number or an int64 expression."""
     known = [extent for extent in map(static, shape) if extent is not None]
     if len(shape) > MAX_RANK or min(known, default=0) < 0:
         raise ArgumentError(
@@ -23,12 +25,9 @@ def declare_buffer(shape: Sequence[Any], dtype: str, name: str) -> ir.Var:
             f"{name} has shape {describe(shape, '')}, past the limit of 2**56 bytes"
         )
     extents = [extent if static(extent) is None else index(extent) for extent in shape]
-    return tirx.decl_buffer(extents, dtype, identifier(name), layout=None)
-
-
-def shape_of(buffer: ir.Var) -> tuple[Any, ...]:
-    """Whole numbers, and expressions for the extents that are known only at run time."""
-    return tuple(extent if static(extent) is None else int(extent) for extent in buffer.ty.shape)
+    return tirx.decl_buffer(
+        extents, dtype, identifier(name), strides=[*strides] or None, layout=None
+    )
 
 
 def is_empty(buffer: ir.Var) -> bool:

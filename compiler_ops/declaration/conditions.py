@@ -1,6 +1,6 @@
 """Conditions on the values of an input, such as a label being in range."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,20 +15,27 @@ class Requirement:
     subject: te.Tensor
     first_bad: te.Tensor
     expected: str
+    extents: Sequence[ir.Expr]
 
 
 _requirements: ContextVar[list[Requirement]] = ContextVar("requirements")
 
 
 def require(
-    tensor: te.Tensor, holds: Callable[..., ir.Expr], *, expected: str, indexed: bool = False
+    tensor: te.Tensor,
+    holds: Callable[..., ir.Expr],
+    *,
+    expected: str,
+    indexed: bool = False,
+    extents: Sequence[ir.Expr | int] = (),
 ) -> None:
     """In a declaration, state that `holds(element)` for every element of an input.
 
     A call that breaks the condition raises `ArgumentError` with the first bad position, its value
     and the text `expected`, and writes no output. An index that the condition proves to be in
     bounds needs no test of its own.
-    With `indexed`, the call is `holds(element, *indices)`.
+    With `indexed`, the call is `holds(element, *indices)`. Each `{}` in `expected` shows the value of one
+    of the `extents`, which may be open.
     """
     collected = _requirements.get(None)
     if collected is None:
@@ -49,7 +56,7 @@ def require(
     first_bad = te.compute(
         (), lambda: te.min(bad_position, axis=axes) if axes else bad_position, "first_bad"
     )
-    collected.append(Requirement(tensor, first_bad, expected))
+    collected.append(Requirement(tensor, first_bad, expected, list(map(index, extents))))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from compiler_ops._tvm import ir
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.keys import objects_in
 from compiler_ops.declaration.mistakes import account_of
+from compiler_ops.declaration.open_extents import Assumption, assuming, is_open
 from compiler_ops.declaration.python_state import keeping_snapshots, snapshot_of
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.declaration.spec import MAX_RANK, Spec
@@ -35,6 +36,12 @@ _FUNCTIONS = {
     "tolerance": "a function such as lambda dtype, sample: co.Tolerance(1e-4, 1e-6)",
 }
 _LIST_OF_TENSORS = re.compile(r"(list|List|tuple|Tuple|Sequence)\[[\w.]*Tensor\b")
+
+
+class Attributes(dict[str, Any]):
+    """A call's attributes after its check, with what that assumed of open extents."""
+
+    assumptions: Sequence[Assumption] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +67,7 @@ class Definition:
     named_by: str | None = None
     mutates: Sequence[str] = ()
     seeds: Sequence[str] = ()
+    fixed_shapes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         with self.blamed():
@@ -89,6 +97,7 @@ class Definition:
             for option, names, known in (
                 ("runtime_extents", self.runtime_extents, single),
                 ("unrounded", self.unrounded, single),
+                ("fixed_shapes", self.fixed_shapes, single),
                 ("mutates", self.mutates, single),
                 ("integers", self.integers, single),
                 ("named_by", [self.named_by] if self.named_by else [], self.attributes),
@@ -175,16 +184,31 @@ class Definition:
         bare = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
         return f"{self.name}{inspect.Signature(bare)}"
 
-    def validate(self, specs: Mapping[str, Spec], attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """Check a call, and return its attributes in the form that the declaration takes."""
-        normal = dict(attributes)
+    def validate(
+        self, specs: Mapping[str, Spec], attributes: Mapping[str, Any], names: Collection[str] = ()
+    ) -> Attributes:
+        """Check a call, and return its attributes in the form that the declaration takes.
+
+        `names` are those of the graph's open extents.
+        """
+        if not (names or any(is_open(extent) for spec in specs.values() for extent in spec.shape)):
+            return self._checked(specs, attributes)
+        normal, made = assuming(lambda: self._checked(specs, attributes), names)
+        normal.assumptions = [replace(assumption, operator=self.name) for assumption in made]
+        return normal
+
+    def _checked(self, specs: Mapping[str, Spec], attributes: Mapping[str, Any]) -> Attributes:
+        normal = Attributes(attributes)
         with self.blamed("check", self.check):
+            for name in filter(specs.__contains__, self.fixed_shapes):
+                if any(map(is_open, specs[name].shape)):
+                    raise ArgumentError(f"{name} is {specs[name]}; expected no open extent in it")
             if self.dtypes is not None and specs:
                 first, spec = next(iter(specs.items()))
                 arguments.dtype_among(first, spec.dtype, self.dtypes)
             if self.check is not None:
                 inputs = dict.fromkeys(self.inputs) | self.grouped(specs)
-                normal |= self.check(**inputs, **attributes) or {}
+                normal.update(self.check(**inputs, **attributes) or {})
             for name in filter(specs.__contains__, self.integers):
                 arguments.dtype_among(name, specs[name].dtype, INTEGERS)
             if self.named_by and not isinstance(normal[self.named_by], str):
@@ -200,19 +224,22 @@ class Definition:
         inputs: Mapping[str, ir.Var],
         attributes: Mapping[str, Any],
         declaration: Callable[..., Any] | None = None,
+        extents: Sequence[tuple[ir.Var, int]] = (),
     ) -> Trace:
-        """Trace the declaration, or an equivalent one."""
+        """Trace the declaration, or an equivalent one. Each open extent comes with its least value."""
         declare = declaration or self.declaration
         with self.blamed("declaration", declare), keeping_snapshots():
             made = trace(
                 lambda tensors: declare(**self.grouped(tensors), **attributes),
                 inputs,
-                [value for value in attributes.values() if isinstance(value, ir.Var)],
+                [attributes[name] for name in self.runtime_scalars],
+                extents,
                 widens=self.widens,
                 mutates=self.mutates,
+                may_assume=not self.runtime_extents,
             )
-        fixed = [value for value in attributes.values() if not isinstance(value, ir.Var)]
-        return replace(made, state=snapshot_of(declare, *objects_in(fixed)))
+        fixed = (x for x in objects_in(attributes.values()) if not isinstance(x, ir.Expr))
+        return replace(made, state=snapshot_of(declare, *fixed))
 
     @contextmanager
     def blamed(self, part: str = "declaration", function: object = None) -> Iterator[None]:

@@ -17,6 +17,8 @@ class IndexCheck:
     subject: ir.Var
     expected: str
     stage: Stage
+    extents: Sequence[ir.Expr]
+    """Those whose values fill the braces in `expected`."""
 
 
 def index_check(
@@ -54,12 +56,12 @@ def index_check(
     for var, value in shared:
         first_bad = tirx.Let(var, value, first_bad)
 
-    size = hazard.extent if static(hazard.extent) is None else int(hazard.extent)
     return IndexCheck(
         subject,
         f"it to give an index of axis {hazard.axis} of {hazard.buffer.name} "
-        f"that is at least 0 and below {size}",
+        "that is at least 0 and below {}",
         _least(first_bad, axes),
+        [hazard.extent],
     )
 
 

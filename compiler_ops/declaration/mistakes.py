@@ -13,6 +13,9 @@ _HINTS = {
     r"must be real number, not IntImm|multiple types of integer divisions": (
         'an extent or an index is an integer expression, so write n.astype("float32"), or a // b'
     ),
+    r"not '(OpenExtent|Var)'|'(OpenExtent|Var)' object cannot be interpreted": (
+        "an open extent has no value in Python, so compute with it as it is, or give a fixed shape"
+    ),
     r"loop of ufunc does not support|must be real number, not (?!str|NoneType)": (
         "NumPy's and math's functions do not take expressions, so use te's, such as te.exp"
     ),

@@ -19,8 +19,10 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, ir, te, tirx, topi, tvm, tvm_ffi
+from compiler_ops._tvm import INDEX, dtype_of, ir, te, tirx, topi, tvm, tvm_ffi
+from compiler_ops.declaration.open_extents import sizes_in_force
 from compiler_ops.declaration.promotion import Promotion
+from compiler_ops.declaration.translate import tensors_read
 from compiler_ops.errors import ArgumentError
 
 _promotion: ContextVar[Promotion | None] = ContextVar("promotion", default=None)
@@ -62,6 +64,15 @@ def _are_scalars(*operands: Any) -> bool:
     return all(
         isinstance(x, int | float) or (ir.is_prim_expr(x) and dtype_of(x) in dtypes.NUMPY)
         for x in operands
+    )
+
+
+def _is_extent(operand: Any) -> bool:
+    return (
+        _are_scalars(operand)
+        and isinstance(operand, ir.Expr)
+        and dtype_of(operand) == INDEX
+        and not tensors_read(operand)
     )
 
 
@@ -118,6 +129,8 @@ def _intrinsic(
         return original(dtype, name, *args, **options)
     if all(isinstance(x, tirx.IntImm) for x in operands):  # Such as the square root of an extent.
         operands = [float(x.value) for x in operands]
+    elif all(_is_extent(x) for x in operands):
+        operands = [promotion.binary(tirx.Mul, x, 1.0, tirx.Mul) for x in operands]
     if not _have_floats(*operands):
         return original(dtype, name, *args, **options)
     return promotion.combined(lambda *xs: original(xs[0].ty, name, *xs, **options), *operands)
@@ -211,6 +224,13 @@ def _hash(_: Promotion, original: Any, expr: ir.Expr) -> int:
     """`i in {0, 2}` would find no equal hash, and so would never compare."""
     if (frame := _caller()) and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "CONTAINS_OP":
         raise _undecided(frame)
+    return _as_python(_, original, expr)
+
+
+def _as_python(_: Promotion, original: Any, expr: ir.Expr) -> Any:
+    """An extent that an eager call opened of its own accord must be fixed to be a key or a text."""
+    if sizes_in_force() and (frame := _caller()):
+        raise _undecided(frame)
     return original(expr)
 
 
@@ -271,6 +291,8 @@ for _name, _apply in (
 _hook(tirx.expr.EqualOp, "__bool__", functools.partial(_truth, True))
 _hook(tirx.expr.NotEqualOp, "__bool__", functools.partial(_truth, False))
 _hook(ir.ExprWithOp, "__hash__", _hash)
+_hook(ir.ExprWithOp, "__repr__", _as_python)
+_hook(ir.Array, "__repr__", _as_python)
 _hook(ir.Array, "__eq__", functools.partial(_on_a_shape, operator.eq))
 _hook(ir.Array, "__contains__", functools.partial(_on_a_shape, operator.contains))
 _hook(te.Tensor, "__eq__", _tensor_equals)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compiler_ops._tvm import (
     choice_of,
@@ -21,31 +21,44 @@ from compiler_ops._tvm import (
     sym,
     tirx,
 )
+from compiler_ops.declaration.bounds import Prover
+from compiler_ops.declaration.extents import is_at_least, larger, plain, smaller
 from compiler_ops.schedules.pattern import MAPS
 
 if TYPE_CHECKING:
     from compiler_ops.declaration.stage import Stage
+_OF_EXTENTS = (tirx.IntImm, tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.Min, tirx.Max)
+
+
+class Side(NamedTuple):
+    """Each is an int, or an expression in open extents."""
+
+    start: Any
+    stop: Any
 
 
 @dataclass(frozen=True)
 class Partition:
     """A box of a stage's output, and the value there."""
 
-    box: tuple[range, ...]
+    box: tuple[Side, ...]
     value: ir.Expr
 
     @property
-    def origin(self) -> tuple[int, ...]:
+    def origin(self) -> tuple[Any, ...]:
         return tuple(side.start for side in self.box)
 
     def stays_in_bounds(self, whole: Stage) -> bool:
         """Whether its reads are safe without the guards that cutting has removed."""
-        analyzer = sym.Analyzer()
-        for axis, side in zip(whole.spatial, self.box, strict=True):
-            analyzer.bind(axis.var, ir.Range(index(side.start), index(side.stop)))
+        stage, prover = self.as_stage(whole), Prover({})
+        for var in find_all([[*map(index, side)] for side in self.box], ir.Var):
+            prover.bind_extent(var, 0)
+        for axis in stage.spatial:
+            prover.bind_axis(axis.var, axis.extent)
+            prover.facts += [axis.extent > 0] * (static(axis.extent) is None)
         return all(
-            analyzer.can_prove(position >= 0) and analyzer.can_prove(position < extent)
-            for load in find_all(self.value, ir.TensorLoad)
+            prover.is_inside(position, extent)
+            for load in stage.loads
             for position, extent in zip(load.indices, load.source.ty.shape, strict=True)
         )
 
@@ -53,18 +66,27 @@ class Partition:
         """The partition as a stage whose axes count from `origin`."""
         sides = list(zip(whole.spatial, self.box, strict=True))
         moved = {identity(axis.var): axis.var + side.start for axis, side in sides}
-        axes = tuple(replace(axis, extent=index(len(side))) for axis, side in sides)
+        axes = tuple(replace(axis, extent=_length(side)) for axis, side in sides)
         return replace(whole, spatial=axes, values=(substitute(self.value, moved),))
 
 
+def _length(side: Side) -> ir.Expr:
+    return sym.Analyzer().simplify(index(side.stop - side.start))
+
+
 def partitions_of(stage: Stage) -> list[Partition]:
-    """The boxes that are not empty; none unless it is a map of fixed shape that compares something."""
-    extents = [static(axis.extent) for axis in stage.spatial]
-    if stage.pattern not in MAPS or None in extents or not find_all(stage.values[0], tirx.LT):
+    """The boxes that are not empty; none unless it is a map that compares something."""
+    if stage.pattern not in MAPS or not find_all(stage.values[0], tirx.LT):
         return []
     numbers = {identity(axis.var): number for number, axis in enumerate(stage.spatial)}
 
-    def cut(box: tuple[range, ...], value: ir.Expr) -> Iterator[Partition]:
+    extents = set(map(identity, find_all([axis.extent for axis in stage.spatial], ir.Var)))
+
+    def is_extent(expr: ir.Expr) -> bool:
+        parts = find_all(expr, ir.Expr)
+        return all(identity(x) in extents or isinstance(x, _OF_EXTENTS) for x in parts)
+
+    def cut(box: tuple[Side, ...], value: ir.Expr) -> Iterator[Partition]:
         if isinstance(value, tirx.Let):
             for partition in cut(box, value.body):
                 is_used = any(map(value.var.same_as, find_all(partition.value, ir.Var)))
@@ -79,13 +101,14 @@ def partitions_of(stage: Stage) -> list[Partition]:
             return
         test, *arms = choice_of(value) or [value]
         is_cut = arms and isinstance(test, tirx.LT) and identity(test.a) in numbers
-        if not is_cut or (edge := static(test.b)) is None:
+        if not is_cut or not is_extent(test.b):
             yield Partition(box, value)
             return
         number = numbers[identity(test.a)]
-        count = max(0, edge - box[number].start)
-        for side, arm in zip((box[number][:count], box[number][count:]), arms, strict=True):
-            if side:
+        start, stop = box[number]
+        edge = smaller(larger(test.b, start), stop)
+        for side, arm in zip((Side(start, edge), Side(edge, stop)), arms, strict=True):
+            if not is_at_least(*side):
                 yield from cut((*box[:number], side, *box[number + 1 :]), arm)
 
-    return list(cut(tuple(range(extent or 0) for extent in extents), stage.values[0]))
+    return list(cut(tuple(Side(0, plain(axis.extent)) for axis in stage.spatial), stage.values[0]))

@@ -10,9 +10,12 @@ MAX_RANK = 64
 
 @dataclass(frozen=True)
 class Spec:
-    """The shape and dtype of an input, as an operator's `check` sees it."""
+    """The shape and dtype of an input, as an operator's `check` sees it.
 
-    shape: tuple[int, ...]
+    A caller may give a name, -1 or None for an extent that is open. A check then sees an `OpenExtent`.
+    """
+
+    shape: tuple[Any, ...]
     dtype: str
 
     @property

@@ -58,6 +58,23 @@ class Stage:
         """The same stage after some buffers that it reads, given by `identity`, are replaced."""
         return replace(self, values=tuple(substitute(value, buffers) for value in self.values))
 
+    def with_variables(self, values: Mapping[int, ir.Expr]) -> "Stage":
+        """The same stage after any of its buffers and extents, given by `identity`, are replaced."""
+
+        def each(exprs: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+            return tuple(substitute(expr, values) for expr in exprs)
+
+        def axes(old: Sequence[Axis]) -> tuple[Axis, ...]:
+            return tuple(Axis(*each((axis.var, axis.extent))) for axis in old)
+
+        return replace(
+            self.reading(values),
+            outputs=each(self.outputs),
+            spatial=axes(self.spatial),
+            reduced=axes(self.reduced),
+            reducer=self.reducer and Reducer(*map(each, vars(self.reducer).values())),
+        )
+
     @property
     def calls_functions(self) -> bool:
         return bool(find_all(list(self.values), ir.Call))

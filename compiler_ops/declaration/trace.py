@@ -7,11 +7,12 @@ from operator import itemgetter
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import choice_of, find_all, identity, ir, substitute, te, tirx
+from compiler_ops._tvm import choice_of, identity, ir, substitute, te, tirx
 from compiler_ops.declaration.bounds import Premise
 from compiler_ops.declaration.buffers import declare_buffer
-from compiler_ops.declaration.conditions import collecting_requirements
+from compiler_ops.declaration.conditions import Requirement, collecting_requirements
 from compiler_ops.declaration.index_checks import IndexCheck
+from compiler_ops.declaration.open_extents import Assumption, OpenExtent
 from compiler_ops.declaration.overloads import tracing
 from compiler_ops.declaration.python_state import Snapshot
 from compiler_ops.declaration.sequential import OUTER_AXES
@@ -41,6 +42,8 @@ class Condition:
     is_input: bool
     expected: str
     stages: tuple[Stage, ...]
+    extents: Sequence[ir.Expr] = ()
+    """Those whose values fill the braces in `expected`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,18 @@ class Trace:
     state: Snapshot | None = None
     """The Python state that the declaration may have read, if any of that can change."""
 
+    needs: Sequence[tuple[ir.Expr, str]] = ()
+    """What must not be negative for its reads to stay in bounds, and why."""
+
+    assumptions: Sequence[Assumption] = ()
+    """Those needs, and the check's, in the graph's own extents."""
+
+    meanings: Sequence[tuple[ir.Var, OpenExtent]] = ()
+    """What the variable of each open extent stands for."""
+
+    equalities: Sequence[tuple[ir.Var, ir.Expr]] = ()
+    """What some of those variables equal, in terms of the others."""
+
     @property
     def is_current(self) -> bool:
         """Whether tracing again is sure to give the same."""
@@ -62,8 +77,11 @@ class Trace:
 
     def reading(self, buffers: Mapping[int, ir.Var]) -> "Trace":
         """The same stages after some input buffers, given by `identity`, are replaced."""
+        return self.changed(lambda stage: stage.reading(buffers))
+
+    def changed(self, change: Callable[[Stage], Stage]) -> "Trace":
         shared = (*self.stages, *(stage for c in self.conditions for stage in c.stages))
-        moved = {id(stage): stage.reading(buffers) for stage in shared}
+        moved = {id(stage): change(stage) for stage in shared}
 
         def renewed(stages: Sequence[Stage]) -> tuple[Stage, ...]:
             return tuple(moved[id(stage)] for stage in stages)
@@ -76,11 +94,16 @@ def trace(
     declare: Declare,
     inputs: Mapping[str, ir.Var],
     scalars: Sequence[ir.Var],
+    extents: Sequence[tuple[ir.Var, int]],
     *,
     widens: bool,
     mutates: Sequence[str] = (),
+    may_assume: bool = False,
 ) -> Trace:
-    """Trace with the buffers `inputs`, and the variables of the run-time `scalars`."""
+    """Trace with the buffers `inputs`, and the variables of the run-time `scalars` and `extents`.
+
+    If it `may_assume`, a read that stays in bounds only at some sizes is a need, and no error.
+    """
     placeholders = _placeholders(inputs)
     floats = {str(buffer.ty.dtype) for buffer in inputs.values()}.intersection(dtypes.FLOATS)
     default_float = "float64" if floats == {"float64"} else "float32"
@@ -99,8 +122,9 @@ def trace(
         buffers,
         list(inputs.values()),
         scalars,
-        extents=find_all([buffer.ty.shape for buffer in inputs.values()], ir.Var),
+        extents,
         mutable=frozenset(identity(inputs[name]) for name in mutates),
+        needs=[] if may_assume else None,
     )
     stages: list[Stage] = []
     checks: list[IndexCheck] = []
@@ -111,21 +135,26 @@ def trace(
         stages.extend(_stages(roots, environment, buffers, checks))
         for check in checks:
             names = (name for name, buffer in inputs.items() if buffer.same_as(check.subject))
-            add_condition(next(names, None), check.subject, check.expected, check.stage)
+            add_condition(next(names, None), check.subject, check, check.stage)
 
-    def add_condition(name: str | None, subject: ir.Var, expected: str, last: Stage) -> None:
+    def add_condition(
+        name: str | None, subject: ir.Var, of: IndexCheck | Requirement, last: Stage
+    ) -> None:
         needed = (*needed_for(stages, [load.source for load in last.loads]), last)
-        shape = tuple(subject.ty.shape)
-        conditions.append(Condition(name or subject.name, shape, bool(name), expected, needed))
+        shape, shown = tuple(subject.ty.shape), [as_extent(e, environment) for e in of.extents]
+        conditions.append(
+            Condition(name or subject.name, shape, bool(name), of.expected, needed, shown)
+        )
 
     for requirement in requirements:
         add_stages([requirement.first_bad])
         name = next(n for n, p in placeholders.items() if key_of(p) == key_of(requirement.subject))
-        add_condition(name, inputs[name], requirement.expected, stages[-1])
+        add_condition(name, inputs[name], requirement, stages[-1])
         environment.premises.setdefault(identity(inputs[name]), []).extend(_premises(stages[-1]))
     add_stages(tensors)
     outputs = tuple(buffers[key_of(tensor)] for tensor in tensors)
-    return Trace(tuple(needed_for(stages, outputs)), outputs, tuple(conditions), pack)
+    live, needs = tuple(needed_for(stages, outputs)), environment.needs or ()
+    return Trace(live, outputs, tuple(conditions), pack, needs=needs)
 
 
 def _premises(first_bad: Stage) -> list[Premise]:

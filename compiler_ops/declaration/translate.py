@@ -19,7 +19,6 @@ from compiler_ops._tvm import (
     ir,
     literal,
     static,
-    sym,
     te,
     tirx,
     tvm_ffi,
@@ -67,11 +66,16 @@ class Environment:
     buffers: Mapping[TensorKey, ir.Var]
     inputs: Sequence[ir.Var]
     scalars: Sequence[ir.Var]
-    extents: Sequence[ir.Var]
+    extents: Sequence[tuple[ir.Var, int]]
+    """The variable of each open extent, and its least value."""
+
     mutable: frozenset[int] = frozenset()
     """The inputs that a serial body may change, by `identity`."""
     premises: dict[int, list[Premise]] = field(default_factory=dict)
     """What `co.require` says of the inputs, by `identity`."""
+
+    needs: list[tuple[ir.Expr, str]] | None = None
+    """Collects what must not be negative for the reads to stay in bounds, if that may be assumed."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +113,8 @@ class StageTranslator:
         self._around = environment
         self._prover = Prover(environment.premises)
         self._analyzer = self._prover.analyzer
-        self._reaches = wrapping.Reaches(environment.inputs)
-        self._indices = {identity(var): var for var in environment.extents}
+        self._reaches = wrapping.Reaches(environment.inputs, [v for v, _ in environment.extents])
+        self._indices = {identity(var): var for var, _ in environment.extents}
         self._variables = {identity(var): var for var in environment.scalars}
         self._static_extents: dict[int, int | None] = {}
         self._shared: set[Hashable] = set()
@@ -118,8 +122,8 @@ class StageTranslator:
         self._bindings: list[tuple[ir.Var, ir.Expr]] = []
         self._unproved: list[tuple[Hazard, list[tuple[ir.Var, ir.Expr]]]] = []
         self._clamps_all = False
-        for var in environment.extents:
-            self._analyzer.update(var, sym.ConstIntBound(0, 2**56))
+        for var, least in environment.extents:
+            self._prover.bind_extent(var, least)
 
     def stage(self, op: te.ComputeOp, outputs: Sequence[ir.Var]) -> Stage:
         spatial = tuple(map(self._axis, op.axis))
@@ -163,7 +167,7 @@ class StageTranslator:
     def extent(self, expr: ir.Expr) -> ir.Expr:
         if isinstance(expr, tirx.IntImm):
             return index(expr.value)
-        known = {identity(var) for var in self._around.extents}
+        known = {identity(var) for var, _ in self._around.extents}
         if any(
             _is_load(n) or (isinstance(n, ir.Var) and identity(n) not in known)
             for n in _distinct_nodes(expr)
@@ -180,7 +184,7 @@ class StageTranslator:
         self._indices[identity(declared.var)] = var if static(start) == 0 else var + start
         self._static_extents[identity(var)] = static(extent)
         if static(extent) != 0:
-            self._analyzer.bind(var, ir.Range.from_min_extent(index(0), extent))
+            self._prover.bind_axis(var, extent)
         if static(extent) is None:
             self._prover.facts += [factor > 0 for factor in _factors(extent)]
         self._reaches.bind(var, extent)
@@ -219,6 +223,10 @@ class StageTranslator:
         self._shared = {key for key, count in uses.items() if count > 1}
         self._done, self._bindings = {}, []
         result = self._value(expr)
+        if not never_runs:
+            result = Translated(
+                result.expr, tuple(h for h in result.hazards if not self._assumes(h))
+            )
         for hazard in () if never_runs else result.hazards:
             if not (hazard.guards or self._may_be_data(hazard.position)):
                 raise ArgumentError(_may_be_outside(hazard))
@@ -231,6 +239,16 @@ class StageTranslator:
         for var, value in reversed(self._bindings):
             body = tirx.Let(var, value, body)
         return body
+
+    def _assumes(self, hazard: Hazard) -> bool:
+        """Make a condition on open extents of a read that depends on nothing else."""
+        needs = self._around.needs
+        if needs is None or hazard.guards or self._may_be_data(hazard.position):
+            return False
+        margins = self._prover.margins(hazard)
+        why = f"axis {hazard.axis} of {hazard.buffer.name} to hold every index that is read"
+        needs += [(margin, why) for margin in margins or ()]
+        return margins is not None
 
     def _value(self, expr: ir.Expr) -> Translated:
         if (key := _key(expr)) not in self._done:
@@ -405,7 +423,7 @@ def _few(hazards: Sequence[Hazard]) -> tuple[Hazard, ...]:
 
 def _is_same_check(a: IndexCheck, b: IndexCheck) -> bool:
     return a.expected == b.expected and tvm_ffi.structural_equal(
-        a.stage.values[0], b.stage.values[0]
+        [a.stage.values[0], *a.extents], [b.stage.values[0], *b.extents]
     )
 
 

@@ -17,8 +17,8 @@ _MOST_ELEMENTS = 2**48
 class Reaches:
     """The largest size that each index expression can have."""
 
-    def __init__(self, inputs: Sequence[ir.Var]) -> None:
-        self._known: dict[int, tuple[ir.Expr, int]] = {}
+    def __init__(self, inputs: Sequence[ir.Var], extents: Sequence[ir.Var]) -> None:
+        self._known = {identity(extent): (extent, _MOST_ELEMENTS) for extent in extents}
         for buffer in inputs:
             fixed = math.prod(static(extent) or 1 for extent in buffer.ty.shape)
             for extent in find_all(buffer.ty.shape, ir.Var):

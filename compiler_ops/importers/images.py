@@ -1,16 +1,19 @@
 """Pools and resizes as CINN and Paddle do them, from our operators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compiler_ops import dtypes
+from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
+from compiler_ops.importers.shapes import extents_as_data
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.operators.pooling.pools import pool2d
-from compiler_ops.operators.pooling.windows import Sliding
+from compiler_ops.operators.pooling.windows import Sliding, same_padding
 
 LONGEST_SIDE = 2**24
 
@@ -45,17 +48,18 @@ def average_pool(
     """The sum of each window, which is 0 for one outside the image, over its `divisors`."""
     pixels, wanted, is_ours = {}, {}, True
     for axis, windows in sliding_windows(x, pool).items():
-        if windows.count > LONGEST_SIDE:
-            raise UnsupportedError(f"a pool has {windows.count} windows a side; the limit is 2**24")
-        starts = np.arange(windows.count) * windows.stride - windows.padding[0]
-        ends = starts + windows.taps
-        pixels[axis] = np.clip(ends, 0, windows.extent) - np.clip(starts, 0, windows.extent)
-        wanted[axis] = divisors(windows, starts, ends)
-        padded = np.minimum(ends, windows.extent + windows.padding[1]) - starts
-        ours = pixels[axis] if pool["exclusive"] else np.maximum(padded, 0)
-        is_ours &= np.array_equal(wanted[axis], ours)
+        if is_open(windows.extent):
+            if not _is_ours_at_any_size(windows, pool["exclusive"], divisors):
+                raise UnsupportedError(
+                    "its average divides in a way that needs a fixed height and width; give input_shapes"
+                )
+        else:
+            pixels[axis], wanted[axis], agrees = _counts(windows, pool["exclusive"], divisors)
+            is_ours &= agrees
     if is_ours:
         return builder.apply(pool2d, x, **pool)
+    if len(pixels) < 2 and not pool["exclusive"]:
+        raise UnsupportedError("its average needs a fixed height and width; give input_shapes")
 
     def along(axis: int, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, *[1] * (3 - axis))
@@ -70,6 +74,47 @@ def average_pool(
         if (shares != 1).any():
             means = builder.multiply(means, along(axis, shares))
     return means
+
+
+def _counts(
+    windows: Sliding, exclusive: bool, divisors: Divisors
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The pixels in each window, its divisor, and whether `pool2d` divides by those."""
+    if windows.count > LONGEST_SIDE:
+        raise UnsupportedError(f"a pool has {windows.count} windows a side; the limit is 2**24")
+    starts = np.arange(windows.count) * windows.stride - windows.padding[0]
+    ends = starts + windows.taps
+    pixels = np.clip(ends, 0, windows.extent) - np.clip(starts, 0, windows.extent)
+    wanted = divisors(windows, starts, ends)
+    padded = np.minimum(ends, windows.extent + windows.padding[1]) - starts
+    return pixels, wanted, np.array_equal(wanted, pixels if exclusive else np.maximum(padded, 0))
+
+
+def _is_ours_at_any_size(windows: Sliding, exclusive: bool, divisors: Divisors) -> bool:
+    """Past a window and its padding, the edges repeat with the stride."""
+    is_same = bool(open_extents_in(windows.padding))
+    reach = 2 * (windows.taps + windows.stride) + (0 if is_same else sum(windows.padding))
+    for extent in range(1, min(reach, 4096)):
+        padding = same_padding(extent, windows.taps, windows.stride) if is_same else windows.padding
+        if not _counts(replace(windows, extent=extent, padding=padding), exclusive, divisors)[2]:
+            return False
+    return reach <= 4096
+
+
+def nearest_at_any_size(
+    builder: NetBuilder, x: Variable, axis: int, new: Any, factor: Sequence[float]
+) -> Variable:
+    """`nearest_by_ratio` for open extents. The ratio is theirs, unless there is a `factor`."""
+    old = x.shape()[axis]
+    if any(new == old * 2**power for power in range(8)):
+        return x
+    above, below = (
+        builder.apply(extents_as_data, values=[n], dtype="float32")
+        for n in ((1, int(factor[0])) if factor else (old, new))
+    )
+    places = builder.multiply(builder.arange(0, new), builder.divide(above, below))
+    last = builder.apply(extents_as_data, values=[old - 1], dtype="int64")
+    return builder.gather(x, builder.min(builder.cast(places, "int64"), last), axis)
 
 
 def nearest_by_ratio(builder: NetBuilder, x: Variable, axis: int, new: int, ratio: Any) -> Variable:

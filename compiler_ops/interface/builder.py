@@ -11,11 +11,13 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.open_extents import Size, open_extents_in
 from compiler_ops.declaration.tracer import Tracer
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import Node, Variable
 from compiler_ops.interface.catalog import known_operators
 from compiler_ops.interface.program import Program
+from compiler_ops.interface.views import Strides
 from compiler_ops.runtime.arrays import as_arrays, spec_of
 
 
@@ -29,18 +31,21 @@ class NetBuilder:
         self._nodes: list[Node] = []
         self._numbers = itertools.count()
         self._tracer = Tracer()
+        self.open_names: set[str] = set()
 
-    def create_input(self, type: Any, shape: Sequence[int], id_hint: str = "") -> Variable:
-        """Add an input. `id_hint` is the name by which a call may pass it."""
+    def create_input(self, type: Any, shape: Sequence[Any], id_hint: str = "") -> Variable:
+        """Add an input. `id_hint` is the name by which a call may pass it.
+
+        A name, -1 or None in `shape` is an extent that each call may set. Equal names must agree.
+        """
         try:
-            extents = arguments.whole_numbers(
-                "shape", shape, "a sequence of at most 64 whole numbers"
-            )
             if not isinstance(id_hint, str) or id_hint in self._variables:
                 raise arguments.refuse(
                     "id_hint", id_hint, "a string that no other variable has as its id"
                 )
-            return self.add_input(dtypes.type_of(type), extents, id_hint or self._fresh_id("input"))
+            id_ = id_hint or self._fresh_id("input")
+            extents = arguments.input_shape("shape", shape, id_)
+            return self.add_input(dtypes.type_of(type), extents, id_)
         except ArgumentError as error:
             raise ArgumentError(f"create_input: {error}") from None
 
@@ -58,8 +63,7 @@ class NetBuilder:
         given, attributes = definition.bind(args, kwargs)
         with definition.blamed():
             inputs = self._as_variables(given, definition)
-        attributes = definition.validate({name: v.spec for name, v in inputs.items()}, attributes)
-        node = self.add_node(definition, inputs, attributes)
+        node = self.add_node(definition, inputs, self.validated(definition, inputs, attributes))
         return node.trace.pack(node.outputs)
 
     def build(
@@ -76,9 +80,24 @@ class NetBuilder:
         program = Program(self.name, tuple(self._inputs), tuple(constants), tuple(self._nodes))
         return program if outputs is None else program.returning(outputs)
 
-    def add_input(self, dtype: str, shape: Sequence[Any], id_: str) -> Variable:
-        """`create_input` with no checks; an extent may be a run-time variable."""
-        self._inputs.append(self._add(Variable(id_, declare_buffer(shape, dtype, id_))))
+    def validated(
+        self, definition: Definition, inputs: Mapping[str, Variable], attributes: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        specs = {name: variable.spec for name, variable in inputs.items()}
+        return definition.validate(specs, attributes, self.open_names)
+
+    def add_input(
+        self, dtype: str, shape: Sequence[Size], id_: str, strides: Strides | None = None
+    ) -> Variable:
+        """`create_input`, for arguments that are in their normal form."""
+        self.open_names |= {extent.name for extent in open_extents_in(*shape) if extent.name}
+        self._require_known(*shape)
+        table = self._tracer.table
+        extents = list(map(table.variable, shape))
+        buffer = declare_buffer(
+            extents, dtype, id_, strides.expressions(extents) if strides else ()
+        )
+        self._inputs.append(self._add(Variable(id_, buffer, table=table)))
         return self._inputs[-1]
 
     def add_constant(self, array: np.ndarray, id_: str = "") -> Variable:
@@ -92,6 +111,8 @@ class NetBuilder:
         self, definition: Definition, inputs: Mapping[str, Variable], attributes: Mapping[str, Any]
     ) -> Node:
         """`apply`, for arguments that the definition has already validated."""
+        with definition.blamed():
+            self._require_known(*attributes.values())
         name = attributes[definition.named_by] if definition.named_by else ""
         unused = [name] if name and name not in self._variables else []
         node = Node.of(
@@ -130,6 +151,11 @@ class NetBuilder:
             spec_of(name, array)  # Refuses a dtype under the input's name.
             variables[name] = self.add_constant(array.copy())
         return {name: variables[name] for name in given}
+
+    def _require_known(self, *values: Any) -> None:
+        for name in (name for extent in open_extents_in(*values) for name in extent.form.leaves()):
+            if name not in self.open_names:
+                raise ArgumentError(f"no input of this builder has the open extent {name}")
 
     def _append(self, node: Node) -> None:
         for variable in node.outputs:

@@ -1,52 +1,43 @@
 """Eager calls: each is a program of one node, compiled on first use and then found in a cache."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, ir, tirx
 from compiler_ops.compiler.executable import Executable
 from compiler_ops.compiler.kernel import text_of
-from compiler_ops.compiler.strategy import Request
-from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import RESERVED, Definition
 from compiler_ops.declaration.keys import frozen, objects_in
 from compiler_ops.declaration.python_state import Snapshot, keeping_snapshots, snapshot_of
-from compiler_ops.declaration.spec import Spec, identifier
+from compiler_ops.declaration.spec import Spec
 from compiler_ops.declaration.trace import Pack, Trace
 from compiler_ops.errors import ArgumentError, out_of_memory
 from compiler_ops.graph import Node
-from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.interface import learning, views
+from compiler_ops.interface.calls import Call
 from compiler_ops.interface.program import Program
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
-from compiler_ops.runtime.device.calls import spec_of
-from compiler_ops.runtime.plan import destinations
+from compiler_ops.runtime.plan import BoundPlan, destinations
 from compiler_ops.runtime.runnable import AnyPlan, compiling
-from compiler_ops.schedules.candidate import on_change
+from compiler_ops.schedules.candidate import on_change, registered_for
+from compiler_ops.schedules.pattern import Pattern
 
 MAX_CALLS = 2048
 MAX_PROGRAMS = 256
 
 
-@dataclass(frozen=True)
-class _Arguments:
-    """A call after its checks."""
-
-    specs: Mapping[str, Spec]
-    attributes: Mapping[str, Any]
-    request: Request
-
+Plan = AnyPlan | views.OrderedPlan
 
 # By exact shapes and arguments, and by what is left without the run-time extents and scalars.
-_calls: Lru[tuple[AnyPlan, Pack, Snapshot | None]] = Lru(MAX_CALLS)
+_calls: Lru[tuple[Plan, Pack, Snapshot | None, Sequence[int]]] = Lru(MAX_CALLS)
 _programs: Lru[tuple[Trace, Executable]] = Lru(MAX_PROGRAMS)
 _executables: Lru[Executable] = Lru(MAX_PROGRAMS)
-on_change += [_calls.clear, _programs.clear, _executables.clear]
+_patterns: Lru[Pattern] = Lru(MAX_PROGRAMS)
+on_change += [_calls.clear, _programs.clear, _executables.clear, learning.forget]
 
 
 def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -83,7 +74,8 @@ def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 definition,
                 labels,
                 *(value is None for value in given),
-                *((a.shape, a.dtype) for a in inputs),
+                *((a.shape, a.dtype, a.strides) for a in inputs),
+                _order_of(out),
             ]
             wants_torch = any(map(arrays.is_torch, given))
             break
@@ -98,9 +90,11 @@ def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         if definition.any_dtype and inputs and inputs[0].dtype.name not in dtypes.NUMPY:
             result = _call_on_words(definition, inputs[0], args, kwargs, out)
             return arrays.to_torch(result) if wants_torch and out is None else result
-        found = _calls.put(frozen_key, _prepared(definition, args, kwargs, inputs))
-    plan, pack, _ = found
+        found = _calls.put(frozen_key, _prepared(definition, args, kwargs, inputs, out))
+    plan, pack, _, copied = found
     try:
+        for position in copied:
+            inputs[position] = np.ascontiguousarray(inputs[position])
         if out is not None:
             plan.run_into(inputs, destinations(definition.name, out, plan.layouts))
             return pack(arrays.written(out))
@@ -115,7 +109,7 @@ def plan_call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     inputs: Mapping[str, Any],
-) -> tuple[AnyPlan, Pack]:
+) -> tuple[Any, Pack]:
     """The plan for a call whose `inputs` have a shape and a dtype, and need not be NumPy's."""
     key = (
         definition,
@@ -130,34 +124,19 @@ def plan_call(
     return _calls.put(key, _prepared(definition, args, kwargs, specs))[:2]
 
 
-def checked_attributes(
-    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any], inputs: Sequence[Spec]
-) -> Mapping[str, Any]:
-    return _checked(definition, args, kwargs, inputs).attributes
-
-
 def compile_call(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Executable:
     """The program behind a call, with that call's run-time scalars."""
-    return _compile(definition, _checked(definition, args, kwargs))
-
-
-def program_of_call(
-    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Program:
-    return _program(definition, _checked(definition, args, kwargs))
+    checked = Call.of(definition, args, kwargs)
+    program = checked.program()
+    return Executable(program, program.outputs, checked.request)
 
 
 def trace_call(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Node:
-    """The node for a call, with every extent fixed and nothing compiled."""
-    checked = _checked(definition, args, kwargs)
-    builder = NetBuilder(definition.name)
-    inputs = {
-        name: builder.add_input(spec.dtype, spec.shape, name)
-        for name, spec in checked.specs.items()
-    }
-    return builder.add_node(definition, inputs, checked.attributes)
+    """The node for a call, with no extent open but those of its `Spec`s, and nothing compiled."""
+    checked = Call.of(definition, args, kwargs)
+    return checked.program({name: spec.shape for name, spec in checked.specs.items()}).nodes[0]
 
 
 def _converted(
@@ -167,40 +146,24 @@ def _converted(
         {name: value for name, value in zip(labels, given, strict=True) if value is not None}
     )
     with definition.blamed():
-        return list(arrays.as_arrays(present, unrounded=definition.unrounded).values())
+        for name, value in present.items():
+            view = arrays.view_of(name, value)
+            present[name] = value if view is None else view
+        viewed = {name: x for name, x in present.items() if _is_strided(x)}
+        others = {name: x for name, x in present.items() if name not in viewed}
+        beside = [x.dtype.name for x in present.values() if isinstance(x, np.ndarray)]
+        found = viewed | arrays.as_arrays(others, beside, definition.unrounded)
+    return [found[name] for name in present]
 
 
-def _checked(
-    definition: Definition,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    inputs: Sequence[np.ndarray | Spec] = (),
-) -> _Arguments:
-    """`inputs` are the inputs as arrays, if they have been converted already."""
-    given, attributes = definition.bind(
-        args, {name: v for name, v in kwargs.items() if name not in RESERVED}
-    )
-    with definition.blamed():
-        request = Request.of(
-            kwargs.get("target", "cpu"), kwargs.get("schedule"), kwargs.get("knobs")
-        )
-        if len(inputs) == len(given):
-            given = dict(zip(given, inputs, strict=True))
-        elif any(map(arrays.is_on_gpu, given.values())):
-            given |= {name: spec_of(name, v) for name, v in given.items() if arrays.is_on_gpu(v)}
-        specs = {name: _checked_spec(name, v) for name, v in given.items() if isinstance(v, Spec)}
-        others = {name: value for name, value in given.items() if name not in specs}
-        for name, array in arrays.as_arrays(
-            others, [spec.dtype for spec in specs.values()], definition.unrounded
-        ).items():
-            specs[name] = arrays.spec_of(name, array)
-    specs = {name: specs[name] for name in given}
-    return _Arguments(specs, definition.validate(specs, attributes), request)
+def _is_strided(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray) and not value.flags.c_contiguous
+    return is_array and value.dtype.name in dtypes.NUMPY and views.can_be_read(value)
 
 
-def _checked_spec(name: str, spec: Spec) -> Spec:
-    """A caller may spell the shape and the dtype in any of NumPy's ways."""
-    return Spec(arguments.shape(f"the shape of {name}", spec.shape), dtypes.type_of(spec.dtype))
+def _order_of(out: Any) -> views.Order | None:
+    """The order that the results should have, for a caller's own array. It is `()` for row-major."""
+    return None if out is None else views.shared_order([out] * (type(out) is np.ndarray)) or ()
 
 
 def _prepared(
@@ -208,66 +171,79 @@ def _prepared(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     inputs: Sequence[np.ndarray | Spec],
-) -> tuple[AnyPlan, Pack, Snapshot | None]:
-    """A call's plan, the form of its results, and the Python state that those depend on."""
+    out: Any = None,
+) -> tuple[Plan, Pack, Snapshot | None, Sequence[int]]:
+    """A call's plan, the form of its results, the Python state behind those, and the inputs to copy."""
     with keeping_snapshots():
-        plan, pack = _plan(definition, _checked(definition, args, kwargs, inputs))
+        checked = Call.of(definition, args, kwargs, inputs)
+        given = [x for x in inputs if isinstance(x, np.ndarray)]
+        strided = [n for n, x in enumerate(given) if not x.flags.c_contiguous]
+        order = None
+        if strided and _may_view(checked):
+            large = [n for n in strided if given[n].nbytes >= views.SMALL_BYTES]
+            strides = {[*checked.specs][n]: views.Strides.of(given[n]) for n in large}
+            order = views.shared_order(given) if out is None else _order_of(out)
+            order = None if _has_own_schedule(checked) else order or None
+            checked = replace(checked, strides=strides, order=order if large else None)
+            strided = [n for n in strided if n not in large]
+        plan, pack = _plan(checked)
+    ordered = (
+        views.OrderedPlan(cast(BoundPlan, plan), order, bool(checked.order)) if order else plan
+    )
     named = [value for name, value in kwargs.items() if name not in (*RESERVED, *definition.inputs)]
     attributes = objects_in([*args[len(definition.inputs) :], *named])
-    return plan, pack, snapshot_of(definition.declaration, definition.check, *attributes)
+    return (
+        ordered,
+        pack,
+        snapshot_of(definition.declaration, definition.check, *attributes),
+        strided,
+    )
 
 
-def _plan(definition: Definition, checked: _Arguments) -> tuple[AnyPlan, Pack]:
-    scalars = {name: checked.attributes[name] for name in definition.runtime_scalars}
-    request = checked.request
-    how = definition, request.target, frozen([request.schedule, request.knobs])
+def _may_view(call: Call) -> bool:
+    """A serial body, and a schedule that the user chose, expect row-major arrays."""
+    if not call.request.target.takes_views or learning.has_own_choice(call):
+        return False
+    key = call.definition, *((spec.ndim, spec.dtype) for spec in call.specs.values())
+    if (pattern := _patterns.get(key)) is None:
+        pattern = _patterns.put(key, call.program().nodes[0].pattern)
+    return pattern != Pattern.SEQUENTIAL
+
+
+def _has_own_schedule(call: Call) -> bool:
+    return any(c.operator is call.definition for c in registered_for(call.request.target))
+
+
+def _plan(call: Call) -> tuple[AnyPlan, Pack]:
     key = (
-        *how,
-        *(
-            (name, _open_shape(definition, name, spec), spec.dtype)
-            for name, spec in checked.specs.items()
-        ),
-        frozen([value for name, value in checked.attributes.items() if name not in scalars]),
+        *_how(call),
+        *((name, shape, call.specs[name].dtype) for name, shape in call.shapes.items()),
+        frozen([value for name, value in call.attributes.items() if name not in call.scalars]),
     )
     trace, executable = _programs.get(key) or (None, None)
     if trace is None or executable is None or not trace.is_current:
-        program = _program(definition, checked)
-        trace = program.nodes[0].trace
-        # State that has changed, or cannot be watched, often leaves the stages as they were.
-        text = key if trace.state is None else (*how, text_of(program.nodes[0]))
-        with compiling:  # Threads that miss together compile once.
-            executable = _executables.get(text) or Executable(program, program.outputs, request)
-            _programs.put(key, (trace, _executables.put(text, executable)))
-    return executable.plan([spec.shape for spec in checked.specs.values()], scalars), trace.pack
+        if executable is None and (found := learning.learned(call, _built)):
+            trace, executable = found[0].nodes[0].trace, found[1]
+        else:
+            program = call.program()
+            trace, executable = program.nodes[0].trace, _built(call, program, key)
+            _programs.put(key, (trace, executable))
+    return executable.plan([spec.shape for spec in call.specs.values()], call.scalars), trace.pack
 
 
-def _compile(definition: Definition, checked: _Arguments) -> Executable:
-    program = _program(definition, checked)
-    return Executable(program, program.outputs, checked.request)
+def _built(call: Call, program: Program, key: Hashable = None) -> Executable:
+    """Python state that has changed, or cannot be watched, often leaves the stages as they were."""
+    (node,) = program.nodes
+    if key is None or node.trace.state is not None:
+        key = *_how(call), *call.shapes.values(), text_of(node)
+    with compiling:  # Threads that miss together compile once.
+        executable = _executables.get(key) or Executable(program, program.outputs, call.request)
+        return _executables.put(key, executable)
 
 
-def _program(definition: Definition, checked: _Arguments) -> Program:
-    builder = NetBuilder(definition.name)
-    extents: dict[str, ir.Var] = {}
-    inputs = {}
-    for name, spec in checked.specs.items():
-        shape = [
-            extents.setdefault(extent, tirx.Var(identifier(extent), INDEX))
-            if isinstance(extent, str)
-            else extent
-            for extent in _open_shape(definition, name, spec)
-        ]
-        inputs[name] = builder.add_input(spec.dtype, shape, name)
-    node = builder.add_node(definition, inputs, checked.attributes)
-    return builder.build(outputs=node.outputs)
-
-
-def _open_shape(definition: Definition, name: str, spec: Spec) -> tuple[int | str, ...]:
-    """An input's shape, with the names of its run-time extents in place of their values."""
-    names = definition.runtime_extents.get(name, ())
-    if len(names) > spec.ndim:
-        return spec.shape
-    return tuple(name or extent for name, extent in zip_longest(names, spec.shape))
+def _how(call: Call) -> tuple[Hashable, ...]:
+    request, layout = call.request, (*call.strides.items(), call.order)
+    return call.definition, request.target, frozen([request.schedule, request.knobs]), layout
 
 
 def _call_on_words(
@@ -284,7 +260,7 @@ def _call_on_words(
         )
     word = next(size for size in (8, 4, 2, 1) if array.itemsize % size == 0)
     words = array.reshape(-1).view(f"uint{8 * word}").reshape(*array.shape, array.itemsize // word)
-    checked = _checked(definition, args, kwargs, [np.empty_like(array, words.dtype)])
+    checked = Call.of(definition, args, kwargs, [Spec(array.shape, words.dtype.name)])
     options = {name: value for name, value in kwargs.items() if name in RESERVED}
     moved = call(definition, (words,), {**checked.attributes, **options})
     result = moved.reshape(-1).view(array.dtype).reshape(moved.shape[:-1])

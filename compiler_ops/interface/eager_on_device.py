@@ -12,6 +12,7 @@ from compiler_ops.declaration.definition import RESERVED, Definition
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface import eager
+from compiler_ops.interface.calls import Call
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device import calls
 from compiler_ops.targets import get_target
@@ -66,7 +67,7 @@ def _plan_on_words(
 ) -> Any:
     """Move elements of a dtype that kernels lack as rows of unsigned words."""
     word = np.dtype(f"u{math.gcd(view.dtype.itemsize, 8)}")
-    attributes = eager.checked_attributes(definition, args, kwargs, [Spec(view.shape, word.name)])
+    attributes = Call.of(definition, args, kwargs, [Spec(view.shape, word.name)]).attributes
     options = {name: value for name, value in kwargs.items() if name in RESERVED}
     shape = (*view.shape, view.dtype.itemsize // word.itemsize)
     words = replace(view, shape=shape, dtype=word, strides=None)

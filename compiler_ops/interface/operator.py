@@ -77,6 +77,7 @@ def operator(
     named_by: str | None = None,
     mutates: Sequence[str] = (),
     seeds: Sequence[str] = (),
+    fixed_shapes: Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Make an operator from a function that takes `te` tensors and returns `te.compute` results.
 
@@ -110,6 +111,7 @@ def operator(
         mutates: Inputs that a `co.sequential` body changes in place. Such an operator runs only
             eagerly and on the CPU, and may lack a reference, as the generic suite cannot run it.
         seeds: Run-time scalars for which 0 means a fresh whole number below 2**53 on every run.
+        fixed_shapes: Inputs whose extents are never open, such as a filter.
     """
     if declaration is not None or (reference is None and not mutates):
         raise ArgumentError(
@@ -140,6 +142,7 @@ def operator(
                 named_by,
                 mutates,
                 seeds,
+                fixed_shapes,
             )
         )
         catalog.declared[new.name] = new

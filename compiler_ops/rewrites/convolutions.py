@@ -34,5 +34,5 @@ def repeated(rewriter: Rewriter, node: Node, changes: Mapping[str, Any]) -> tupl
     """Add a node's operator again, with some of its arguments changed."""
     arguments = {**node.inputs, **node.attributes, **changes}
     inputs = {name: arguments.pop(name) for name in node.inputs}
-    attributes = node.definition.validate({name: v.spec for name, v in inputs.items()}, arguments)
+    attributes = rewriter.validated(node.definition, inputs, arguments)
     return rewriter.add_node(node.definition, inputs, attributes).outputs

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from compiler_ops.declaration.open_extents import open_extents_in
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.interface.builder import NetBuilder
 
@@ -24,6 +25,12 @@ class Rewriter(NetBuilder):
         for variable in (*program.inputs, *program.constants, *made):
             self._add(variable)
         self._inputs += program.inputs
+        shapes = [variable.shape() for variable in program.inputs]
+        self.open_names = {extent.name for extent in open_extents_in(*shapes) if extent.name}
+        if self.open_names:
+            table = self._tracer.table
+            table.adopt(pair for variable in program.inputs for pair in variable.meanings())
+            table.adopt(pair for node in program.nodes for pair in node.trace.meanings)
 
     def producer(self, variable: Variable) -> Node | None:
         return self._producers.get(variable)
@@ -39,7 +46,9 @@ class Rewriter(NetBuilder):
     def _append(self, node: Node) -> None:
         super()._append(node)
         self._producers |= dict.fromkeys(node.outputs, node)
-        if all(map(self.is_constant, node.inputs.values())) and not node.draws:
+        if all(map(self.is_constant, node.inputs.values())) and not (
+            node.draws or node.trace.meanings
+        ):
             self._from_constants.update(node.outputs)
 
 
@@ -47,19 +56,23 @@ def rewrite(program: Graph, rule: Rule) -> Graph:
     """Apply `rule` to each node once, in order, and drop what is then no longer needed."""
     rewriter = Rewriter(program)
     replaced: dict[Variable, Variable] = {}
+    assumptions = dict.fromkeys(program.assumptions)
     for old in program.nodes:
         node = old.reading(replaced)
         answer = rule(rewriter, node)
         if answer is None:
             rewriter._append(node)
             continue
+        assumptions |= dict.fromkeys(node.trace.assumptions)
         replacements = [answer] if isinstance(answer, Variable) else answer
         for before, after in zip(node.outputs, replacements, strict=True):
             assert before.spec == after.spec, f"{before!r} is replaced by {after!r}"
             replaced[before] = after
             rewriter._uses[after] += rewriter._uses[before]
     outputs = tuple(replaced.get(variable, variable) for variable in program.outputs)
-    return without_dead_code(replace(rewriter.build(), outputs=outputs))
+    return without_dead_code(
+        replace(rewriter.build(), outputs=outputs, assumptions=tuple(assumptions))
+    )
 
 
 def without_dead_code(program: Graph) -> Graph:

@@ -1,77 +1,142 @@
 """Runs a graph's kernels as one call into compiled code, with its intermediates in one block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
+from compiler_ops import dtypes
+from compiler_ops.errors import ArgumentError
 from compiler_ops.runtime import arena, arrays
 from compiler_ops.runtime.plan import BoundPlan
 from compiler_ops.runtime.seeds import fresh_seed
-from compiler_ops.targets.base import Binary, Layout, Linked, LinkedCall
+from compiler_ops.targets.base import Binary, Linked, LinkedCall, Linker
 from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.extents import evaluate
+
+Fail = Callable[[int, int, Sequence[np.ndarray]], NoReturn]
+"""Takes a call's number, its status word and the inputs."""
 
 
-class LinkedPlan(BoundPlan):
-    """It keeps one block between calls, since fresh pages cost as much as a light kernel."""
+@dataclass
+class _Workspace:
+    """What one thread at a time runs in. It is kept, since fresh pages cost as much as a light kernel."""
+
+    sequence: Linked
+    room: np.ndarray
+    """The bytes that each intermediate has. They only grow, so a smaller call needs no new layout."""
+
+    block: np.ndarray | None = None
+    extents: np.ndarray | None = None
+    """Those of the last call."""
+
+
+class Linkage:
+    """What the calls of one program share, whatever their sizes."""
 
     def __init__(
         self,
-        plan: BoundPlan,
-        listing: ExecutionPlan,
-        layouts: Sequence[Layout],
+        plan: ExecutionPlan,
+        constants: Sequence[np.ndarray],
         binaries: Sequence[Binary],
-        link: Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked],
+        link: Linker,
     ) -> None:
-        super().__init__(
-            plan.name, plan.steps, plan.rest, plan.results, plan.layouts, plan.writes_in_place
-        )
-        self._layouts, self._link = layouts, link
-        self._given = [*range(listing.input_count), *plan.results]
-        self._allocators = [arrays.allocator(*layout) for layout in plan.layouts]
-        values = [*[None] * listing.input_count, *plan.rest]
-        self._constants = {
-            slot: value for slot, value in enumerate(values) if isinstance(value, np.ndarray)
-        }
-        self._calls = []
+        self.plan, self._constants, self._link = plan, constants, link
+        self.given = [*range(plan.input_count), *plan.results]
+        self._calls = [
+            LinkedCall(binary, [*call.reads, *call.writes], len(call.scalars))
+            for call, binary in zip(plan.launches, binaries, strict=True)
+        ]
         spans: dict[int, tuple[int, int]] = {}
-        for number, (launch, binary) in enumerate(zip(listing.launches, binaries, strict=True)):
-            tensors = [*launch.reads, *launch.writes]
-            scalars = plan.steps[number].arguments(values)[len(tensors) :]
-            self._calls.append(LinkedCall(binary, tensors, scalars))
-            spans |= {slot: (spans.get(slot, (number,))[0], number) for slot in tensors}
-        self._inside = sorted(spans.keys() - {*self._given, *self._constants})
-        self._offsets, self.workspace_bytes = arena.place(
-            [
-                arena.Lifetime(arrays.size_in_bytes(*layouts[slot]), *spans[slot])
-                for slot in self._inside
-            ]
+        for number, call in enumerate(self._calls):
+            spans |= {slot: (spans.get(slot, (number,))[0], number) for slot in call.tensors}
+        self._held = range(plan.input_count, plan.input_count + len(constants))
+        self._inside = sorted(spans.keys() - {*self.given, *self._held})
+        self._spans = [spans[slot] for slot in self._inside]
+        self._idle: list[_Workspace] = []
+
+        # A network has few distinct extents. Each tensor is a row of their numbers, padded with 1.
+        numbers = {1: 0}
+        rows = [[numbers.setdefault(e, len(numbers)) for e in t.shape] for t in plan.tensors]  # type: ignore[arg-type]
+        self._distinct, self._places = (
+            list(numbers),
+            np.array([n for row in rows for n in row], np.intp),
         )
-        self._idle: list[tuple[Linked, np.ndarray]] = []
+        rank = max(map(len, rows))
+        padded = [rows[slot] + [0] * (rank - len(rows[slot])) for slot in self._inside]
+        self._shapes = np.array(padded, np.intp).reshape(len(padded), rank)
+        self._itemsizes = np.array([dtypes.itemsize(plan.tensors[n].dtype) for n in self._inside])
+
+    def measure(self, sizes: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Every tensor's extents end to end, and the bytes of each intermediate."""
+        values = [evaluate(extent, sizes) for extent in self._distinct]
+        if min(values) < 0:
+            raise ArgumentError(
+                f"{self.plan.name}: a shape would be negative; expected larger inputs"
+            )
+        spans = np.maximum(np.array(values, np.float64), 1)[self._shapes].prod(1) * self._itemsizes
+        if max(spans.max(initial=0), *values) > dtypes.MAX_BYTES:
+            raise ArgumentError(f"{self.plan.name}: a tensor is past the limit of 2**56 bytes")
+        whole = np.array(values, np.int64)
+        return whole[self._places], whole[self._shapes].prod(1) * self._itemsizes.astype(np.int64)
+
+    def place(self, room: np.ndarray) -> tuple[list[int], int]:
+        lives = zip(room.tolist(), self._spans, strict=True)
+        return arena.place([arena.Lifetime(size, *span) for size, span in lives])
+
+    def take(self, extents: np.ndarray, needed: np.ndarray) -> _Workspace:
+        try:
+            space = self._idle.pop()
+        except IndexError:  # The first call, or another thread has the workspace.
+            types = [(len(t.shape), dtypes.NUMPY[t.dtype]) for t in self.plan.tensors]
+            space = _Workspace(self._link(types, self._calls), needed)
+            space.sequence.addresses[self._held] = [a.ctypes.data for a in self._constants]
+        if space.extents is not extents:
+            if space.block is None or (needed > space.room).any():
+                space.room, space.block = np.maximum(space.room, needed), None
+                offsets, size = self.place(space.room)
+                space.block = arrays.on_a_cache_line((size,), np.dtype(np.uint8))
+                start = space.block.ctypes.data
+                space.sequence.addresses[self._inside] = [start + offset for offset in offsets]
+            space.sequence.extents[:] = space.extents = extents
+        return space
+
+    def give_back(self, space: _Workspace) -> None:
+        if not self._idle:
+            self._idle.append(space)
+
+
+class LinkedPlan(BoundPlan):
+    """A linkage with one set of sizes."""
+
+    def __init__(
+        self, linkage: Linkage, sizes: Mapping[str, int], scalars: Mapping[str, float], fail: Fail
+    ) -> None:
+        plan = linkage.plan
+        self._linkage, self._fail = linkage, fail
+        self._extents, self._needed = linkage.measure(sizes)
+        results = (plan.tensors[slot] for slot in plan.results)
+        layouts = tuple((t.shape_for(sizes), dtypes.NUMPY[t.dtype]) for t in results)
+        super().__init__(plan.name, (), (), tuple(plan.results), layouts, plan.writes_in_place)
+        self._allocators = [arrays.allocator(*layout) for layout in layouts]
+        self._scalars = [x for c in plan.launches if c.scalars for x in c.scalar_values(scalars)]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self._linkage.place(self._needed)[1]
 
     def run(
         self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray] = ()
     ) -> list[np.ndarray]:
         results = [*outs] if outs else [allocate() for allocate in self._allocators]
-        try:
-            sequence, block = self._idle.pop()
-        except IndexError:  # The first call, or another thread has the block.
-            sequence, block = self._new_sequence()
-        sequence.addresses[self._given] = [array.ctypes.data for array in (*inputs, *results)]
-        for place in sequence.unset:
-            sequence.scalars[place] = fresh_seed()
+        space = self._linkage.take(self._extents, self._needed)
+        sequence = space.sequence
+        sequence.addresses[self._linkage.given] = [a.ctypes.data for a in (*inputs, *results)]
+        if self._scalars:
+            sequence.set_scalars([fresh_seed() if x is None else x for x in self._scalars])
         failure = sequence.run()
-        if not self._idle:
-            self._idle.append((sequence, block))
+        self._linkage.give_back(space)
         if failure is not None:
-            self.steps[failure[0]].fail(failure[1], inputs)
+            self._fail(*failure, inputs)
         return results
-
-    def _new_sequence(self) -> tuple[Linked, np.ndarray]:
-        sequence = self._link(self._layouts, self._calls)
-        block = arrays.on_a_cache_line((self.workspace_bytes,), np.dtype(np.uint8))
-        start = block.ctypes.data
-        sequence.addresses[self._inside] = [start + offset for offset in self._offsets]
-        sequence.addresses[list(self._constants)] = [
-            a.ctypes.data for a in self._constants.values()
-        ]
-        return sequence, block

@@ -7,7 +7,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.declaration.spec import MAX_RANK
 from compiler_ops.documents import require, typed
-from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.execution_plan import RELATIONS, ExecutionPlan
 from compiler_ops.targets.extents import OPERATIONS, extent_names
 
 
@@ -61,7 +61,13 @@ def _check_shapes(listing: ExecutionPlan, constant_count: int) -> None:
         known = () if slot in constants else names
         require(is_stored and _is_shape(tensor.shape, known), "a tensor", tensor)
     for guard in (guard for launch in listing.launches for guard in launch.guards):
-        require(_is_shape(guard.shape, names), "a condition", guard)
+        is_sound = _is_shape(guard.shape, names) and all(
+            _is_extent(e, names) for e in guard.extents
+        )
+        require(is_sound, "a condition", guard)
+    for condition in listing.conditions:
+        is_sound = _is_extent(condition.left, names) and _is_extent(condition.right, names)
+        require(is_sound and condition.relation in RELATIONS, "a condition", condition)
 
 
 def _is_shape(shape: Sequence[Any], names: Collection[str]) -> bool:

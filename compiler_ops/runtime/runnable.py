@@ -1,6 +1,7 @@
 """Calls a program that is compiled already: checks the inputs, and plans for their shapes."""
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -10,19 +11,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.declaration.spec import describe
 from compiler_ops.errors import ArgumentError, brief, out_of_memory
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device import calls
 from compiler_ops.runtime.device.plan import DevicePlan
-from compiler_ops.runtime.linked import LinkedPlan
+from compiler_ops.runtime.linked import Fail, Linkage, LinkedPlan
 from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
+from compiler_ops.runtime.sizes import sizes_for
 from compiler_ops.targets.base import Binary, Layout, Target
 from compiler_ops.targets.device import View
 from compiler_ops.targets.execution_plan import ExecutionPlan
-from compiler_ops.targets.extents import Extent, TensorType, bind_extents, evaluate
+from compiler_ops.targets.extents import TensorType, evaluate
 
 AnyPlan = BoundPlan | DevicePlan
 
@@ -50,6 +51,8 @@ class Runnable:
         self._target, self._listing, self._name = target, listing, listing.name
         self._constants, self._binaries = constants, binaries
         self._plans: Lru[AnyPlan] = Lru(64)
+        self._uploads: Lru[dict[int, View]] = Lru(64)
+        """The constants on each device."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self.run(args, kwargs)
@@ -75,16 +78,28 @@ class Runnable:
     def plan(
         self, shapes: Sequence[tuple[int, ...]], scalars: Mapping[str, float] | None = None
     ) -> AnyPlan:
-        """Fix the run-time extents from the inputs' shapes; `scalars` replace those compiled with."""
-        listing, extents = self._listing, self._bind_extents(shapes)
-        # Fused loops multiply their extents, so two negative ones would run.
-        for stage in listing.stages:
-            self._evaluate(f"the stage {stage.name}", stage.shape, extents)
-        layouts = [
-            (self._evaluate("a result", tensor.shape, extents), dtypes.NUMPY[tensor.dtype])
-            for tensor in listing.tensors
-        ]
-        return self._new_plan(layouts, extents, scalars or {})
+        """Fix the open extents from the inputs' shapes; `scalars` replace those compiled with."""
+        sizes, scalars = self.sizes(shapes), scalars or {}
+        fail = functools.partial(self._report_bad_value, extents=sizes)
+        if self._linkage is not None:
+            return LinkedPlan(self._linkage, sizes, scalars, fail)
+        layouts = [self._layout(tensor, sizes) for tensor in self._listing.tensors]
+        if not self._target.on_device:
+            return self._step_by_step(layouts, scalars, fail)
+        modules = [binary.module for binary in self._binaries if binary.module]
+        given = self._constants, self._uploads
+        return DevicePlan(
+            self._target, self._listing, modules, *given, layouts, sizes, scalars, fail
+        )
+
+    def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The open extents of a call with these shapes. It refuses shapes that a call would."""
+        return sizes_for(self._listing, shapes)
+
+    @functools.cached_property
+    def _linkage(self) -> Linkage | None:
+        link = self._target.linker() if len(self._listing.launches) > 1 else None
+        return link and Linkage(self._listing, self._constants, self._binaries, link)
 
     def _plan_for(self, inputs: Sequence[Any]) -> AnyPlan:
         shapes = tuple(array.shape for array in inputs)
@@ -104,17 +119,11 @@ class Runnable:
         named = {tensor.name: value for tensor, value in zip(tensors, given, strict=True)}
         return tuple(calls.run(self._name, self._target, named, out, prepare))
 
-    def _new_plan(
-        self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
-    ) -> AnyPlan:
+    def _step_by_step(
+        self, layouts: Sequence[Layout], scalars: Mapping[str, float], fail: Fail
+    ) -> BoundPlan:
         """`layouts` are those of the listing's tensors."""
         listing = self._listing
-        if self._target.on_device:
-            fail = functools.partial(self._report_bad_value, extents=extents)
-            modules = [binary.module for binary in self._binaries if binary.module]
-            return DevicePlan(
-                self._target, listing, modules, self._constants, layouts, extents, scalars, fail
-            )
         written = len(layouts) - listing.input_count - len(self._constants)
         rest: list[Any] = [*self._constants, *[None] * written]
         last_reader = {slot: launch for launch in listing.launches for slot in launch.reads}
@@ -135,19 +144,17 @@ class Runnable:
                     frees=tuple(
                         n for n in launch.reads if last_reader[n] is launch and n not in kept
                     ),
-                    fail=functools.partial(self._report_bad_value, number, extents=extents),
+                    fail=functools.partial(fail, number),
                 )
             )
-        plan = BoundPlan(
+        return BoundPlan(
             self._name,
             tuple(steps),
             tuple(rest),
             results=tuple(listing.results),
             layouts=tuple(layouts[slot] for slot in listing.results),
-            writes_in_place=not any(launch.guards for launch in listing.launches[1:]),
+            writes_in_place=listing.writes_in_place,
         )
-        link = self._target.linker() if len(steps) > 1 else None
-        return LinkedPlan(plan, listing, layouts, self._binaries, link) if link else plan
 
     def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         """The values under a condition, if they can be had."""
@@ -178,27 +185,17 @@ class Runnable:
             )
         return array
 
-    def _bind_extents(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-        extents = bind_extents(self._listing.inputs, shapes)
-        for tensor, shape in zip(self._listing.inputs, shapes, strict=True):
-            if len(shape) != len(tensor.shape) or shape != self._evaluate(
-                "", tensor.shape, extents
-            ):
-                known = [f"{e}={extents[e]}" if e in extents else e for e in map(str, tensor.shape)]
-                raise ArgumentError(
-                    f"{self._name}: {tensor.name} has shape {list(shape)}; expected {describe(known, '')}"
-                )
-        return extents
-
-    def _evaluate(
-        self, what: str, declared: Sequence[Extent], extents: Mapping[str, int]
-    ) -> tuple[int, ...]:
-        shape = tuple(evaluate(extent, extents) for extent in declared)
+    def _layout(self, tensor: TensorType, sizes: Mapping[str, int]) -> Layout:
+        shape, dtype = tensor.shape_for(sizes), dtypes.NUMPY[tensor.dtype]
         if min(shape, default=0) < 0:
             raise ArgumentError(
-                f"{self._name}: {what} would have shape {list(shape)}; expected larger inputs"
+                f"{self._name}: a result would have shape {list(shape)}; expected larger inputs"
             )
-        return shape
+        if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize > dtypes.MAX_BYTES:
+            raise ArgumentError(
+                f"{self._name}: a tensor has shape {brief(list(shape))}, past the limit of 2**56 bytes"
+            )
+        return shape, dtype
 
     def _report_bad_value(
         self, launch: int, status: int, inputs: Sequence[np.ndarray], extents: Mapping[str, int]
@@ -206,10 +203,12 @@ class Runnable:
         guards = self._listing.launches[launch].guards
         position, number = divmod(status, len(guards))
         guard, values = guards[number], self._subject(launch, number, inputs)
-        shape = self._evaluate(guard.subject, guard.shape, extents)
+        shape = tuple(evaluate(extent, extents) for extent in guard.shape)
         where = place_of(guard.subject, position, shape)
         found = "not valid" if values is None else values.flat[position]
-        raise ArgumentError(f"{guard.operator}: {where} is {found}; expected {guard.expected}")
+        raise ArgumentError(
+            f"{guard.operator}: {where} is {found}; expected {guard.expected_at(extents)}"
+        )
 
 
 def _drawing(run: Callable[..., int]) -> Callable[..., int]:

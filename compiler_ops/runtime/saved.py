@@ -9,7 +9,6 @@ and the text of `explain()`. `kernels/N` is a kernel's code, with its target's s
 import dataclasses
 import errno
 import json
-import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,6 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.documents import parse_json
-from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.errors import (
     ArgumentError,
     Error,
@@ -32,9 +30,9 @@ from compiler_ops.errors import (
 from compiler_ops.files import replacing
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.manifest import Manifest, checked
-from compiler_ops.runtime.runnable import AnyPlan, Runnable, compiling
+from compiler_ops.runtime.runnable import Runnable, compiling
 from compiler_ops.targets import get_target
-from compiler_ops.targets.base import Binary, Layout, Target
+from compiler_ops.targets.base import Binary, Target
 from compiler_ops.targets.execution_plan import ExecutionPlan
 from compiler_ops.targets.extents import TensorType, evaluate
 
@@ -82,16 +80,6 @@ class SavedProgram(Runnable):
     def explain(self) -> str:
         """What the executable's `explain()` gave when it was saved."""
         return self._manifest.explanation
-
-    def _new_plan(
-        self, layouts: Sequence[Layout], extents: Mapping[str, int], scalars: Mapping[str, float]
-    ) -> AnyPlan:
-        for shape, dtype in layouts:
-            if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize > MAX_BYTES:
-                raise ArgumentError(
-                    f"{self._name}: a tensor has shape {brief(list(shape))}, past the limit of 2**56 bytes"
-                )
-        return super()._new_plan(layouts, extents, scalars)
 
     def _report_bad_value(
         self, launch: int, status: int, inputs: Sequence[np.ndarray], extents: Mapping[str, int]

@@ -2,8 +2,10 @@
 
 import random
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -21,11 +23,13 @@ from compiler_ops.declaration.samples import (
     as_tuple,
     usual_tolerance,
 )
+from compiler_ops.declaration.spec import Spec
 from compiler_ops.dtypes import ALL
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
 from compiler_ops.interface.operator import Operator
 from compiler_ops.schedules.candidate import Candidate, registered_for
 from compiler_ops.targets.base import Target
+from compiler_ops.testing import resizing
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
 from compiler_ops.testing.sampling import map_arrays, samples_of, yielded
@@ -37,6 +41,9 @@ class Outcome:
 
     compared: int = 0
     """The calls whose every element was compared with the reference."""
+    resized: int = 0
+    """Those of them that ran on one kernel with open extents."""
+
     rejected: int = 0
     """The invalid calls that raised the right error."""
     schedules: set[str] = field(default_factory=set)
@@ -53,7 +60,7 @@ class Outcome:
         schedules = ", ".join(sorted(self.schedules))
         refused = f"; {self.refused} refused, as expected: {self.refusal}" if self.refused else ""
         return (
-            f"{self.compared} calls compared on {schedules}; "
+            f"{self.compared} calls compared on {schedules}, {self.resized} with open extents; "
             f"{self.rejected} invalid calls rejected{refused}"
         )
 
@@ -100,9 +107,13 @@ class Case:
         if not samples:
             raise AssertionError(f"{self} has no sample to test: {problem}")
         chosen = chooser.sample(samples, max(1, round(share * len(samples))))
-        for sample in sorted(chosen, key=_has_an_empty_array)[:at_most]:
+        chosen = sorted(chosen, key=_has_an_empty_array)[:at_most]
+        roomiest = max(chosen, key=lambda sample: sum(sum(x.shape) for x in _arrays(sample)))
+        for sample in chosen:
             try:
                 self._run_sample(sample, outcome, chooser)
+                if sample is roomiest:
+                    self.run_with_open_extents(sample, outcome, chooser)
             except UnsupportedError as error:
                 self._excuse(error, sample, refusals, outcome)
         if outcome.compared and (share, only, at_most) == (1.0, None, None):
@@ -117,6 +128,59 @@ class Case:
             else:
                 outcome.rejected += 1
         return outcome
+
+    def run_with_open_extents(
+        self, sample: Sample, outcome: Outcome, chooser: random.Random
+    ) -> None:
+        """Compile once with all the extents open that the operator allows, and run at several sizes."""
+        operator, definition = self.operator, self.operator.definition
+        sizes = resizing.sizes_in(definition, resizing.arrays_of(definition, sample))
+
+        def results_of(call: Sample) -> tuple[Spec, ...] | None:
+            with suppress(ArgumentError):
+                return as_tuple(operator.infer(*call.args, **call.kwargs))
+            return None
+
+        if results_of(resizing.with_open_extents(definition, sample, sizes)) is None:
+            sizes = [
+                n for n in sizes if results_of(resizing.with_open_extents(definition, sample, [n]))
+            ]
+        opened = resizing.with_open_extents(definition, sample, sizes)
+        if not sizes or definition.mutates or results_of(opened) is None:
+            return
+        executable = operator.compile(*opened.args, **opened.kwargs, target=self.target)
+        checks_values = any(kernel.checks for kernel in executable.kernels)
+        most = outcome.resized + (3 if str(self.target).endswith("+sim") else 8)
+        for call in (sample, *resizing.cropped(definition, sample, sizes, chooser)):
+            inputs, wanted = [*resizing.arrays_of(definition, call).values()], results_of(call)
+            try:
+                layouts = executable.plan([x.shape for x in inputs]).layouts
+                # An extent of 0 or 1 may mean something else where it is fixed, as it does to squeeze.
+                if wanted is None or [spec.shape for spec in wanted] != [
+                    shape for shape, _ in layouts
+                ]:
+                    continue
+                outs = [GuardedOutput(np.empty(*layout)) for layout in layouts]
+                results = executable.run(inputs, out=[out.array for out in outs])
+                if any(result.size for result in results):
+                    with warnings.catch_warnings(action="ignore"):
+                        assert_agrees(operator, call, results, self._reference(call))
+                assert not any(out.is_overrun for out in outs), (
+                    "memory beside an output was written"
+                )
+            except (AssertionError, ArgumentError) as error:
+                # A smaller call may be invalid, or leave an index outside its table.
+                is_excused = (
+                    wanted is None
+                    or checks_values
+                    or min(min(x.shape, default=2) for x in inputs) < 2
+                )
+                if isinstance(error, ArgumentError) and call is not sample and is_excused:
+                    continue
+                raise AssertionError(f"{self}{call} compiled for {opened}: {error}") from None
+            outcome.compared, outcome.resized = outcome.compared + 1, outcome.resized + 1
+            if outcome.resized == most:
+                return
 
     def _require_samples_for_schedules(self, tested: Collection[str]) -> None:
         """One of the operator's own that accepts no sample, in any dtype, would pass untested."""

@@ -9,11 +9,12 @@ import torch
 
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import as_tuple
-from compiler_ops.declaration.spec import Spec, identifier
+from compiler_ops.declaration.spec import identifier
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import Operator
 from compiler_ops.torch.attributes import checked, schema_type
 from compiler_ops.torch.library import custom_op, require_tensors, run
+from compiler_ops.torch.shapes import inferred
 
 _taken_names: set[str] = set()
 
@@ -56,10 +57,9 @@ def _function_of(forward: Operator, backward: Operator) -> Callable[..., Any]:
         def fake(*given: Any) -> list[Any]:
             named = dict(zip(attributes, given[count:], strict=True))
             like = next(tensor for tensor in given[:count] if tensor is not None)
-            specs = operator.infer(*map(_spec_of, given[:count]), **named)
             return [
-                like.new_empty(spec.shape, dtype=getattr(torch, spec.dtype))
-                for spec in ([specs] if isinstance(specs, Spec) else specs)
+                like.new_empty(shape, dtype=getattr(torch, dtype))
+                for shape, dtype in inferred(operator, given[:count], named)
             ]
 
         tensors = ", ".join(f"Tensor? t{number}" for number in range(count))
@@ -131,9 +131,3 @@ def _free_names(name: str) -> tuple[str, str]:
     names = next(pair for pair in pairs if _taken_names.isdisjoint(pair))
     _taken_names.update(names)
     return names
-
-
-def _spec_of(tensor: torch.Tensor | None) -> Spec | None:
-    if tensor is None:
-        return None
-    return Spec(tuple(map(int, tensor.shape)), str(tensor.dtype).removeprefix("torch."))

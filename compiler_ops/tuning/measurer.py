@@ -1,5 +1,6 @@
 """Builds, checks and times one kernel's candidates. It runs in a worker, since they may crash."""
 
+import math
 import pickle
 import statistics
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from compiler_ops.compiler.kernel import schedule_kernel, workload_of
 from compiler_ops.compiler.records import MEASURED, Choice, Result, Subject, compiler
 from compiler_ops.compiler.strategy import Request, accepting, digest_of
 from compiler_ops.declaration.samples import Tolerance
+from compiler_ops.graph import sizes_of
 from compiler_ops.lru import Lru
 from compiler_ops.schedules import candidate
 from compiler_ops.targets import get_target
@@ -70,7 +72,9 @@ class Measurer:
             self._target.kind,
             self.hardware(),
             digest_of(self._workload.function),
-            " ".join(str(list(array.shape)) for array in self._task.inputs),
+            " ".join(
+                str(list(x.shape)) for task in (self._task, *self._task.others) for x in task.inputs
+            ),
             cost_model=self._target.cost_model,
             compiler=compiler(),
             rivals=tuple(rival.name for rival in accepting(self._workload)),
@@ -107,15 +111,22 @@ class Measurer:
         return timing.race(list(map(self._timer, choices)), rounds)
 
     def roofline(self) -> roofline.Roofline:
-        return roofline.of_kernel(self._group, self._task.inputs, self._task.expected, self._target)
+        task, sizes = self._task, sizes_of(self._program.inputs, self._task.inputs)
+        return roofline.of_kernel(self._group, sizes, task.inputs, task.expected, self._target)
 
     def _timer(self, choice: Choice) -> timing.Timer:
         """There is none for a candidate until its output has been checked."""
         return self._timers.get(choice) or self._timers.put(choice, self._checked(choice))
 
     def _checked(self, choice: Choice) -> timing.Timer:
-        program, task, inputs = self._program, self._task, self._task.inputs
+        """Each typical size counts alike, however long it takes."""
+        program = self._program
         executable = Executable(program, program.outputs, Request(self._target, choice=choice))
+        timers = [self._checked_at(executable, task) for task in (self._task, *self._task.others)]
+        return lambda: math.prod(timer() for timer in timers) ** (1 / len(timers))
+
+    def _checked_at(self, executable: Executable, task: Task) -> timing.Timer:
+        inputs = task.inputs
         layouts = executable.plan([array.shape for array in inputs]).layouts
         outs = [GuardedOutput(np.empty(*layout)) for layout in layouts]
 

@@ -1,15 +1,16 @@
 """Where a kernel stands under the machine's two ceilings: arithmetic and memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 import compiler_ops as co
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, substitute, sym, tirx
+from compiler_ops._tvm import dtype_of, find_all, identity, ir, tirx
 from compiler_ops.compiler.fusion import Group
+from compiler_ops.declaration.open_extents import value_at
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.targets.base import Target
 from compiler_ops.tuning import timing
@@ -37,18 +38,17 @@ class Roofline:
 
 
 def of_kernel(
-    group: Group, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], target: Target
+    group: Group,
+    sizes: Mapping[str, int],
+    inputs: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
+    target: Target,
 ) -> Roofline:
-    extents = {
-        identity(declared): index(extent)
-        for variable, array in zip(group.inputs, inputs, strict=True)
-        for declared, extent in zip(variable.shape(), array.shape, strict=True)
-        if isinstance(declared, ir.Var)
-    }
     operations = 0
-    for stage in (stage for node in group.nodes for stage in node.trace.stages):
-        trips = (substitute(axis.extent, extents) for axis in stage.spatial + stage.reduced)
-        operations += _operations(stage) * math.prod(int(sym.Analyzer().simplify(t)) for t in trips)
+    for node in group.nodes:
+        for stage in node.trace.stages:
+            extents = (node.table.meaning(axis.extent) for axis in stage.spatial + stage.reduced)
+            operations += _operations(stage) * math.prod(value_at(e, sizes) for e in extents)
     itemsizes = [dtypes.itemsize(variable.type()) for variable in group.nodes[-1].outputs]
     size = sum(array.nbytes for array in inputs) + sum(
         array.size * itemsize for array, itemsize in zip(outputs, itemsizes, strict=False)

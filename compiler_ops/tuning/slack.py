@@ -14,7 +14,7 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, ir, tirx
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.errors import ArgumentError
-from compiler_ops.graph import Node, Variable
+from compiler_ops.graph import Node, Variable, sizes_of
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.interface.program import Program
 from compiler_ops.schedules.pattern import MAPS
@@ -38,7 +38,7 @@ def slack_of(program: Program, inputs: Sequence[np.ndarray], is_foreign: bool) -
     random = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         for node in program.nodes:
-            run = _as_declared(node, values)
+            run = _as_declared(node, values, sizes_of(program.inputs, inputs))
             results = run({})
             own = _own_error(node, values, results, run, random)
             totals = [
@@ -53,14 +53,16 @@ def slack_of(program: Program, inputs: Sequence[np.ndarray], is_foreign: bool) -
     return [slack[output] for output in program.outputs]
 
 
-def _as_declared(node: Node, values: Arrays) -> Callable[[Arrays], Sequence[np.ndarray]]:
+def _as_declared(
+    node: Node, values: Arrays, sizes: Mapping[str, int]
+) -> Callable[[Arrays], Sequence[np.ndarray]]:
     """The node alone, as a function of the inputs that differ from `values`."""
     builder = NetBuilder(node.definition.name)
     inputs = {
         name: builder.add_input(variable.type(), values[variable].shape, name)
         for name, variable in node.inputs.items()
     }
-    outputs = builder.add_node(node.definition, inputs, node.attributes).outputs
+    outputs = builder.add_node(node.definition, inputs, node.attributes_at(sizes)).outputs
     executable = builder.build(outputs=outputs).compile(schedule="serial", optimize=False)
     return lambda other: executable(*(other.get(v, values[v]) for v in node.inputs.values()))
 

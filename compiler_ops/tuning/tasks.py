@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.compiler.executable import Executable
 from compiler_ops.compiler.fusion import Group, fuse
 from compiler_ops.compiler.kernel import description_of
@@ -15,12 +14,14 @@ from compiler_ops.compiler.passes import optimise
 from compiler_ops.compiler.pickling import OperatorPickler
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.declaration.definition import Definition
+from compiler_ops.declaration.open_extents import OpenExtent, Size, open_extents_in
 from compiler_ops.declaration.samples import Sample, Tolerance, as_tuple, usual_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError, cause_of
 from compiler_ops.graph import Graph, Variable
-from compiler_ops.interface import eager
+from compiler_ops.interface import eager, learning
 from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.interface.calls import Call
 from compiler_ops.interface.program import Program
 from compiler_ops.runtime import arrays
 from compiler_ops.schedules.candidate import registered
@@ -45,7 +46,7 @@ class Step(NamedTuple):
 class Recipe:
     """Builds a kernel's program anew, since pickling would part TVM's variables from their uses."""
 
-    shapes: Sequence[Sequence[int | str]]
+    shapes: Sequence[Sequence[Size]]
     dtypes: Sequence[str]
     steps: Sequence[Step]
     outputs: Sequence[int]
@@ -54,7 +55,7 @@ class Recipe:
     def of(group: Group, outputs: Sequence[Variable]) -> "Recipe":
         slots = group.slots
         return Recipe(
-            [[getattr(extent, "name", extent) for extent in v.shape()] for v in group.inputs],
+            [variable.shape() for variable in group.inputs],
             [variable.type() for variable in group.inputs],
             [
                 Step(
@@ -65,14 +66,30 @@ class Recipe:
             [slots[variable] for variable in outputs],
         )
 
+    @property
+    def names(self) -> list[str]:
+        attributes = (value for step in self.steps for value in step.attributes.values())
+        extents = open_extents_in(*self.shapes, *attributes)
+        return [*dict.fromkeys(str(name) for extent in extents for name in extent.form.leaves())]
+
+    @property
+    def hidden(self) -> list[str]:
+        """The open extents that no input has as it is. One more, which is empty, shows them."""
+        return [name for name in self.names if not any(name in shape for shape in self.shapes)]
+
+    def inputs_at(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> list[np.ndarray]:
+        shown = np.empty((0, *(sizes[name] for name in self.hidden)), np.uint8)
+        return [*arrays, shown] if self.hidden else [*arrays]
+
     def build(self) -> Program:
         builder = NetBuilder(self.steps[-1].definition.name)
-        names = {extent for shape in self.shapes for extent in shape if isinstance(extent, str)}
-        open_extents: dict[Any, Any] = {name: tirx.Var(name, INDEX) for name in names}
+        builder.open_names.update(self.names)
         variables = [
-            builder.add_input(dtype, [open_extents.get(e, e) for e in shape], f"x{slot}")
+            builder.add_input(dtype, shape, f"x{slot}")
             for slot, (shape, dtype) in enumerate(zip(self.shapes, self.dtypes, strict=True))
         ]
+        if self.hidden:
+            builder.add_input("uint8", [0, *map(OpenExtent.named, self.hidden)], "extents")
         for definition, slots, attributes in self.steps:
             inputs = {name: variables[slot] for name, slot in slots.items()}
             variables += builder.add_node(definition, inputs, attributes).outputs
@@ -86,6 +103,8 @@ class Task:
     inputs: Sequence[np.ndarray]
     expected: Sequence[np.ndarray]
     tolerances: Sequence[Allowance]
+    others: Sequence["Task"] = ()
+    """The same kernel at other typical sizes."""
 
     def pickled(self) -> bytes:
         """With the users' schedules and the number of threads, which a new process would lack."""
@@ -101,9 +120,22 @@ class Task:
 
 
 def task_of_call(
-    definition: Definition, sample: Sample, target: Target, tolerance: Tolerance | None
+    definition: Definition,
+    sample: Sample,
+    target: Target,
+    tolerance: Tolerance | None,
+    typical: Sequence[Sample] = (),
 ) -> Task:
+    """The extents are open in which the `typical` calls differ from this one."""
+    first, *others = (Call.of(definition, s.args, s.kwargs) for s in (sample, *typical))
+    program = learning.opened_over(first, others).program()
+    task, *rest = (_task_at(program, each, target, tolerance) for each in (sample, *typical))
+    return replace(task, others=rest)
+
+
+def _task_at(program: Program, sample: Sample, target: Target, tolerance: Tolerance | None) -> Task:
     """The answer is the operator's reference, within its own tolerance."""
+    definition = program.nodes[0].definition
     if definition.mutates:
         raise ArgumentError(
             f"{definition.name} changes its inputs, so its candidates cannot be checked"
@@ -115,7 +147,6 @@ def task_of_call(
         )
     with definition.blamed():
         inputs = arrays.as_arrays(given, unrounded=definition.unrounded)
-    program = eager.program_of_call(definition, sample.args, sample.kwargs)
     if any(node.draws for node in program.nodes):
         raise ArgumentError(
             f"{definition.name} draws new numbers on every run; tune it with a seed"
@@ -148,7 +179,11 @@ def task_of_call(
 
 
 def tasks_of_program(
-    program: Graph, sample: Sample, target: Target, tolerance: Tolerance | None
+    program: Graph,
+    sample: Sample,
+    target: Target,
+    tolerance: Tolerance | None,
+    typical: Sequence[Sample] = (),
 ) -> list[Task]:
     """One for each distinct kernel, on the data that reaches it.
 
@@ -164,22 +199,29 @@ def tasks_of_program(
     groups = fuse(program.nodes, program.outputs)
     read = list(dict.fromkeys(variable for group in groups for variable in group.inputs))
     on_cpu = Executable(program, read or program.outputs, Request.of(HOST))
-    results = on_cpu.run(sample.args, sample.kwargs)
-    values = {v: arrays.as_array(v.id(), value) for v, value in zip(read, results, strict=False)}
-    tasks: dict[str, Task] = {}
-    for group in groups:
-        outputs = [v for v in group.nodes[-1].outputs if v in values or v in program.outputs]
-        if (description := description_of(group, outputs)) in tasks:
-            continue
-        recipe, inputs = Recipe.of(group, outputs), [values[v] for v in group.inputs]
-        expected = recipe.build().compile(schedule="serial", optimize=False)(*inputs)
-        tolerances: list[Allowance] = (
-            [tolerance] * len(expected)
-            if tolerance
-            else [*slack_of(recipe.build(), inputs, is_foreign=not target.is_host)]
-        )
-        tasks[description] = Task(recipe, target.name, inputs, expected, tolerances)
-    return list(tasks.values())
+    tasks: dict[str, list[Task]] = {}
+    for call in (sample, *typical):
+        results = on_cpu.run(call.args, call.kwargs)
+        given = dict(zip((v.id() for v in program.inputs), call.args, strict=False), **call.kwargs)
+        sizes = on_cpu.sizes([tuple(np.shape(given[v.id()])) for v in program.inputs])
+        values = {v: arrays.as_array(v.id(), x) for v, x in zip(read, results, strict=False)}
+        seen = set()
+        for group in groups:
+            outputs = [v for v in group.nodes[-1].outputs if v in values or v in program.outputs]
+            if (description := description_of(group, outputs)) in seen:
+                continue
+            seen.add(description)
+            recipe = Recipe.of(group, outputs)
+            inputs = recipe.inputs_at([values[v] for v in group.inputs], sizes)
+            expected = recipe.build().compile(schedule="serial", optimize=False)(*inputs)
+            tolerances: list[Allowance] = (
+                [tolerance] * len(expected)
+                if tolerance
+                else [*slack_of(recipe.build(), inputs, is_foreign=not target.is_host)]
+            )
+            task = Task(recipe, target.name, inputs, expected, tolerances)
+            tasks.setdefault(description, []).append(task)
+    return [replace(task, others=others) for task, *others in tasks.values()]
 
 
 def _tightened(task: Task, is_foreign: bool) -> Task:

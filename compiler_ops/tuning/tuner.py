@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,7 @@ def tune(
     key: str = "compiler-ops",
     progress: bool | None = None,
     attributes: Mapping[str, Any] | None = None,
+    typical: Sequence[Sample] = (),
     **kwargs: Any,
 ) -> TuningReport:
     """Find the fastest schedule and knobs for a call, or for each kernel of a program.
@@ -86,6 +87,8 @@ def tune(
         tracker: "HOST:PORT" of an RPC tracker, whose free servers with this `key` then measure.
         progress: Whether to show a bar; by default only on a terminal.
         attributes: More keywords of the call, for those that have the name of an option here.
+        typical: More calls, each a `co.Sample`, at other sizes. One kernel is tuned for them all, with
+            the extents open in which they differ.
     """
     start = time.monotonic()
     try:
@@ -106,7 +109,8 @@ def tune(
         resolved = get_target(target)
         if engine == traces.NAME:
             metaschedule.require(resolved)
-        tasks = _tasks(subject, Sample(*args, **_joined(kwargs, attributes)), resolved, tolerance)
+        sample = Sample(*args, **_joined(kwargs, attributes))
+        tasks = _tasks(subject, sample, resolved, tolerance, typical)
         if resolved.on_device and tracker is None:
             _require_a_gpu(resolved)
         earlier = store.open_for_tuning(settings.path) if settings.path else []
@@ -154,7 +158,11 @@ def _require_a_gpu(target: Target) -> None:
         raise UnsupportedError(f"{problem}; its kernels are tuned only on a GPU") from None
 
 
-def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list[Task]:
+def _tasks(
+    subject: Any, sample: Sample, target: Target, tolerance: Any, typical: Any
+) -> list[Task]:
+    if not isinstance(typical, list | tuple) or not all(isinstance(s, Sample) for s in typical):
+        raise arguments.refuse("typical", typical, "a list of co.Sample")
     if target.name.endswith("+sim") and not target.cost_model:
         raise UnsupportedError(
             f'{target.name} estimates no time; tune on a GPU, with target="{target.kind}"'
@@ -165,9 +173,9 @@ def _tasks(subject: Any, sample: Sample, target: Target, tolerance: Any) -> list
     if tolerance is not None and not isinstance(tolerance, Tolerance):
         raise arguments.refuse("tolerance", tolerance, "a co.Tolerance")
     if isinstance(subject, Program):
-        return tasks_of_program(subject, sample, target, tolerance)
+        return tasks_of_program(subject, sample, target, tolerance, typical)
     if isinstance(subject, Operator):
-        return [task_of_call(subject.definition, sample, target, tolerance)]
+        return [task_of_call(subject.definition, sample, target, tolerance, typical)]
     raise arguments.refuse("the first argument", subject, "an operator or a program")
 
 

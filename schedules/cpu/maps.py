@@ -40,7 +40,7 @@ def schedule_map(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> None:
     tasks, inside = take_task(sch, outer, tiling.grain / (cost_of(sch, block) * iterations(lanes)))
     if across is None and tasks:
         _prefetch(sch, inside, register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes)
-    run_in_parallel(sch, tasks)
+    run_in_parallel(sch, tasks, 2 * tiling.grain / cost_of(sch, block))
     vectorize(sch, lanes)
 
 

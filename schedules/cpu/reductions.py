@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, vectorize_below
 from compiler_ops.schedules.cpu.tiling import (
+    ENOUGH_TASKS,
     Tiling,
+    are_few,
+    share_out,
     take_lanes,
     take_task,
     vectorize,
@@ -33,7 +36,6 @@ from compiler_ops.targets.cpu.annotations import (
 from compiler_ops.targets.stages import combiner_of
 
 _MAX_UNROLLED = 16
-_ENOUGH_TASKS = 16
 _MOST_CHUNKS = 64
 # When each step of the reduction starts a new row, a tile of totals covers this many lanes of it.
 _ROW_TILE = 1024
@@ -92,7 +94,7 @@ def _schedule_nest(sch: s_tir.Schedule, block: Block, tiling: Tiling, register: 
     home = [*tasks, *inside][-1].handle if tasks or inside else None
     epilogue = attach_epilogue(sch, block, home)
     if tasks:
-        sch.parallel(tasks[0].handle)
+        share_out(sch, tasks[0].handle, 2 * tiling.grain / cost_of(sch, block))
     _accumulate(sch, block, nest)
     for other in epilogue:
         vectorize_below(sch, other, home, register, tiling.vectors)
@@ -141,9 +143,11 @@ def _split_between_threads(
     spatial, reduced = spatial_and_reduced(sch, block)
     along_rows = _reads_along(reduced, spatial, register)
     results_in_a_task = 1 if along_rows else min(iterations(spatial), _ROW_TILE)
-    if not _is_reorderable(sch, block) or iterations(spatial) / results_in_a_task >= _ENOUGH_TASKS:
-        return None
     trips = tiling.grain / (cost_of(sch, block) * results_in_a_task)
+    if not _is_reorderable(sch, block) or not are_few(
+        sch, spatial, reduced, trips, ENOUGH_TASKS * results_in_a_task
+    ):
+        return None
     if math.isfinite(iterations(reduced)):
         trips = max(trips, iterations(reduced) / _MOST_CHUNKS)
     if not along_rows:

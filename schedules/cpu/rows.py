@@ -6,7 +6,7 @@ as large as the input; here the later stages find the row in the cache.
 
 import math
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir
+from compiler_ops._tvm import find_all, identity, index, ir, s_tir, te
 from compiler_ops.schedules.candidate import (
     DEFAULT_PRIORITY,
     Decline,
@@ -17,18 +17,22 @@ from compiler_ops.schedules.candidate import (
 from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.neighbours import loops_below
 from compiler_ops.schedules.cpu.reductions import reduce_in_one_thread, schedule_reduction
-from compiler_ops.schedules.cpu.tiling import Tiling, take_lanes, take_task, vectorize
+from compiler_ops.schedules.cpu.tiling import Tiling, share_out, take_lanes, take_task, vectorize
 from compiler_ops.schedules.loops import (
     Block,
     Loop,
+    fewest_trips,
     iterations,
     loops_of,
+    open_variables,
     reorder,
+    total_trips,
     typical_size,
 )
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.rows import RowAxes, runs_sharing_rows
 from compiler_ops.schedules.stages import blocks_of, cost_of, is_output, pattern_of
+from compiler_ops.schedules.versions import at_the_call
 from compiler_ops.targets.cpu.annotations import PREFETCH
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -64,7 +68,7 @@ def rows_in_cache(
         for run in runs_sharing_rows([sch.get(block) for block in blocks_of(sch)])
         if _is_shared_out(sch, run, tiling, tile)
     ]
-    if not runs:
+    if not runs and not open_variables(sch):
         raise Decline("its stages share too few rows to keep the threads busy")
     for run in runs:
         _schedule_run(sch, run, tiling, tile)
@@ -105,10 +109,14 @@ def _work(sch: s_tir.Schedule, run: RowAxes) -> int:
     return sum(_size(sch, block) * cost_of(sch, block) for block in map(sch.get_sblock, run))
 
 
+def _largest(sch: s_tir.Schedule, run: RowAxes) -> Block:
+    return max(map(sch.get_sblock, run), key=lambda block: _size(sch, block))
+
+
 def _rows(sch: s_tir.Schedule, run: RowAxes, tile: int) -> tuple[int, float]:
     """How many rows there are, and how many make a tile."""
-    name = max(run, key=lambda name: _size(sch, sch.get_sblock(name)))
-    block = sch.get_sblock(name)
+    block = _largest(sch, run)
+    name = str(sch.get(block).name_hint)
     count = typical_size(sch.get(block).iter_vars[axis].dom.extent for axis in run[name])
     in_a_tile = tile * count / _size(sch, block)
     strides = [loop.strides for loop in _row_loops(sch, name, run)]
@@ -119,7 +127,18 @@ def _rows(sch: s_tir.Schedule, run: RowAxes, tile: int) -> tuple[int, float]:
 def _is_shared_out(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) -> bool:
     """A few long rows are better split between the threads one stage at a time."""
     count, in_a_tile = _rows(sch, run, tile)
-    return count / in_a_tile >= _ENOUGH_TILES or _work(sch, run) <= _ENOUGH_TILES * tiling.grain
+    block, work = _largest(sch, run), _work(sch, run)
+    rows = _row_loops(sch, str(sch.get(block).name_hint), run)
+    are_short = work * in_a_tile / count <= tiling.grain
+    if are_short or fewest_trips(rows) / in_a_tile >= _ENOUGH_TILES:
+        return True
+    small = _ENOUGH_TILES * tiling.grain * _size(sch, block) // work
+    elements = total_trips(sch, loops_of(sch, block))
+    return not at_the_call(
+        te.all(
+            total_trips(sch, rows) < math.ceil(_ENOUGH_TILES * in_a_tile), elements > index(small)
+        )
+    )
 
 
 def _row_loops(sch: s_tir.Schedule, name: str, run: RowAxes) -> list[Loop]:
@@ -135,7 +154,7 @@ def _schedule_run(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) 
         sch.merge(*(nest[-1].handle for nest in nests))
         home = sch.fuse(*sch.get_loops(sch.get_sblock(next(iter(run))))[:depth])
         if work > 2 * tiling.grain:
-            sch.parallel(home)
+            share_out(sch, home, 2 * tiling.grain * _size(sch, _largest(sch, run)) / work)
     for block in map(sch.get_sblock, run):
         loops = loops_below(sch, block, home)
         if pattern_of(sch, block) not in MAPS:

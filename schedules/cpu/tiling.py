@@ -4,14 +4,28 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from compiler_ops._tvm import find_all, ir, s_tir
-from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, size_of, split
+from compiler_ops._tvm import find_all, ir, s_tir, te
+from compiler_ops.schedules.loops import (
+    Block,
+    Loop,
+    fewest_trips,
+    fuse,
+    iterations,
+    open_variables,
+    size_of,
+    split,
+    total_trips,
+)
+from compiler_ops.schedules.versions import at_the_call
+from compiler_ops.targets.cpu.annotations import GRAIN
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # A short row shares its vector with the next rows, up to this many registers in all.
 _MOST_REGISTERS = 6
 _ACCEPTABLE_WASTE = 1.15
+ENOUGH_TASKS = 16
 
 
 @dataclass(frozen=True)
@@ -71,15 +85,41 @@ def take_task(
     if not outer or wanted <= 1:
         return outer, task
     extent = outer[-1].extent
+    if extent is None and outer[:-1] and not are_few(sch, outer[:-1], outer[-1:], 2 * wanted):
+        return outer[:-1], [outer[-1], *task]
     even = wanted if extent is None else math.ceil(extent / max(1, extent // wanted))
     unit = multiple_of if even >= multiple_of else 1
     rest, inner = split(sch, outer.pop(), math.ceil(even / unit) * unit)
     return [*outer, rest], [inner, *task]
 
 
-def run_in_parallel(sch: s_tir.Schedule, loops: Sequence[Loop]) -> None:
+def are_few(
+    sch: s_tir.Schedule,
+    rows: Sequence[Loop],
+    row: Sequence[Loop],
+    long: float,
+    most: float = ENOUGH_TASKS,
+) -> bool:
+    """Whether there are too few `rows` to share out, while each has more than `long` steps."""
+    if fewest_trips(rows) >= most or iterations(row) <= long:
+        return False
+    if math.isfinite(iterations(rows)):
+        return True
+    return at_the_call(
+        te.all(total_trips(sch, rows) < int(most), total_trips(sch, row) > int(long))
+    )
+
+
+def run_in_parallel(sch: s_tir.Schedule, loops: Sequence[Loop], grain: float = 0) -> None:
+    """With open extents, a call whose arrays have no more than `grain` elements takes one thread."""
     if loops:
-        sch.parallel(fuse(sch, loops).handle)
+        share_out(sch, fuse(sch, loops).handle, grain)
+
+
+def share_out(sch: s_tir.Schedule, loop: Any, grain: float) -> None:
+    sch.parallel(loop)
+    if grain and open_variables(sch):
+        sch.annotate(loop, GRAIN, math.ceil(grain))
 
 
 def vectorize(sch: s_tir.Schedule, lanes: Sequence[Loop]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, attach_producers, vectorize_below
 from compiler_ops.schedules.cpu.reductions import accumulate_in_lanes
-from compiler_ops.schedules.cpu.tiling import Tiling, take_lanes, take_task
+from compiler_ops.schedules.cpu.tiling import Tiling, share_out, take_lanes, take_task
 from compiler_ops.schedules.loops import (
     Block,
     fuse,
@@ -45,7 +45,7 @@ def schedule_window(
     epilogue = attach_epilogue(sch, block, home)
     producers = attach_producers(sch, block, tiles[0].handle, movable) if tiles else []
     if tiles and iterations([*spatial, *reduced]) * 8 > tiling.grain:
-        sch.parallel(tiles[0].handle)
+        share_out(sch, tiles[0].handle, tiling.grain / (8 * min(iterations(reduced), 8)))
     accumulate_in_lanes(sch, block, reduced, lanes)
     for other in epilogue:
         vectorize_below(sch, other, home, register, tiling.vectors)

@@ -15,6 +15,12 @@ The loop must hold one statement, `total = total op value`, where op is `REORDER
 PREFETCH = "cpu.prefetch"
 """Prefetch what the vector loads and stores of large buffers will touch this many iterations later."""
 
+GRAIN = "cpu.grain"
+"""On a parallel loop: it runs on one thread if open extents leave its arrays with no more elements."""
+
+MASKED = "cpu.masked"
+"""On a vectorized loop that is seldom full: emit only the masked form."""
+
 
 def is_vector_loop(loop: tirx.For) -> bool:
     return loop.kind == tirx.ForKind.VECTORIZED or REDUCE_IN_LANES in loop.annotations

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from compiler_ops._tvm import identity, ir
+from compiler_ops._tvm import INDEX, identity, ir
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Register
-from compiler_ops.targets.linear import Linear, Symbol, flat_offset
+from compiler_ops.targets.linear import Linear, Symbol, flat_offset, strided_offset
 from compiler_ops.targets.middle.legaliser import Legaliser
 
 
@@ -60,10 +60,23 @@ class Frame(Legaliser[Register]):
     def position(self, storage: Storage, indices: Sequence[ir.Expr]) -> Linear | Register:
         """The flat position of an element; a register if it depends on data."""
         forms = [self.form(expr) for expr in indices]
+        if storage.strides:
+            return self._position_in_view(storage, indices, forms)
         first = flat_offset(storage.shape, storage.origins) if storage.origins else Linear()
         if all(form is not None for form in forms):
             return flat_offset(storage.shape, [form for form in forms if form is not None]) - first
         return self.position_from_data(storage.shape, indices) - self.lanes.value(first)
+
+    def _position_in_view(
+        self, storage: Storage, indices: Sequence[ir.Expr], forms: Sequence[Linear | None]
+    ) -> Linear | Register:
+        known = strided_offset(storage.strides, [form or Linear() for form in forms])
+        from_data = [
+            self.value(expr).convert(INDEX) * self.lanes.value(stride)
+            for expr, stride, form in zip(indices, storage.strides, forms, strict=True)
+            if form is None
+        ]
+        return sum(from_data, self.lanes.value(known)) if from_data else known
 
     def prefetch(self, storage: Storage, position: Linear | Register) -> None:
         if self.lookahead and isinstance(position, Linear):

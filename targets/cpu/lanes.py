@@ -1,7 +1,10 @@
 """The lanes of a nest of vectorized loops, and indices as they vary across them."""
 
+import copy
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +14,8 @@ from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, symbols_of
 from compiler_ops.targets.middle.arithmetic import operate
+
+_FAR = 2**30
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Lanes:
         """The outermost loop starts from `first`."""
         self.code = code
         self.extents = tuple(extent for _, extent in loops)
+        self.slacks: tuple[Spread, ...] = ()
         self.count = math.prod(self.extents)
         self.symbols = frozenset(symbol for symbol, _ in loops)
         self.grid = np.indices(self.extents).reshape(len(loops), self.count)
@@ -37,6 +43,44 @@ class Lanes:
             symbol.key: row + first * (depth == 0)
             for depth, ((symbol, _), row) in enumerate(zip(loops, self.grid, strict=True))
         }
+
+    def masked(self, slacks: Sequence[Linear]) -> "Lanes":
+        """The same lanes, of which only those count where every slack is positive. One at least does."""
+        twin = copy.copy(self)
+        twin.slacks = tuple(filter(None, map(self.spread, slacks)))
+        return twin
+
+    def mask(self, margins: np.ndarray | None = None) -> Register:
+        """Which lanes count. `margins` replaces the slacks' offsets, with a row for each."""
+        rows = [slack.offsets for slack in self.slacks] if margins is None else margins
+        tests = []
+        for slack, row in zip(self.slacks, rows, strict=True):
+            # In 32 bits, the comparison is as wide as the lanes that it masks.
+            base = self.value(slack.base.minimum(_FAR).maximum(-_FAR), "int32")
+            tests.append(base > self.code.constants(-np.clip(row, -_FAR, _FAR), "int32"))
+        return functools.reduce(operator.and_, tests)
+
+    def groups(self, position: Linear) -> list[tuple[np.ndarray, Spread]] | None:
+        """Sets of lanes with a `spread` each, as the rows of a tile have when their length is open."""
+        if (whole := self.spread(position)) is not None:
+            return [(np.arange(self.count), whole)]
+        tangled = (
+            symbols_of(a) for a in position.terms if not self.symbols.issuperset(symbols_of(a))
+        )
+        hard = self.symbols.intersection(itertools.chain.from_iterable(tangled))
+        chosen = sorted(hard, key=lambda symbol: [*self._positions].index(symbol.key))
+        places = np.array([self._positions[symbol.key] for symbol in chosen]).T
+        distinct = np.unique(places, axis=0)
+        if len(distinct) == self.count:
+            return None
+        found = []
+        for values in distinct:
+            lanes = np.flatnonzero((places == values).all(axis=1))
+            fixed = {symbol: Linear(int(n)) for symbol, n in zip(chosen, values, strict=True)}
+            if (spread := self.spread(position.substitute(fixed))) is None:
+                return None
+            found.append((lanes, Spread(spread.base, spread.offsets[lanes])))
+        return found
 
     def spread(self, position: Linear) -> Spread | None:
         """Separate what varies across lanes, or None if that depends on more than the lane."""

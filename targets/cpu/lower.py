@@ -1,6 +1,7 @@
 """From a scheduled kernel to LLVM IR."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from compiler_ops._tvm import (
     tvm_ffi,
 )
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
+from compiler_ops.targets.base import ALL_HOLD, FREE_STRIDE, ScheduledKernel
 from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.expressions import Frame
 from compiler_ops.targets.cpu.hardware import Processor
@@ -47,7 +48,7 @@ def lower(kernel: ScheduledKernel, processor: Processor) -> Lowered:
 
 
 def _lower(kernel: ScheduledKernel, processor: Processor, compact: bool) -> Lowered:
-    code = Code(processor.has_fma)
+    code = Code(processor.has_fma, processor.vector_bytes)
     main = _remove_blocks(kernel.main, compact)
     frame, parameters = _declare_parameters(code, main, kernel)
     status = memory.stack_vector(code, "status", INDEX, 1)
@@ -91,20 +92,37 @@ def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.
 
 
 def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
-    # Compacting analyses every access, which takes seconds in a long sequential body.
-    has_temporaries = any(block.alloc_buffers for block in find_all(function.body, s_tir.SBlock))
     module = tvm.IRModule({"main": _with_distinct_names(function)})
+    module = s_tir.transform.LowerInitBlock()(s_tir.transform.CanonicalizeLoop()(module))
+    # Placing and compacting analyse every access, which takes seconds in a long body.
+    if may_tile := _may_tile_temporaries(function):
+        module = s_tir.transform.PlanAndUpdateBufferAllocationLocation()(module)
     for step in (
-        s_tir.transform.CanonicalizeLoop(),
-        s_tir.transform.LowerInitBlock(),
-        s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
         s_tir.transform.ConvertBlocksToOpaque(),
-        *([s_tir.transform.CompactBufferAllocation()] if compact and has_temporaries else []),
+        *([s_tir.transform.CompactBufferAllocation()] if compact and may_tile else []),
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.LowerOpaqueBlock(),
     ):
         module = step(module)
     return module["main"]
+
+
+def _may_tile_temporaries(function: tirx.PrimFunc) -> bool:
+    """Whether one is both written and read within some loop."""
+    blocks = find_all(function.body, s_tir.SBlock)
+    temporaries = {identity(buffer) for block in blocks for buffer in block.alloc_buffers}
+    nests: list[tirx.For] = []
+
+    def note(loop: tirx.For) -> object:
+        nests.append(loop)
+        return tvm_ffi.WalkResult.SKIP
+
+    tvm_ffi.structural_walk(function.body, (tirx.For, note), order="pre")
+    for inside in (find_all(nest, s_tir.SBlock) for nest in nests if temporaries):
+        read = {identity(region.source) for block in inside for region in block.reads}
+        if any(identity(r.source) in temporaries & read for block in inside for r in block.writes):
+            return True
+    return False
 
 
 def _with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -127,19 +145,24 @@ def _declare_parameters(
     frame = Frame(lanes=Lanes(code), prefer=kernel.prefer)
     parameters = []
     stored = {identity(store.buffer) for store in find_all(main.body, tirx.BufferStore)}
+    buffers = list(filter(tirx.is_buffer_var, main.params))
+    for extent in find_all([buffer.ty.shape for buffer in buffers], ir.Var):
+        frame = frame.with_index(extent, Linear.variable(extent))
+        # LLVM then tests an index against both of its bounds with one comparison.
+        code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.assume", extent >= 0)))
+    for stride in find_all([buffer.ty.strides for buffer in buffers], ir.Var):
+        if identity(stride) not in frame.indices:
+            frame = frame.with_index(stride, Linear.variable(stride, -math.inf))
     for number, parameter in enumerate(main.params):
         if not tirx.is_buffer_var(parameter):
             value = Register(code, parameter, str(parameter.ty.dtype))
             frame = replace(frame, values={**frame.values, identity(parameter): value})
             parameters.append(parameter)
             continue
-        for extent in find_all(parameter.ty.shape, ir.Var):
-            frame = frame.with_index(extent, Linear.variable(extent))
-            # LLVM then tests an index against both of its bounds with one comparison.
-            code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.assume", extent >= 0)))
         dtype = str(parameter.ty.dtype)
         shape = tuple(frame.extent(extent) for extent in parameter.ty.shape)
-        size = math.prod(shape, start=Linear(1))
+        strides = tuple(frame.extent(stride) for stride in parameter.ty.strides)
+        lowest, size = _span(shape, strides)
         layout = {
             "dtype": memory.memory_dtype(dtype),
             "name": parameter.name,
@@ -151,11 +174,26 @@ def _declare_parameters(
             extent if isinstance(extent, tirx.IntImm | ir.Var) else tirx.Var("extent", INDEX)
             for extent in parameter.ty.shape
         ]
-        outer = tirx.decl_buffer(declared, **layout)
+        steps = [
+            stride
+            if isinstance(stride, ir.Var) and stride.name == FREE_STRIDE
+            else tirx.Var("step", INDEX)
+            for stride in parameter.ty.strides
+        ]
+        outer = tirx.decl_buffer(declared, strides=steps or None, **layout)
         flat = tirx.decl_buffer((frame.lanes.value(size).expr,), **layout)
         code.emit(tirx.DeclBuffer(flat, data=outer.data))
         unchanging = number < kernel.input_count and identity(parameter) not in stored
-        storage = Storage(flat, dtype, shape, size, unchanging)
+        storage = Storage(flat, dtype, shape, size, unchanging, strides=strides, lowest=lowest)
         frame = frame.with_storage(parameter, storage)
         parameters.append(outer)
     return frame, parameters
+
+
+def _span(shape: Sequence[Linear], strides: Sequence[Linear]) -> tuple[Linear, Linear]:
+    """The lowest position of an element, and how many positions there are up to the highest."""
+    if not strides:
+        return Linear(), math.prod(shape, start=Linear(1))
+    reaches = [(e - 1).maximum(0) * stride for e, stride in zip(shape, strides, strict=True)]
+    lowest = sum((reach.minimum(0) for reach in reaches), Linear())
+    return lowest, sum((reach.maximum(0) for reach in reaches), Linear(1)) - lowest

@@ -1,15 +1,17 @@
 """Vector loads and stores for any pattern of lanes: contiguous, reversed, repeated or strided."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, identity, index, sequence, tirx
 from compiler_ops.targets.cpu.lanes import Lanes, Spread
-from compiler_ops.targets.cpu.registers import Code, Register
+from compiler_ops.targets.cpu.registers import Code, Register, vector_dtype
 from compiler_ops.targets.linear import Linear, Symbol
 from compiler_ops.targets.middle.arithmetic import clamped
 
@@ -32,6 +34,19 @@ class Storage:
     origins: tuple[Linear, ...] = ()
     """The index of its first element along each axis, if it holds only a tile."""
 
+    strides: tuple[Linear, ...] = ()
+    """Those of a view. Its positions are `size` in all, from `lowest`, with gaps."""
+
+    lowest: Linear = field(default_factory=Linear)
+
+    def holds(self, position: Linear) -> bool:
+        """Whether that is sure to be inside it."""
+        return (position - self.lowest).bounds[0] >= 0 > (position - self.beyond).bounds[1]
+
+    @property
+    def beyond(self) -> Linear:
+        return self.lowest + self.size
+
 
 def memory_dtype(dtype: str) -> str:
     return {"bfloat16": "uint16", "bool": "uint8"}.get(dtype, dtype)
@@ -51,31 +66,56 @@ def load(lanes: Lanes, storage: Storage, position: Linear | Register, guarded: b
     point outside the buffer. They get some element of the buffer instead. So does a position from
     data, since the proof of its bounds does not know that integers wrap.
     """
-    spread = lanes.spread(position) if isinstance(position, Linear) else None
-    if isinstance(position, Linear):
-        guarded = guarded and (position.bounds[0] < 0 or (position - storage.size).bounds[1] >= 0)
-    if spread is not None and not guarded:
-        return _load_spread(lanes, storage, spread)
-    if spread is not None and spread.offsets.any():
-        return _load_near_edge(lanes, storage, spread)
-    if isinstance(position, Linear):
-        return _gather(lanes, storage, lanes.value(position), guarded)
-    return _gather(lanes, storage, position, clamps=True)
+    if not isinstance(position, Linear):
+        return _gather(lanes, storage, position, clamps=True)
+    is_inside = storage.holds(position)
+    groups = lanes.groups(position)
+    if groups is None or (lanes.slacks and not is_inside and not _can_mask(lanes, groups)):
+        return _gather(
+            lanes, storage, lanes.value(position), not is_inside and (guarded or bool(lanes.slacks))
+        )
+    parts = []
+    for members, spread in groups:
+        if is_inside or not guarded:
+            margins = None if is_inside or not lanes.slacks else _margins(lanes, members)
+            parts.append(_load_spread(lanes, storage, spread, margins))
+        elif spread.offsets.any():
+            parts.append(_load_near_edge(lanes, storage, spread))
+        else:
+            parts.append(_gather(lanes, storage, lanes.value(spread.base), clamps=True))
+    if len(parts) == 1:
+        return parts[0]
+    starts = np.cumsum([0, *(part.lanes for part in parts)])
+    sources = np.zeros(lanes.count, np.int64)
+    for (members, _), part, start in zip(groups, parts, starts, strict=False):
+        sources[members] = start + np.arange(len(members)) % part.lanes
+    return lanes.code.shuffle(parts, sources.tolist())
 
 
 def store(lanes: Lanes, storage: Storage, position: Linear | Register, value: Register) -> None:
     code = lanes.code
-    spread = lanes.spread(position) if isinstance(position, Linear) else None
-    if spread is None:
+    groups = lanes.groups(position) if isinstance(position, Linear) else None
+    if groups is None or (lanes.slacks and not all(map(_is_one_to_one, groups))):
         places = lanes.value(position) if isinstance(position, Linear) else position
         for lane in range(lanes.count):
-            _store_run(code, storage, places.pick([lane]), value.pick([lane]), 1)
+            with code.only_if(lanes.mask().pick([lane])) if lanes.slacks else nullcontext():
+                _store_run(code, storage, places.pick([lane]), value.pick([lane]), 1)
         return
-    # Where lanes share an element the last one wins, as it would in a loop.
-    last_lane = {int(offset): lane for lane, offset in enumerate(spread.offsets)}
-    for run in _runs(np.array(sorted(last_lane)), largest_gap=1):
-        start = lanes.value(spread.base + run.start)
-        _store_run(code, storage, start, value.pick([last_lane[at] for at in run]), len(run))
+    for members, spread in groups:
+        # Where lanes share an element the last one wins, as it would in a loop.
+        last_lane = dict(zip(spread.offsets.tolist(), members.tolist(), strict=True))
+        for run in _runs(np.array(sorted(last_lane)), largest_gap=1):
+            start, own = lanes.value(spread.base + run.start), [last_lane[at] for at in run]
+            if not lanes.slacks:
+                _store_run(code, storage, start, value.pick(own), len(run))
+                continue
+            mask = lanes.mask(_margins(lanes, np.array(own)))
+            if storage.flat.scope() == "local" and storage.holds(cast(Linear, position)):
+                # LLVM keeps totals in registers only if their stores are plain.
+                old = _load_run(code, storage, start, len(run))
+                _store_run(code, storage, start, mask.where(value.pick(own), old), len(run))
+            else:
+                _store_masked(storage, start, value.pick(own), mask)
 
 
 def prefetch(lanes: Lanes, storage: Storage, position: Linear, loop: Symbol, steps: int) -> None:
@@ -96,7 +136,7 @@ def prefetch(lanes: Lanes, storage: Storage, position: Linear, loop: Symbol, ste
 
 
 def prefetch_line(storage: Storage, place: Register) -> None:
-    address = tirx.address_of(tirx.BufferLoad(storage.flat, [place.expr]))
+    address = _address(storage, place)
     # To read, into every level of the data cache.
     place.code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1)))
 
@@ -109,12 +149,42 @@ def store_prefix(storage: Storage, value: Register, count: int) -> None:
     _store_run(value.code, storage, value.code.constant(0, INDEX), value, count)
 
 
-def _load_spread(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
-    runs = _runs(np.unique(spread.offsets), _LARGEST_GAP)
-    parts = [
-        _load_run(lanes.code, storage, lanes.value(spread.base + run.start), len(run))
-        for run in runs
-    ]
+def _margins(lanes: Lanes, members: np.ndarray) -> np.ndarray:
+    """The offsets of each slack in some lanes."""
+    return np.array([slack.offsets[members] for slack in lanes.slacks])
+
+
+def _can_mask(lanes: Lanes, groups: Sequence[tuple[np.ndarray, Spread]]) -> bool:
+    """Whether one of the lanes that share an element counts whenever any of them does."""
+    for members, spread in groups if len(lanes.slacks) > 1 else ():
+        for offset in np.unique(spread.offsets):
+            margins = _margins(lanes, members[spread.offsets == offset])
+            if not (margins.max(axis=1) == margins.T).all(axis=1).any():
+                return False
+    return True
+
+
+def _is_one_to_one(group: tuple[np.ndarray, Spread]) -> bool:
+    return len(np.unique(group[1].offsets)) == len(group[0])
+
+
+def _load_spread(
+    lanes: Lanes, storage: Storage, spread: Spread, margins: np.ndarray | None = None
+) -> Register:
+    """With the `margins` of its lanes, it touches no element that only idle lanes want."""
+    runs, parts = _runs(np.unique(spread.offsets), _LARGEST_GAP), []
+    for run in runs:
+        start = lanes.value(spread.base + run.start)
+        needed = None
+        if margins is not None:
+            wanted = spread.offsets[:, None] == np.array(run)
+            needed = np.where(wanted, margins[:, :, None], -(2**40)).max(axis=1)
+            surest = [[slack.offsets.max()] for slack in lanes.slacks]
+            needed = None if (needed[:, [0, -1]] == surest).all() else needed
+        if needed is None:
+            parts.append(_load_run(lanes.code, storage, start, len(run)))
+        else:
+            parts.append(_load_masked(storage, start, lanes.mask(needed)))
     if len(parts) == 1 and parts[0].lanes == 1:
         return parts[0]
     loaded = np.concatenate([np.arange(run.start, run.stop) for run in runs])
@@ -134,22 +204,26 @@ def opaque(value: Register) -> Register:
 def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     """One vector load while every lane is inside the buffer, else lane by lane."""
     code = lanes.code
-    first = lanes.value(spread.base + int(spread.offsets.min()))
-    beyond = lanes.value(spread.base + int(spread.offsets.max()) - storage.size)
-    inside = (first >= 0) & (beyond < 0)
-    result = stack_vector(code, "edge", storage.dtype, lanes.count)
+    first = lanes.value(spread.base + int(spread.offsets.min()) - storage.lowest)
+    beyond = lanes.value(spread.base + int(spread.offsets.max()) - storage.beyond)
+    inside, count = (first >= 0) & (beyond < 0), len(spread.offsets)
+
+    result = stack_vector(code, "edge", storage.dtype, count)
     with code.scope() as whole:
-        store_prefix(result, _load_spread(lanes, storage, spread), lanes.count)
+        store_prefix(result, _load_spread(lanes, storage, spread), count)
     with code.scope() as piecewise:
         places = lanes.value(spread.base) + code.constants(spread.offsets.tolist(), INDEX)
-        store_prefix(result, _gather(lanes, storage, places, True), lanes.count)
+        store_prefix(result, _gather(lanes, storage, places, True), count)
     code.emit(tirx.IfThenElse(inside.expr, sequence(whole), sequence(piecewise)))
-    return load_prefix(code, result, lanes.count)
+    return load_prefix(code, result, count)
 
 
 def _gather(lanes: Lanes, storage: Storage, places: Register, clamps: bool) -> Register:
     code = lanes.code
-    if clamps:
+    if clamps and storage.lowest.value != 0:
+        lowest = lanes.value(storage.lowest)
+        places = clamped(places - lowest, lanes.value(storage.size - 1)) + lowest
+    elif clamps:
         # An empty array is passed with one readable element, so position 0 is always safe.
         places = clamped(places, lanes.value(storage.size - 1))
     return code.lane_by_lane(lambda place: _load_run(code, storage, place, 1), places)
@@ -169,6 +243,39 @@ def _load_run(code: Code, storage: Storage, start: Register, count: int) -> Regi
     key = ("load", id(storage), identity(start.expr), count) if storage.unchanging else None
     dtype = memory_dtype(storage.dtype)
     return code.bind(key, lambda: tirx.BufferLoad(storage.flat, _span(start, count)), dtype, count)
+
+
+def _load_masked(storage: Storage, start: Register, mask: Register) -> Register:
+    """Idle lanes get 0."""
+    code, dtype, count = start.code, memory_dtype(storage.dtype), mask.lanes
+    if count == 1:
+        slot = stack_vector(code, "masked", storage.dtype, 1)
+        store_prefix(slot, code.constant(0, dtype), 1)
+        with code.only_if(mask):
+            store_prefix(slot, _load_run(code, storage, start, 1), 1)
+        return load_prefix(code, slot, 1)
+    given = _address(storage, start), mask.expr, code.constant(0, dtype).widened(count)
+    key = ("masked", id(storage), identity(start.expr), identity(mask.expr))
+    return code.bind(
+        key if storage.unchanging else None,
+        lambda: tirx.call_llvm_intrin(vector_dtype(dtype, count), "llvm.masked.load", *given),
+        dtype,
+        count,
+    )
+
+
+def _store_masked(storage: Storage, start: Register, value: Register, mask: Register) -> None:
+    code = start.code
+    if mask.lanes == 1:
+        with code.only_if(mask):
+            _store_run(code, storage, start, value, 1)
+        return
+    given = value.widened(mask.lanes), _address(storage, start), mask.expr
+    code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.masked.store", *given)))
+
+
+def _address(storage: Storage, place: Register) -> Any:
+    return tirx.address_of(tirx.BufferLoad(storage.flat, [place.expr]))
 
 
 def _store_run(code: Code, storage: Storage, start: Register, value: Register, count: int) -> None:

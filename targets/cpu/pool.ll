@@ -30,6 +30,7 @@
 @mutex = internal global [128 x i8] zeroinitializer, align 64
 @wakeup = internal global [128 x i8] zeroinitializer, align 64
 
+@nothing = internal global i64 0, align 64
 @error_kind = internal constant [12 x i8] c"MemoryError\00"
 @error_text = internal constant [42 x i8] c"no memory for a kernel's temporary buffer\00"
 
@@ -205,6 +206,13 @@ done:
 ; Stands in for TVMBackendAllocWorkspace, whose C++ exception would end the process from a worker.
 define internal ptr @allocate(i32 %device, i32 %number, i64 %bytes, i32 %code, i32 %bits) {
 entry:
+  %is_empty = icmp eq i64 %bytes, 0               ; a small temporary is on the stack instead
+  br i1 %is_empty, label %none, label %some
+
+none:
+  ret ptr @nothing
+
+some:
   %over = add i64 %bytes, 63
   %whole_lines = and i64 %over, -64
   %memory = call ptr @aligned_alloc(i64 64, i64 %whole_lines)
@@ -221,7 +229,9 @@ done:
 
 ; Stands in for TVMBackendFreeWorkspace.
 define internal i32 @deallocate(i32 %device, i32 %number, ptr %memory) {
-  call void @free(ptr %memory)
+  %is_none = icmp eq ptr %memory, @nothing
+  %owned = select i1 %is_none, ptr null, ptr %memory
+  call void @free(ptr %owned)
   ret i32 0
 }
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, identity, index, tirx
+from compiler_ops._tvm import INDEX, identity, index, sequence, tirx
 from compiler_ops.targets.middle.values import UNBOUNDED, Value
 
 _ONE, _FIRST = [index(1)], [index(0)]
@@ -130,8 +130,8 @@ class Register(Value):
 class Code:
     """Collects statements, and emits each distinct operation once in a scope."""
 
-    def __init__(self, has_fma: bool) -> None:
-        self.has_fma = has_fma
+    def __init__(self, has_fma: bool, vector_bytes: int = 16) -> None:
+        self.has_fma, self.vector_bytes = has_fma, vector_bytes
         self.statements: list[Any] = []
         self._scopes: list[dict[Hashable, Register]] = [{}]
         self._constants: dict[tuple[str, str], Register] = {}
@@ -165,6 +165,12 @@ class Code:
         finally:
             self.statements = outer
             self._scopes.pop()
+
+    @contextmanager
+    def only_if(self, condition: Register) -> Iterator[None]:
+        with self.scope() as body:
+            yield
+        self.emit(tirx.IfThenElse(condition.expr, sequence(body), None))
 
     def bind(
         self,

@@ -8,7 +8,7 @@ from importlib import resources
 import numpy as np
 
 from compiler_ops import _ffi
-from compiler_ops.targets.base import ALL_HOLD, Layout, LinkedCall
+from compiler_ops.targets.base import ALL_HOLD, LinkedCall
 from compiler_ops.targets.cpu.jit import call_in, load_ir
 from compiler_ops.targets.cpu.machine_code import CpuBinary
 
@@ -20,34 +20,35 @@ _ANY = np.dtype([("type", "u8"), ("value", "u8")])
 class KernelSequence:
     """A `Linked`, for CPU kernels."""
 
-    def __init__(self, layouts: Sequence[Layout], calls: Sequence[LinkedCall]) -> None:
+    def __init__(self, types: Sequence[tuple[int, np.dtype]], calls: Sequence[LinkedCall]) -> None:
         self._calls = calls  # It keeps the code loaded.
-        self._extents = np.array([extent for shape, _ in layouts for extent in shape], np.int64)
-        tensors, place = [], address_of(self._extents)
-        for shape, dtype in layouts:
-            tensors.append((0, _ffi.CPU, 0, len(shape), *_ffi.element_of(dtype), place, 0, 0))
-            place += 8 * len(shape)
+        self.extents = np.zeros(sum(rank for rank, _ in types), np.int64)
+        tensors, place = [], address_of(self.extents)
+        for rank, dtype in types:
+            tensors.append((0, _ffi.CPU, 0, rank, *_ffi.element_of(dtype), place, 0, 0))
+            place += 8 * rank
         self._tensors = np.array(tensors, _TENSOR)
         self.addresses = self._tensors["f0"]
 
         arguments, first = [], address_of(self._tensors)
-        unset: list[int] = []
+        self._scalar_places: list[int] = []
         for call in calls:
             arguments += [(_ffi.TENSOR_POINTER, first + n * _TENSOR.itemsize) for n in call.tensors]
-            unset += [len(arguments) + n for n, x in enumerate(call.scalars) if x is None]
-            arguments += [(_ffi.FLOAT, int(np.float64(x).view(np.uint64))) for x in call.scalars]
-        self.unset: Sequence[int] = unset
+            self._scalar_places += range(len(arguments), len(arguments) + call.scalar_count)
+            arguments += [(_ffi.FLOAT, 0)] * call.scalar_count
         self._arguments = np.array(arguments, _ANY)
-        self.scalars = self._arguments["value"].view(np.float64)
 
         words, place = [ALL_HOLD], address_of(self._arguments)
         for call in calls:
-            count = len(call.tensors) + len(call.scalars)
+            count = len(call.tensors) + call.scalar_count
             assert isinstance(call.binary, CpuBinary)
             words += call.binary.code.entry.address, place, count
             place += count * _ANY.itemsize
         self._words = np.array(words, np.uint64)
         self._run = functools.partial(_runner(), address_of(self._words[1:]), len(calls))
+
+    def set_scalars(self, values: Sequence[float]) -> None:
+        self._arguments["value"].view(np.float64)[self._scalar_places] = values
 
     def run(self) -> tuple[int, int] | None:
         if (finished := self._run()) < 0:

@@ -1,7 +1,8 @@
 """Lowers a scheduled loop nest to flat buffers and explicit vector operations.
 
 TVM's own vectorizer takes one loop at a time, and makes a whole loop scalar when it has a tail.
-This one takes nested loops as one vector, and gives a tail its own narrower vector.
+This one takes nested loops as one vector, and gives a tail its own narrower vector, or a masked one
+if its length is known only at the call.
 """
 
 import functools
@@ -27,7 +28,9 @@ from compiler_ops._tvm import (
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.annotations import (
+    GRAIN,
     LANE_PARTIALS,
+    MASKED,
     PREFETCH,
     is_vector_loop,
 )
@@ -54,7 +57,7 @@ from compiler_ops.targets.forms import (
     peel_guard,
     prefetched_by,
 )
-from compiler_ops.targets.linear import Linear, Symbol
+from compiler_ops.targets.linear import Apply, Linear, Symbol, symbol_of, variable
 from compiler_ops.targets.middle import casts
 from compiler_ops.targets.middle.arithmetic import operate
 from compiler_ops.targets.middle.legaliser import BINARY
@@ -62,6 +65,7 @@ from compiler_ops.targets.middle.legaliser import BINARY
 MAX_LANES = 1024
 MAX_UNROLL = 128
 _MAX_STACK_BYTES = 64 * 1024
+_SMALL_BYTES = 8 * 1024
 _MOST_TOTALS = 512
 _WIDEST_PIECE = 16
 
@@ -88,7 +92,7 @@ class StatementLowering:
                 else:
                     frame = self.lower(part, frame)
         elif isinstance(statement, tirx.Bind):
-            return frame.with_binding(statement.var, statement.value)
+            return self._bind(statement, frame)
         elif isinstance(statement, tirx.BufferStore):
             self._store(statement, frame)
         elif isinstance(statement, tirx.IfThenElse):
@@ -108,6 +112,16 @@ class StatementLowering:
             raise UnsupportedError(f"cpu: {type(statement).__name__} statements cannot be lowered")
         return frame
 
+    def _bind(self, binding: tirx.Bind, frame: Frame) -> Frame:
+        """A size that is worked out from open extents becomes a variable, or each use would repeat that."""
+        form = frame.form(binding.value) if dtype_of(binding.var) == INDEX else None
+        is_costly = form is not None and any(isinstance(atom, Apply) for atom in form.terms)
+        if form is None or not is_costly or frame.lanes.count > 1 or is_in_body(frame):
+            return frame.with_binding(binding.var, binding.value)
+        value = frame.lanes.value(form).expr
+        var = self._code.bind(None, lambda: value, INDEX, is_index=True).expr
+        return frame.with_index(binding.var, Linear.variable(var, *form.bounds))
+
     def _allocate(self, buffer: ir.Var, scope: Sequence[tirx.Stmt], frame: Frame) -> Frame:
         if frame.lanes.count > 1:
             raise _NotVectorizable("it allocates a buffer")
@@ -117,14 +131,24 @@ class StatementLowering:
         origins, shape = footprint(buffer, shape, scope, frame.indices)
         size, dtype = math.prod(shape, start=Linear(1)), str(buffer.ty.dtype)
         on_stack = size.bounds[1] * dtypes.itemsize(dtype) <= _MAX_STACK_BYTES
-        flat = tirx.decl_buffer(
-            (frame.lanes.value(size.maximum(1)).expr,),
-            memory.memory_dtype(dtype),
-            buffer.name,
-            scope="local" if on_stack else "global",
-            layout=None,
-        )
-        self._code.allocate(flat)
+
+        def declared(count: Linear, scope: str) -> ir.Var:
+            extent, kind = frame.lanes.value(count).expr, memory.memory_dtype(dtype)
+            return tirx.decl_buffer((extent,), kind, buffer.name, scope=scope, layout=None)
+
+        flat = declared(size.maximum(1), "local" if on_stack else "global")
+        if math.isinf(size.bounds[1]):
+            # The heap would cost a short row as much as its arithmetic. No bytes cost nothing there.
+            room = _SMALL_BYTES // dtypes.itemsize(dtype)
+            is_large = (size - room).maximum(0).minimum(1)
+            small, large = declared(Linear(room), "local"), declared(size * is_large, "global")
+            self._code.allocate(small)
+            self._code.allocate(large)
+            words = (tirx.call_intrin("uint64", "tirx.reinterpret", b.data) for b in (large, small))
+            word = tirx.Select((frame.lanes.value(is_large) > 0).expr, *words)
+            self._code.emit(tirx.DeclBuffer(flat, data=tirx.reinterpret(large.data.ty, word)))
+        else:
+            self._code.allocate(flat)
         return frame.with_storage(
             buffer,
             Storage(flat, dtype, tuple(shape), size, unchanging=False, origins=tuple(origins)),
@@ -251,7 +275,8 @@ class StatementLowering:
             None if parallel else next(filter(None, (tail_of(g, position) for g in guards)), None)
         )
         if tail is None:
-            with self._for(var, frame.lanes.value(extent), parallel):
+            shares = _worth_sharing(loop, extent, frame) if parallel else None
+            with self._for(var, frame.lanes.value(extent), parallel, shares):
                 self.lower(loop.body, inner)
             return
         # The loop runs over whole vectors, with no test in it, and the last step comes after it.
@@ -269,10 +294,17 @@ class StatementLowering:
         )
 
     @contextmanager
-    def _for(self, var: ir.Var, extent: Register, parallel: bool = False) -> Iterator[None]:
+    def _for(
+        self, var: ir.Var, extent: Register, parallel: bool = False, shares: Register | None = None
+    ) -> Iterator[None]:
+        """`shares` is the most threads' worth of work that it has, if that is less than its `extent`."""
+        trips = extent.expr
         if parallel:
-            # As a variable it is the first field of the task's closure, where the pool reads it.
-            extent = self._code.bind(None, lambda: extent.expr, INDEX, is_index=True)
+            # As the first variable it is the first field of the task's closure, where the pool reads it.
+            first = self._code.bind(
+                None, lambda: (extent if shares is None else shares).expr, INDEX, is_index=True
+            ).expr
+            trips = first if shares is None else tirx.Max(first, trips)
         outer, self._in_parallel = self._in_parallel, self._in_parallel or parallel
         try:
             with self._code.scope() as body:
@@ -280,13 +312,13 @@ class StatementLowering:
         finally:
             self._in_parallel = outer
         kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
-        self._code.emit(tirx.For(var, index(0), extent.expr, kind, sequence(body)))
+        self._code.emit(tirx.For(var, index(0), trips, kind, sequence(body)))
 
     def _vector_nest(self, loop: tirx.Stmt, frame: Frame) -> None:
         if frame.lanes.count > 1:
             raise _NotVectorizable("it is inside another vectorized loop")
         loops: list[tuple[Symbol, int]] = []
-        cut_short = []
+        cut_short, is_seldom_full = [], MASKED in loop.annotations
         while isinstance(loop, tirx.For) and is_vector_loop(loop):
             extent = frame.extent(loop.extent)
             if extent.bounds[1] * math.prod(width for _, width in loops) > MAX_LANES:
@@ -297,7 +329,11 @@ class StatementLowering:
             cut_short += [extent - position] if extent.value is None else []
             frame, loop = frame.with_index(loop.loop_var, position), loop.body
         guarded = peel_guard(loop, frame.indices)
-        self._vector_body(loops, replace(guarded, slacks=(*cut_short, *guarded.slacks)), frame)
+        guarded = replace(guarded, slacks=(*cut_short, *guarded.slacks))
+        if is_seldom_full and loops and self._can_mask(loops, guarded, frame):
+            self._masked(Lanes(self._code, loops), guarded, frame)
+        else:
+            self._vector_body(loops, guarded, frame)
 
     def _vector_body(self, loops: VectorLoops, guarded: Guarded, frame: Frame) -> None:
         """Emit a full vector where every lane passes the guards, and the tails elsewhere."""
@@ -309,6 +345,18 @@ class StatementLowering:
             for piece in self._registers_for(loops, guarded.body, frame):
                 self.lower(guarded.body, replace(frame, lanes=piece))
             return
+        if sum(math.isinf(s.reach) for s in guarded.slacks) > 1 and self._can_mask(
+            loops, guarded, frame
+        ):
+            spreads = Lanes(self._code, loops).masked(guarded.slacks).slacks
+            self._if_positive(
+                functools.reduce(Linear.minimum, (s.base + int(s.offsets.min()) for s in spreads)),
+                frame,
+                lambda: self._vector_body(loops, Guarded((), guarded.body), frame),
+                lambda: self._open_tail(loops, guarded, frame),
+            )
+            return
+
         slack, rest = guarded.slacks[0], replace(guarded, slacks=guarded.slacks[1:])
         cut = [(symbol, width) for symbol, width in loops if symbol in slack.symbols]
         spread = Lanes(self._code, loops).spread(slack)
@@ -328,7 +376,14 @@ class StatementLowering:
         def tail() -> None:
             assert spread is not None
             (symbol, width), *others = cut
-            if others or slack.stride(symbol) != -1 or (spread.base % width).value is None:
+            is_fixed = (
+                not others
+                and slack.stride(symbol) == -1
+                and (spread.base % width).value is not None
+            )
+            if not is_fixed and math.isinf(slack.reach) and self._can_mask(loops, guarded, frame):
+                self._open_tail(loops, guarded, frame)
+            elif not is_fixed:
                 self._if_positive(spread.base + int(spread.offsets.max()), frame, one_by_one)
             elif left_over := (spread.base % width).constant:
                 narrow = [(s, left_over if s == symbol else w) for s, w in loops]
@@ -342,6 +397,61 @@ class StatementLowering:
             self._if_positive(
                 spread.base + int(spread.offsets.min()), frame, full, tail if cut else None
             )
+
+    def _can_mask(self, loops: VectorLoops, guarded: Guarded, frame: Frame) -> bool:
+        lanes = Lanes(self._code, loops)
+        is_plain = not is_in_body(frame) and not find_all(
+            guarded.body, (tirx.AllocBuffer, tirx.For)
+        )
+        # Slacks that cut the same loop both ways might leave no lane.
+        strides = [[slack.stride(symbol) for slack in guarded.slacks] for symbol, _ in loops]
+        return (
+            is_plain
+            and all(map(lanes.spread, guarded.slacks))
+            and all(step is not None and step <= 0 for row in strides for step in row)
+        )
+
+    def _open_tail(self, loops: VectorLoops, guarded: Guarded, frame: Frame) -> None:
+        """A register at a time, so that a short tail costs little."""
+        (symbol, width), piece = loops[0], self._code.vector_bytes // 4
+        steps = [slack.stride(symbol) for slack in guarded.slacks]
+        if len(loops) > 1 or width <= piece or not {-1} <= set(steps) <= {-1, 0}:
+            self._masked(Lanes(self._code, loops), guarded, frame)
+        elif self._partials is None and _touches_totals(guarded.body, frame):
+            for first in range(0, width, piece):  # Totals stay in registers only at fixed places.
+                lanes = Lanes(self._code, [(symbol, min(piece, width - first))], first)
+                self._masked(lanes, guarded, frame)
+        else:
+            # A slack that no lane changes allows all of them or none.
+            at_start = (
+                slack.substitute({symbol: Linear()})
+                if step
+                else slack.maximum(0).minimum(1) * width
+                for slack, step in zip(guarded.slacks, steps, strict=True)
+            )
+            count = functools.reduce(Linear.minimum, at_start, Linear(width)).maximum(0)
+            step, lane = variable("piece", 0, width // piece), variable("lane", 0, piece - 1)
+            lanes = Lanes(self._code, [(symbol_of(lane), piece)])
+
+            def at(start: Linear) -> Frame:
+                moved = {symbol: start + lane}
+                return replace(
+                    frame, indices={k: v.substitute(moved) for k, v in frame.indices.items()}
+                )
+
+            with self._for(symbol_of(step).var, frame.lanes.value(count // piece)):
+                self.lower(guarded.body, replace(at(step * piece), lanes=lanes))
+            rest = Guarded((count % piece - lane,), guarded.body)
+            self._masked(lanes, rest, at(count // piece * piece))
+
+    def _masked(self, lanes: Lanes, guarded: Guarded, frame: Frame) -> None:
+        masked = lanes.masked(guarded.slacks)
+        firsts = (slack.base + int(slack.offsets.max()) for slack in masked.slacks)
+        self._if_positive(
+            functools.reduce(Linear.minimum, firsts, Linear(1)),
+            frame,
+            lambda: self.lower(guarded.body, replace(frame, lanes=masked)),
+        )
 
     def _registers_for(self, loops: VectorLoops, body: tirx.Stmt, frame: Frame) -> list[Lanes]:
         """LLVM carries an odd-sized vector round a loop lane by lane, so totals go in powers of two."""
@@ -392,7 +502,27 @@ class StatementLowering:
         count = frame.lanes.count
         so_far = casts.from_memory(memory.load_prefix(self._code, partials, count), partials.dtype)
         combined = operate(BINARY[type(update)], so_far, frame.value(update.b))
+        if frame.lanes.slacks:
+            combined = frame.lanes.mask().where(combined, so_far)
         memory.store_prefix(partials, casts.to_memory(combined, partials.dtype), count)
+
+
+def _worth_sharing(loop: tirx.For, trips: Linear, frame: Frame) -> Register | None:
+    """The trips of a parallel loop, or at most 1 if it has too little work."""
+    work = _elements(loop, frame) if GRAIN in loop.annotations else Linear()
+    if work.value is not None:
+        return None
+    is_large = frame.lanes.value(work) > int(loop.annotations[GRAIN])
+    return is_large.where(frame.lanes.value(trips), frame.lanes.value(trips.minimum(1)))
+
+
+def _elements(loop: tirx.For, frame: Frame) -> Linear:
+    """The size of the largest whole array that it touches."""
+    buffers = [load.source for load in find_all(loop, ir.TensorLoad)]
+    buffers += [store.buffer for store in find_all(loop, tirx.BufferStore)]
+    storages = filter(None, map(frame.storages.get, map(identity, buffers)))
+    sizes = dict.fromkeys(math.prod(storage.shape, start=Linear(1)) for storage in storages)
+    return functools.reduce(Linear.maximum, sizes, Linear())
 
 
 def _touches_totals(body: tirx.Stmt, frame: Frame) -> bool:

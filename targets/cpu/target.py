@@ -1,7 +1,7 @@
 """Builds CPU kernels, through the caches."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,9 +12,7 @@ from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache
 from compiler_ops.targets.base import (
     Binary,
-    Layout,
-    Linked,
-    LinkedCall,
+    Linker,
     ScheduledKernel,
     Store,
     Target,
@@ -38,6 +36,7 @@ class CpuTarget(Target):
     kind = "cpu"
     languages = ("llvm", "asm")
     is_host = True
+    takes_views = True
 
     def __init__(self, processor: Processor | None = None) -> None:
         self.processor = processor or host_processor()
@@ -54,7 +53,7 @@ class CpuTarget(Target):
         """How many elements one vector register computes at a time."""
         return self.processor.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtype))
 
-    def linker(self) -> Callable[[Sequence[Layout], Sequence[LinkedCall]], Linked]:
+    def linker(self) -> Linker:
         return KernelSequence
 
     def tvm_target(self) -> Any:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
-from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.execution_plan import ExecutionPlan, ShapeCondition
 from compiler_ops.targets.export.folder import FORMAT
 from compiler_ops.targets.extents import Extent, TensorType, extent_names
 from compiler_ops.targets.linear import form_of, variable
@@ -13,7 +13,7 @@ from compiler_ops.targets.middle.c_printer import CPrinter
 STATUSES = {
     "CO_SUCCESS": "The results are written, once the stream has finished.",
     "CO_NULL_POINTER": "An array that has elements is null.",
-    "CO_BAD_SHAPE": "An extent is negative, or makes an array's shape negative or too large.",
+    "CO_BAD_SHAPE": "An extent is negative, breaks a condition, or makes an array too large.",
     "CO_BAD_VALUE": "An input breaks a condition on its values, such as a label's range.",
     "CO_DEVICE_ERROR": "The vendor's runtime failed.",
 }
@@ -63,6 +63,9 @@ class Interface:
         """As a C expression of the run-time extents, which may call the `printer`'s helpers."""
         return self.printer.index(form_of(extent, self._variables))
 
+    def condition(self, condition: ShapeCondition) -> str:
+        return f"{self.text(condition.left)} {condition.relation} {self.text(condition.right)}"
+
     def describe(self, array: TensorType) -> str:
         return f"{array.dtype}[{', '.join(map(self.text, array.shape))}]"
 
@@ -84,7 +87,7 @@ class Interface:
 
     def header(self, waits: bool) -> str:
         guards = (guard for call in self.plan.launches for guard in call.guards)
-        conditions = [f"{g.subject} of {g.operator} holds {g.expected}" for g in guards]
+        conditions = [f"{g.subject} of {g.operator} holds {g.expected_at()}" for g in guards]
         arrays = [f" *   {a.name}: {self.describe(a)}" for a in (*self.inputs, *self.outputs)]
         listed = [f" *   {number}: {comment(text)}" for number, text in enumerate(conditions)]
         statuses = [
@@ -117,6 +120,10 @@ class Interface:
             " * The arrays are in device memory, row-major and contiguous.",
             " * No output may overlap another array. An empty array may be null.",
             *arrays,
+            *(
+                f" *   {comment(c.operator)} needs {self.condition(c)}"
+                for c in self.plan.conditions
+            ),
             *(f" *   {s.name}: 0 draws a fresh seed" for s in self.scalars.values() if s.is_seed),
             " * `bad_value` may be null. With CO_BAD_VALUE it names one of these conditions:"
             if listed

@@ -147,6 +147,10 @@ def _shape_checks(interface: Interface, module: Module) -> list[str]:
     lines, most = [], min(module.max_extent, MAX_BYTES)
     for name in interface.extents.values():
         lines.append(f"if ({name} < 0 || {name} > {most}) return CO_BAD_SHAPE;")
+    for condition in interface.plan.conditions:
+        lines.append(f"if (!({interface.condition(condition)})) return CO_BAD_SHAPE;")
+    for stage in interface.plan.stages:
+        lines.append(f"if ({interface.bytes_of(stage)} < 0) return CO_BAD_SHAPE;")
     for array in interface.arrays.values():
         lines.append(f"const int64_t bytes_{array.name} = {interface.bytes_of(array)};")
         if not all(isinstance(extent, int) for extent in array.shape):

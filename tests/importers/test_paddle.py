@@ -80,11 +80,22 @@ def test_a_prefix_a_file_or_a_folder_names_the_model(kind):
 
 
 @pytest.mark.parametrize("kind", GRAPHS)
-def test_a_dynamic_dimension_needs_a_shape(kind):
+def test_a_dynamic_dimension_stays_open_unless_it_is_given(kind):
     folder = DATA / kind / "encoder"
-    with pytest.raises(co.ArgumentError, match=r"'tokens' has the dynamic shape \[-1, -1, 8\]"):
-        co.load_paddle_model(folder)
-    for shapes in ({"tokens": [1, 5, 9]}, {"tokens": [-1, 5, 8]}, {"x": [1, 5, 8]}, "158"):
+    executable = co.load_paddle_model(folder).compile()
+    recorded = np.load(folder / "io.npz")
+    for found, name in zip(executable(recorded["tokens"]), recorded.files[1:], strict=True):
+        np.testing.assert_allclose(found, recorded[name], rtol=1e-4, atol=1e-5)
+    tokens = np.random.default_rng(0).standard_normal((3, 19, 8), np.float32)
+    fixed = co.load_paddle_model(folder, [tokens.shape]).compile()
+    for found, expected in zip(executable(tokens), fixed(tokens), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    named = co.load_paddle_model(folder, {"tokens": ["batch", 5, 8]})
+    assert [str(output.spec) for output in named.outputs] == [
+        "float32[batch, 5, 8]",
+        "float32[batch * 5, 8]",
+    ]
+    for shapes in ({"tokens": [1, 5, 9]}, {"tokens": [-2, 5, 8]}, {"x": [1, 5, 8]}, "158"):
         with pytest.raises(co.ArgumentError, match="input_shapes"):
             co.load_paddle_model(folder, shapes)
     program = co.load_paddle_model(folder, {"tokens": [2, 7, 8]})

@@ -54,7 +54,9 @@ def save(request, tmp_path_factory):
     return fasttext.load_model(path).save_model
 
 
-@pytest.mark.parametrize("place", [(lower, "generate_code"), (os, "replace")], ids=["LLVM", "cache"])
+@pytest.mark.parametrize(
+    "place", [(lower, "generate_code"), (os, "replace")], ids=["LLVM", "cache"]
+)
 def test_killed_during_a_compile(place, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPILER_OPS_CACHE", str(tmp_path))
     killed_at(*place, lambda: co.flip(X, target=CpuTarget()))

@@ -6,20 +6,21 @@ attributes. `conversion` then builds a program from it, with one converter for e
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from compiler_ops.errors import Error, out_of_memory
 from compiler_ops.importers.paddle import conversion, files, parameters
 from compiler_ops.importers.paddle.conversion import Imported
 from compiler_ops.interface.program import Program
 
-Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
+Shapes = Mapping[str, Sequence[Any]] | Sequence[Sequence[Any]]
 
 
 def load_paddle_model(path: str | os.PathLike[str], input_shapes: Shapes | None = None) -> Program:
     """Read what `paddle.jit.save` wrote, given its prefix, one of its files or its folder.
 
-    `input_shapes` fixes the dynamic dimensions: a shape for some inputs by name, or for each in
-    order. The program has the model's inputs, and its outputs are the model's, in order.
+    The dynamic dimensions stay open, unless `input_shapes` fixes or names them: a shape for some inputs
+    by name, or for each in order. The program has the model's inputs, and its outputs are the model's, in order.
     """
     return import_model(path, input_shapes).program
 
@@ -30,7 +31,7 @@ def import_model(path: str | os.PathLike[str], input_shapes: Shapes | None = Non
     try:
         model = files.read_graph(graph)
         conversion.check_supported(model)
-        shapes = conversion.fixed_shapes(model, input_shapes)
+        shapes = conversion.input_shapes_of(model, input_shapes)
         weights = parameters.read(model.parameters, graph)
         return conversion.convert(model, graph.stem, shapes, weights)
     except Error as error:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ def check_supported(model: Model) -> None:
         raise ArgumentError("it fetches nothing; expected a model that Paddle saved for inference")
 
 
-def fixed_shapes(model: Model, given: Any) -> dict[str, tuple[int, ...]]:
+def input_shapes_of(model: Model, given: Any) -> dict[str, tuple[Any, ...]]:
     """The shape of each input, from the model and the caller's `input_shapes`."""
     names = [name for name, _ in model.inputs]
     if isinstance(given, list | tuple) and len(given) == len(names):
@@ -44,7 +45,7 @@ def fixed_shapes(model: Model, given: Any) -> dict[str, tuple[int, ...]]:
         expected = f"shapes for the inputs {brief(names, 400)}, by name or all in order"
         raise arguments.refuse("input_shapes", given, expected)
 
-    shapes, dynamic = {}, []
+    shapes = {}
     for name, value in model.inputs:
         declared = value.type
         if declared is None or declared.dtype not in dtypes.ALL:
@@ -52,30 +53,20 @@ def fixed_shapes(model: Model, given: Any) -> dict[str, tuple[int, ...]]:
                 f"the input {brief(name)} is {declared or 'no dense tensor'}; "
                 f"expected a tensor of {', '.join(dtypes.ALL)}"
             )
-        if name not in given:
-            shapes[name] = declared.shape
-            if min(declared.shape, default=0) < 0:
-                dynamic.append(
-                    f"the input {brief(name)} has the dynamic shape {list(declared.shape)}"
-                )
-            continue
-        where = f"input_shapes[{brief(name)}]"
-        expected = f"{list(declared.shape)}, with an extent in place of each -1"
-        shapes[name] = arguments.whole_numbers(where, given[name], expected)
-        if min(shapes[name], default=0) < 0 or not declared.admits(shapes[name]):
-            raise arguments.refuse(where, given[name], expected)
-    if dynamic:
-        example = {name: [1 if e < 0 else e for e in shape] for name, shape in shapes.items()}
-        raise ArgumentError(
-            f"{', and '.join(dynamic)}; expected input_shapes, such as {brief(example, 400)}"
-        )
+        where, stated = f"input_shapes[{brief(name)}]", [max(e, -1) for e in declared.shape]
+        shape = arguments.input_shape(where, given.get(name, stated), name)
+        if len(shape) != len(stated) or not declared.admits(shape):
+            raise arguments.refuse(
+                where, given[name], f"{stated}, with an extent or a name for any -1"
+            )
+        shapes[name] = tuple(e if own < 0 else own for own, e in zip(stated, shape, strict=True))
     return shapes
 
 
 def convert(
     model: Model,
     name: str,
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Mapping[str, tuple[Any, ...]],
     weights: Mapping[str, np.ndarray],
 ) -> Imported:
     net = Net(name, model.is_legacy)
@@ -95,7 +86,11 @@ def convert(
             named[id_] = scope.tensor(value)
     outputs = [scope.tensor(value) for _, value in model.outputs]
     variables = {id_: x for id_, x in named.items() if isinstance(x, Variable)}
-    return Imported(net.build(outputs=outputs), variables, [id_ for id_, _ in model.outputs])
+    return Imported(
+        replace(net.build(outputs=outputs), assumptions=tuple(net.assumptions)),
+        variables,
+        [id_ for id_, _ in model.outputs],
+    )
 
 
 class _Scope:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.spec import describe
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 
@@ -36,9 +37,10 @@ class TensorType:
     def of(shape: Any, dtype: str) -> "TensorType":
         return TensorType(arguments.whole_numbers("a shape", shape, "at most 64 extents"), dtype)
 
-    def admits(self, shape: tuple[int, ...]) -> bool:
+    def admits(self, shape: tuple[Any, ...]) -> bool:
         return len(shape) == len(self.shape) and all(
-            own < 0 or own == extent for own, extent in zip(self.shape, shape, strict=True)
+            own < 0 or own == extent or is_open(extent)
+            for own, extent in zip(self.shape, shape, strict=True)
         )
 
     def __str__(self) -> str:

@@ -8,8 +8,10 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.open_extents import Assumption, is_open, open_extents_in
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Node, Variable
+from compiler_ops.importers import shapes
 from compiler_ops.importers.paddle.model import DTYPE_CODES
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.schedules.pattern import MAPS
@@ -29,16 +31,29 @@ class Net(NetBuilder):
         super().__init__(name)
         self.is_legacy = is_legacy
         self._known: dict[Variable, np.ndarray] = {}
+        self.assumptions: list[Assumption] = []
+        """What converters need of open extents, beyond their operators' own conditions."""
 
     def apply(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = super().apply(operator, *args, **kwargs)
         node = self._nodes[-1]
-        if all(map(self.is_known, node.inputs.values())) and _is_cheap(node):
+        if not (all(map(self.is_known, node.inputs.values())) and _is_cheap(node)):
+            return result
+        inputs = {name: self._known[variable] for name, variable in node.inputs.items()}
+        if operator is shapes.extents_as_data:
+            values: Any = np.array(node.attributes["values"], object)
+        elif node.trace.meanings:
+            return result
+        elif any(array.dtype == object for array in inputs.values()):
+            values = shapes.followed(node, inputs) or ()
+        else:
             with np.errstate(all="ignore"):
                 values = operator.definition.reference(*map(self._substituted, args), **kwargs)
-            listed = values if isinstance(values, list | tuple) else [values]
-            for variable, value in zip(node.outputs, listed, strict=True):
-                self._known[variable] = np.reshape(value, variable.shape())
+        listed = values if isinstance(values, list | tuple) else [values]
+        for variable, value in zip(node.outputs, listed, strict=False):
+            array = np.reshape(np.asarray(value), variable.shape())
+            is_fixed = array.dtype == object and not open_extents_in(array.ravel().tolist())
+            self._known[variable] = array.astype(variable.type()) if is_fixed else array
         return result
 
     def add_constant(self, array: np.ndarray, id_: str = "") -> Variable:
@@ -62,11 +77,12 @@ class Net(NetBuilder):
             raise arguments.refuse(name, numbers, "one number")
         return numbers[0]
 
-    def integers(self, name: str, operand: Any) -> list[int]:
+    def integers(self, name: str, operand: Any) -> list[Any]:
+        """Some may be open extents."""
         numbers = self.numbers(name, operand)
-        if len(numbers) > SMALL or not all(float(number).is_integer() for number in numbers):
+        if len(numbers) > SMALL or not all(is_open(n) or float(n).is_integer() for n in numbers):
             raise arguments.refuse(name, numbers, f"at most {SMALL} whole numbers")
-        return list(map(int, numbers))
+        return [number if is_open(number) else int(number) for number in numbers]
 
     def integer(self, name: str, operand: Any) -> int:
         return self.integers(name, self.number(name, operand))[0]
@@ -77,14 +93,18 @@ class Net(NetBuilder):
 
     def literal(self, values: Any, dtype: str) -> Variable:
         """A constant. Floats are truncated for an integer dtype, as Paddle does."""
+        if open_extents_in(values):
+            listed = values if isinstance(values, list) else [values]
+            made = self.apply(shapes.extents_as_data, values=listed, dtype=dtype)
+            return made if listed is values else self.shaped(made, [])
         with np.errstate(all="ignore"):
             return self.add_constant(np.array(values).astype(dtypes.NUMPY[dtype]))
 
-    def shaped(self, x: Variable, shape: Sequence[int]) -> Variable:
+    def shaped(self, x: Variable, shape: Sequence[Any]) -> Variable:
         """`reshape` to extents that are all spelled out. A constant is only viewed."""
         if list(shape) == x.shape():
             return x
-        if x.constant is not None:
+        if x.constant is not None and not open_extents_in(*shape):
             return self.add_constant(x.constant.reshape(shape))
         return self.reshape(x, shape)
 
@@ -92,7 +112,7 @@ class Net(NetBuilder):
         return x if x.type() == dtype else self.cast(x, dtype)
 
     def _flat(self, name: str, operand: Any) -> list[Any]:
-        if isinstance(operand, int | float):
+        if isinstance(operand, int | float) or is_open(operand):
             return [operand]
         if not isinstance(operand, Variable):
             raise arguments.refuse(name, operand, "numbers")
@@ -116,8 +136,8 @@ def dtype_of(written: Any, default: str | None = None) -> str:
     return dtypes.type_of(DTYPE_CODES.get(written, written))
 
 
-def _is_small(shape: Sequence[int]) -> bool:
-    return math.prod(max(extent, 1) for extent in shape) <= SMALL
+def _is_small(shape: Sequence[Any]) -> bool:
+    return not open_extents_in(*shape) and math.prod(max(extent, 1) for extent in shape) <= SMALL
 
 
 def _is_cheap(node: Node) -> bool:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.operators.linear_algebra.products import mismatch
+from compiler_ops.operators.pooling.windows import four_paddings, pair, same_padding
 
 _MAX_STEP = 2**31
 _CONV_TYPES = ("forward", "backward_data", "backward_filter")
@@ -43,6 +45,9 @@ def check_conv2d(x: Spec, w: Spec, **options: Any) -> dict[str, Any]:
 def check_depthwise(x: Spec, w: Spec, groups: Any, **options: Any) -> dict[str, Any]:
     _check_operands(x, w)
     channels = in_nchw(x.shape, _data_format(options["data_format"]))[1]
+    if is_open(channels):  # Only one count can suit the filters.
+        counts = (count for count in range(w.shape[0], 0, -1) if w.shape[0] % count == 0)
+        channels = next((count for count in counts if channels == count), 0)
     if arguments.whole_number("groups", groups) not in (1, channels):
         raise arguments.refuse("groups", groups, f"1 or the channels of x, {channels}")
     if not channels or not (
@@ -65,8 +70,10 @@ def check_conv(
     expected = (
         "the four extents of the gradient" if conv_type != "forward" else "the result's shape"
     )
-    shape = arguments.whole_numbers("output_shape", output_shape, expected)
-    if (shape or conv_type != "forward") and (len(shape) != 4 or min(shape) < 0):
+    shape = arguments.extents("output_shape", output_shape, expected)
+    if (shape or conv_type != "forward") and (
+        len(shape) != 4 or any(extent < 0 for extent in shape)
+    ):
         raise arguments.refuse("output_shape", output_shape, expected)
     image, filters, result = {
         "forward": (x.shape, w.shape, shape),
@@ -98,27 +105,6 @@ def _data_format(value: Any) -> str:
     return "NCHW" if name == "AnyLayout" else name
 
 
-def _steps(name: str, value: Any) -> tuple[int, int]:
-    expected = "a whole number from 1 to 2**31, or a pair of them for rows and columns"
-    numbers = arguments.whole_numbers(name, value, expected)
-    if len(numbers) not in (1, 2) or not all(1 <= number <= _MAX_STEP for number in numbers):
-        raise arguments.refuse(name, value, expected)
-    return numbers[0], numbers[-1]
-
-
-def _four_paddings(value: Any) -> tuple[int, ...]:
-    expected = "[rows, columns] or [top, bottom, left, right], each from 0 to 2**31"
-    numbers = arguments.whole_numbers("paddings", value, expected)
-    if len(numbers) not in (1, 2, 4) or not all(0 <= number <= _MAX_STEP for number in numbers):
-        raise arguments.refuse("paddings", value, expected)
-    return tuple(number for number in numbers for _ in range(4 // len(numbers)))
-
-
-def _same_padding(extent: int, taps: int, stride: int) -> tuple[int, int]:
-    total = max((-(-extent // stride) - 1) * stride + taps - extent, 0)
-    return total // 2, total - total // 2
-
-
 def _geometry(
     image: Sequence[int],
     filters: Sequence[int],
@@ -132,13 +118,15 @@ def _geometry(
     padding_algorithm: Any,
 ) -> dict[str, Any]:
     data_format = _data_format(data_format)
-    strides, dilations = _steps("strides", strides), _steps("dilations", dilations)
-    paddings = _four_paddings(paddings)
+    strides, dilations = pair("strides", strides), pair("dilations", dilations)
+    paddings = four_paddings("paddings", paddings)
     groups = arguments.whole_number("groups", groups, 1, _MAX_STEP)
     algorithm = arguments.one_of(
         "padding_algorithm", padding_algorithm, ("EXPLICIT", "SAME", "VALID")
     )
     _, channels, *pixels = in_nchw(image, data_format)
+    if any(map(is_open, filters)):
+        raise mismatch("no open extent in the filters", **operands)
     if channels != filters[1] * groups or filters[0] % groups:
         raise mismatch(
             f"filters [O, C / groups, kh, kw] with O a multiple of groups, {groups}, "
@@ -149,9 +137,12 @@ def _geometry(
         paddings = (0, 0, 0, 0)
     elif algorithm == "SAME":
         dilations = (1, 1)
-        sides = map(_same_padding, pixels, filters[2:], strides)
+        sides = map(same_padding, pixels, filters[2:], strides)
         paddings = tuple(side for pair in sides for side in pair)
-    if min(*filters[2:], *window_counts(pixels, filters[2:], strides, paddings, dilations)) < 1:
+    if any(
+        n < 1
+        for n in (*filters[2:], *window_counts(pixels, filters[2:], strides, paddings, dilations))
+    ):
         raise mismatch(
             f"filters with a tap or more that fit the image, with paddings {list(paddings)} "
             f"and dilations {list(dilations)}",

@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.convolutions import cases as cases
 from compiler_ops.operators.convolutions import checks as checks
@@ -25,8 +26,8 @@ class Geometry:
     groups: int
     data_format: str
 
-    def shape_of(self, image: te.Tensor) -> list[int]:
-        return in_nchw(list(map(int, image.shape)), self.data_format)
+    def shape_of(self, image: te.Tensor) -> list[Any]:
+        return in_nchw(extents_of(image), self.data_format)
 
     def stored(self, nchw: Sequence[int]) -> list[ir.Expr]:
         return in_format(list(map(index, nchw)), self.data_format)
@@ -36,7 +37,7 @@ class Geometry:
 
     def padded(self, image: te.Tensor) -> te.Tensor:
         """As a stage of its own, the padding is tested for once for all the taps."""
-        if not any(self.paddings):
+        if all(is_fixed_at(padding, 0) for padding in self.paddings):
             return image
         batch, channels, height, width = self.shape_of(image)
         top, bottom, left, right = self.paddings
@@ -127,6 +128,7 @@ def _backward_filter(
     reference=cases.conv2d,
     dtypes=dtypes.FLOATS,
     check=checks.check_conv2d,
+    fixed_shapes=["w"],
     samples=cases.conv2d_samples,
     invalid=cases.conv2d_invalid,
     tolerance=tolerance_from(cases.conv2d),
@@ -158,6 +160,7 @@ def conv2d(
     reference=cases.depthwise_conv2d,
     dtypes=dtypes.FLOATS,
     check=checks.check_depthwise,
+    fixed_shapes=["w"],
     samples=cases.depthwise_samples,
     invalid=cases.depthwise_invalid,
     tolerance=tolerance_from(cases.depthwise_conv2d),

@@ -11,6 +11,8 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, index, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import larger
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -127,6 +129,17 @@ def _exact_number(name: str, value: Any) -> float:
 
 
 def _check_arange(dtype: Any, **given: Any) -> dict[str, Any]:
+    if is_open(given["start"]) or is_open(given["stop"]):
+        ends = arguments.extents("start and stop", [given["start"], given["stop"]], "whole numbers")
+        step, dtype = arguments.whole_number("step", given["step"], 1), dtypes.type_of(dtype)
+        arguments.dtype_among("the result", dtype, dtypes.NUMBERS)
+        if dtype in dtypes.INTEGERS and not all(
+            dtypes.extremes(dtype)[0] <= end <= dtypes.extremes(dtype)[1] for end in ends
+        ):
+            raise ArgumentError(
+                f"start and stop are {list(ends)}; expected numbers that fit {dtype}"
+            )
+        return {"start": ends[0], "stop": ends[1], "step": step, "dtype": dtype}
     numbers = {name: _exact_number(name, number) for name, number in given.items()}
     start, step, dtype = numbers["start"], numbers["step"], dtypes.type_of(dtype)
     arguments.dtype_among("the result", dtype, dtypes.NUMBERS)
@@ -177,8 +190,12 @@ def _arange_samples(make: Maker) -> Iterator[Sample]:
 def arange(start: float, stop: float, step: float = 1, dtype: str = "float32") -> te.Tensor:
     """`start + i * step` for each `i` that keeps it short of `stop`, cast to `dtype`.
 
-    It is exact if `start` and `step` are whole numbers, and otherwise as accurate as in float64.
+    It is exact if `start` and `step` are whole numbers, and otherwise as accurate as in float64. In a graph,
+    `start` and `stop` may be open extents, with a whole `step` above 0.
     """
+    if isinstance(start, ir.Expr) or isinstance(stop, ir.Expr):
+        length = larger((stop - start + step - 1) // step, 0)
+        return te.compute([index(length)], lambda i: (start + i * step).astype(dtype), "arange")
     count = _count(start, stop, step)
     # Short decimals are counted in units of their last digit, since float64 is slow on an NPU.
     decimals = Fraction(str(start)), Fraction(str(step))

@@ -9,6 +9,8 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, index, ir, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import is_fixed_at, is_same, plain
+from compiler_ops.declaration.open_extents import is_one, is_open
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -18,19 +20,34 @@ from compiler_ops.operators.elementwise.common import applied, named
 _AS_IN_ADD = "Shapes broadcast and dtypes are promoted as in `add`."
 
 
-def lined_up(shape: Sequence[Any], rank: int, axis: int = -1) -> tuple[int, ...]:
+def lined_up(shape: Sequence[Any], rank: int, axis: int = -1) -> tuple[Any, ...]:
     """`shape` with ones added around it, up to `rank`."""
     missing = rank - len(shape)
     before = missing if axis == -1 else min(axis, missing)
-    return (1,) * before + tuple(map(int, shape)) + (1,) * (missing - before)
+    return (1,) * before + tuple(map(plain, shape)) + (1,) * (missing - before)
 
 
-def broadcast_shape(shapes: Sequence[Sequence[Any]], axis: int = -1) -> tuple[int, ...] | None:
-    """None if the shapes do not broadcast."""
-    rank = max(map(len, shapes))
-    columns = zip(*(lined_up(shape, rank, axis) for shape in shapes), strict=True)
-    extents = [set(column) - {1} or {1} for column in columns]
-    return tuple(map(min, extents)) if all(len(found) == 1 for found in extents) else None
+def broadcast_shape(shapes: Sequence[Sequence[Any]], axis: int = -1) -> tuple[Any, ...] | None:
+    """None if the shapes do not broadcast. In a check, open extents that line up must be equal."""
+    rank, shape = max(map(len, shapes)), []
+    for column in zip(*(lined_up(own, rank, axis) for own in shapes), strict=True):
+        first, *others = [extent for extent in column if not is_fixed_at(extent, 1)] or [1]
+        for other in (other for other in others if not is_same(other, first)):
+            if is_one(first):
+                first = other
+            elif not is_one(other) and other != first:
+                return None
+            elif is_open(first) and isinstance(other, int):
+                first = other
+        shape.append(first)
+    return tuple(shape)
+
+
+def at_broadcast(shape: Sequence[Any], i: Sequence[Any]) -> list[Any]:
+    """The place in a tensor of `shape` that the indices `i` read."""
+    return [
+        index(0) if is_fixed_at(extent, 1) else at for extent, at in zip(shape, i, strict=False)
+    ]
 
 
 def common_dtype(a: str, b: str) -> str:
@@ -63,8 +80,9 @@ def broadcast(
 
     def element(tensor: te.Tensor, i: Sequence[ir.Expr]) -> ir.Expr:
         missing = len(i) - len(tensor.shape)
-        own = zip(tensor.shape, i[missing if axis == -1 else min(axis, missing) :], strict=False)
-        return tensor(*(index(0) if int(extent) == 1 else at for extent, at in own))
+        return tensor(
+            *at_broadcast(tensor.shape, i[missing if axis == -1 else min(axis, missing) :])
+        )
 
     return te.compute(
         list(map(index, shape)), lambda *i: formula(*(element(t, i) for t in tensors)), name

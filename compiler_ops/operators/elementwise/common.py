@@ -13,9 +13,11 @@ from compiler_ops.interface.operator import Operator, operator
 BITS = (*dtypes.INTEGERS, "bool")
 
 
-def number(value: float, like: ir.Expr) -> ir.Expr:
-    """A constant in the dtype of `like`. TVM would read a bare Python float as a float32."""
+def number(value: Any, like: ir.Expr) -> ir.Expr:
+    """A constant or an extent in the dtype of `like`. TVM would read a bare Python float as a float32."""
     dtype = dtype_of(like)
+    if isinstance(value, ir.Expr):
+        return value.astype(dtype)
     if dtype not in dtypes.FLOATS:
         return literal(value, dtype)
     with np.errstate(over="ignore"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import ir, te, tirx
+from compiler_ops.declaration.extents import is_same
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -89,7 +90,7 @@ def elementwise_add_grad(
 
     def gradient(operand: te.Tensor, name: str) -> te.Tensor:
         extents = lined_up(operand.shape, len(dout.shape), axis)
-        axes = [k for k, extent in enumerate(extents) if extent != int(dout.shape[k])]
+        axes = [k for k, extent in enumerate(extents) if not is_same(extent, dout.shape[k])]
         return Sweep(dout.shape, axes).total(te.sum, dout, name, operand.shape)
 
     return gradient(x, "dx"), gradient(y, "dy")

@@ -10,22 +10,30 @@ from compiler_ops import _tvm, dtypes
 from compiler_ops._tvm import INDEX, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.conditions import require
+from compiler_ops.declaration.extents import extents_of, is_fixed_at
+from compiler_ops.declaration.open_extents import is_one, is_open
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
+from compiler_ops.operators.elementwise.broadcasting import at_broadcast
 
 
 def is_below(position: ir.Expr, extent: Any) -> ir.Expr:
     """Whether `0 <= position < extent`, although the position's dtype may not hold the extent."""
     dtype = _tvm.dtype_of(position)
+    if _tvm.static(extent) is None:
+        wide = "uint64" if dtype == "uint64" else INDEX
+        return te.all(position >= tirx.const(0, dtype), position.astype(wide) < extent.astype(wide))
     if int(extent) > dtypes.extremes(dtype)[1]:
         return position >= tirx.const(0, dtype)
     return te.all(position >= tirx.const(0, dtype), position < tirx.const(int(extent), dtype))
 
 
 def require_positions(index: te.Tensor, extent: Any, of: str) -> None:
-    require(index, lambda at: is_below(at, extent), expected=_range_text(int(extent), of))
+    require(
+        index, lambda at: is_below(at, extent), expected=_range_text("{}", of), extents=[extent]
+    )
 
 
 def _range_text(extent: Any, of: str) -> str:
@@ -34,13 +42,13 @@ def _range_text(extent: Any, of: str) -> str:
 
 def _read(x: te.Tensor, *place: ir.Expr) -> ir.Expr:
     """No position in an empty tensor passes its condition, so what is read there is never seen."""
-    return literal(0, str(x.dtype)) if 0 in map(int, x.shape) else x(*place)
+    return literal(0, str(x.dtype)) if any(is_fixed_at(e, 0) for e in x.shape) else x(*place)
 
 
 def _check_gather(x: Spec, index: Spec, axis: Any) -> dict[str, Any]:
     axis = arguments.axis("axis", axis, x.ndim)
     fits = index.ndim == x.ndim and all(
-        k == axis or extent in (1, x.shape[k]) for k, extent in enumerate(index.shape)
+        k == axis or is_one(extent) or extent == x.shape[k] for k, extent in enumerate(index.shape)
     )
     if index.ndim > 1 and not fits:
         raise ArgumentError(
@@ -94,17 +102,16 @@ def gather(x: te.Tensor, index: te.Tensor, axis: int = 0) -> te.Tensor:
 
     def element(*i: Any) -> ir.Expr:
         own = i[axis:after] if index.ndim <= 1 else i
-        pairs = zip(own, index.shape, strict=True)
-        at = index(*(_tvm.index(0) if int(extent) == 1 else k for k, extent in pairs))
+        at = index(*at_broadcast(index.shape, own))
         return _read(x, *i[:axis], at, *i[after:])
 
     return te.compute([*x.shape[:axis], *picked, *x.shape[axis + 1 :]], element, "gather")
 
 
 def _check_gather_nd(x: Spec, index: Spec) -> None:
-    if index.ndim == 0 or index.shape[-1] > x.ndim:
+    if index.ndim == 0 or is_open(index.shape[-1]) or index.shape[-1] > x.ndim:
         raise ArgumentError(
-            f"index is {index} and x is {x}; expected an index whose last extent is at most {x.ndim}"
+            f"index is {index} and x is {x}; expected an index whose last extent is fixed, and at most {x.ndim}"
         )
 
 
@@ -139,14 +146,15 @@ def gather_nd(x: te.Tensor, index: te.Tensor) -> te.Tensor:
     that is negative or past the end is an error.
     """
     count, rank = int(index.shape[-1]), index.ndim - 1
-    extents = [int(extent) for extent in x.shape[:count]]
+    extents = extents_of(x)[:count]
     if count:
         require(
             index,
             lambda at, *i: te.any(
                 *(te.all(i[-1] == k, is_below(at, extent)) for k, extent in enumerate(extents))
             ),
-            expected=_range_text(extents, "the leading extents of x"),
+            expected=_range_text(f"[{', '.join(['{}'] * count)}]", "the leading extents of x"),
+            extents=extents,
             indexed=True,
         )
     return te.compute(
@@ -159,9 +167,14 @@ def gather_nd(x: te.Tensor, index: te.Tensor) -> te.Tensor:
 def _check_lookup_table(table: Spec, ids: Spec, padding_idx: Any) -> dict[str, Any]:
     if table.ndim != 2:
         raise ArgumentError(f"table is {table}; expected two axes")
-    return {
-        "padding_idx": arguments.whole_number("padding_idx", padding_idx, -1, table.shape[0] - 1)
-    }
+    padding = arguments.whole_number("padding_idx", padding_idx)
+    if not -1 <= padding < table.shape[0]:
+        raise arguments.refuse(
+            "padding_idx", padding, f"a whole number from -1 to {table.shape[0] - 1}"
+        )
+    if ids.ndim > 1:
+        is_one(ids.shape[-1])  # The result's rank depends on it, so an eager call must note it.
+    return {"padding_idx": padding}
 
 
 def _lookup_table_reference(
@@ -196,7 +209,7 @@ def lookup_table(table: te.Tensor, ids: te.Tensor, padding_idx: int = -1) -> te.
     the rows make a new last axis. An id that is negative or past the end is an error.
     """
     require_positions(ids, table.shape[0], "the number of rows in the table")
-    column = [_tvm.index(0)] if ids.ndim > 1 and int(ids.shape[-1]) == 1 else []
+    column = [_tvm.index(0)] if ids.ndim > 1 and is_fixed_at(ids.shape[-1], 1) else []
 
     def element(*i: Any) -> ir.Expr:
         row = ids(*i[:-1], *column)
@@ -213,7 +226,7 @@ def _check_one_hot(
     indices: Spec, on_value: Spec, off_value: Spec, depth: Any, axis: Any, dtype: Any
 ) -> dict[str, Any]:
     for name, value in (("on_value", on_value), ("off_value", off_value)):
-        if math.prod(value.shape) != 1:
+        if any(extent != 1 for extent in value.shape):
             raise ArgumentError(f"{name} is {value}; expected one element")
     return {
         "depth": arguments.whole_number("depth", depth, 1, 2**31 - 1),

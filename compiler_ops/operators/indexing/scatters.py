@@ -8,6 +8,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, T, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.spec import Spec, describe
@@ -74,7 +75,7 @@ def scatter_assign(x: te.Tensor, updates: te.Tensor, index: te.Tensor, axis: int
     Where an index is repeated, the last one wins. One that is negative or past the end is an error.
     """
     require_positions(index, x.shape[axis], f"the extent of axis {axis} of x")
-    count = int(index.shape[0])
+    count = extents_of(index)[0]
 
     def find_sources(index: Any, sources: Any, _: Any) -> None:
         for n in range(count):
@@ -86,7 +87,8 @@ def scatter_assign(x: te.Tensor, updates: te.Tensor, index: te.Tensor, axis: int
     def element(*i: Any) -> ir.Expr:
         source = sources(i[axis])
         update = updates(*i[:axis], clamped(source, index.shape[0]), *i[axis + 1 :])
-        return tirx.Select(source >= 0, update, x(*i)) if count else x(*i)
+        is_updated = source >= 0 if isinstance(count, int) else te.all(source >= 0, count > 0)
+        return x(*i) if is_fixed_at(count, 0) else tirx.Select(is_updated, update, x(*i))
 
     return te.compute(x.shape, element, "scatter_assign")
 
@@ -107,8 +109,9 @@ def scatter_add(x: te.Tensor, updates: te.Tensor, index: te.Tensor, axis: int = 
     are added in float32. An index that is negative or past the end is an error.
     """
     require_positions(index, x.shape[axis], f"the extent of axis {axis} of x")
-    count, width = int(index.shape[0]), int(x.shape[-1])
-    wide, columns = dtypes.computed_in(str(x.dtype)), min(width, _COLUMNS)
+    count, width = extents_of(index)[0], extents_of(x)[-1]
+    wide = dtypes.computed_in(str(x.dtype))
+    columns = min(width, _COLUMNS) if isinstance(width, int) else _COLUMNS
 
     def add_elements(index: Any, updates: Any, totals: Any, i: Any) -> None:
         for n in range(count):
@@ -126,7 +129,7 @@ def scatter_add(x: te.Tensor, updates: te.Tensor, index: te.Tensor, axis: int = 
 
     over = [*x.shape[:axis], *x.shape[axis + 1 :]]
     if has_rows := axis < x.ndim - 1:
-        over[-1] = -(-width // _COLUMNS)
+        over[-1] = (width + _COLUMNS - 1) // _COLUMNS
     start = te.compute(x.shape, lambda *i: x(*i).astype(wide), "start")
     body = add_rows if has_rows else add_elements
     (totals,) = sequential(body, reads=[index, updates], updates=[start], over=over)

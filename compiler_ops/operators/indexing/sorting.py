@@ -8,6 +8,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import T, index, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_at_least, is_fixed_at, smaller
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.spec import Spec
@@ -39,7 +40,7 @@ def _zeros(shape: Any, dtype: str, name: str) -> te.Tensor:
 
 
 def _by_insertion(keys: te.Tensor, count: int) -> te.Tensor:
-    *rows, length = map(int, keys.shape)
+    *rows, length = extents_of(keys)
 
     def insert(keys: Any, order: Any, row: Any) -> None:
         kept = T.alloc_buffer((count,), keys.dtype)
@@ -60,7 +61,8 @@ def _by_insertion(keys: te.Tensor, count: int) -> te.Tensor:
 
 def _by_radix(keys: te.Tensor) -> te.Tensor:
     """Move keys and positions between two pairs of arrays, by each byte from the lowest."""
-    *rows, length = map(int, keys.shape)
+    *rows, length = extents_of(keys)
+    count_of_keys = index(length).astype("int32")
     passes = dtypes.itemsize(str(keys.dtype))
 
     def digit(key: ir.Expr, number: ir.Expr) -> ir.Expr:
@@ -85,7 +87,9 @@ def _by_radix(keys: te.Tensor) -> te.Tensor:
                 starts[byte, digit(key, byte)] += 1
         moves = 0
         for byte in range(passes):
-            if starts[byte, digit(keys[(*row, 0)], byte)] < length:  # Else all keys share it.
+            if (
+                starts[byte, digit(keys[(*row, 0)], byte)] < count_of_keys
+            ):  # Else all keys share it.
                 total = 0
                 for value in range(_DIGITS):
                     count = starts[byte, value]
@@ -105,22 +109,24 @@ def _by_radix(keys: te.Tensor) -> te.Tensor:
     return sequential(radix_sort, updates=[keys, order, *spare], over=rows)[1]
 
 
-def _first(x: te.Tensor, count: int, axis: int, ascending: bool) -> tuple[te.Tensor, te.Tensor]:
-    """The first `count` elements in sorted order along `axis`, and their int32 positions."""
+def _first(x: te.Tensor, most: Any, axis: int, ascending: bool) -> tuple[te.Tensor, te.Tensor]:
+    """Up to the first `most` elements in sorted order along `axis`, and their int32 positions."""
+    count = smaller(most, x.shape[axis])
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     shape = [*before, index(count), *after]
-    if 0 in map(int, shape):
+    if any(is_fixed_at(extent, 0) for extent in shape):
         return _zeros(shape, str(x.dtype), "sorted"), _zeros(shape, "int32", "positions")
     keys = te.compute(
         [*before, *after, x.shape[axis]],
         lambda *i: _key(x(*i[:axis], i[-1], *i[axis:-1]), str(x.dtype), ascending),
         "keys",
     )
-    order = _by_insertion(keys, count) if count <= _MOST_INSERTED else _by_radix(keys)
+    room = count if isinstance(count, int) else most
+    order = _by_insertion(keys, room) if is_at_least(_MOST_INSERTED, room) else _by_radix(keys)
     positions = te.compute(shape, lambda *i: order(*i[:axis], *i[axis + 1 :], i[axis]), "positions")
 
     def element(*i: Any) -> ir.Expr:
-        position = te.max(te.min(positions(*i), int(x.shape[axis]) - 1), 0)
+        position = te.max(te.min(positions(*i), extents_of(x)[axis] - 1), 0)
         return x(*i[:axis], position, *i[axis + 1 :])
 
     return te.compute(shape, element, "sorted"), positions
@@ -183,7 +189,7 @@ def sort(operand: te.Tensor, axis: int = -1, is_ascend: bool = True) -> te.Tenso
     Equal elements keep their order, in either direction. NaN is larger than any number, and the two
     zeros are equal. The time is linear in the number of elements.
     """
-    return _first(operand, int(operand.shape[axis]), axis, is_ascend)[0]
+    return _first(operand, operand.shape[axis], axis, is_ascend)[0]
 
 
 @operator(
@@ -195,12 +201,12 @@ def sort(operand: te.Tensor, axis: int = -1, is_ascend: bool = True) -> te.Tenso
 )
 def argsort(operand: te.Tensor, axis: int = -1, is_ascend: bool = True) -> list[te.Tensor]:
     """A list whose one item holds the int32 positions of the elements that `sort` gives."""
-    return [_first(operand, int(operand.shape[axis]), axis, is_ascend)[1]]
+    return [_first(operand, operand.shape[axis], axis, is_ascend)[1]]
 
 
 def _check_top_k(x: Spec, k: Any, axis: Any, largest: Any) -> dict[str, Any]:
     axis = _checked_axis("x", x, axis)
-    count = min(arguments.whole_number("k", k, 0), x.shape[axis])
+    count = arguments.whole_number("k", k, 0)
     return {"k": count, "axis": axis, "largest": arguments.flag("largest", largest)}
 
 

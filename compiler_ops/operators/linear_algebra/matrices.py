@@ -9,15 +9,18 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_same
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
+from compiler_ops.operators.elementwise.broadcasting import at_broadcast, broadcast_shape
 from compiler_ops.operators.linear_algebra.products import (
     mismatch,
     sum_of_products,
     tolerance_from,
     widened,
 )
+from compiler_ops.operators.movement.shapes import unravelled
 
 _DTYPES = (*dtypes.FLOATS, "int32", "int64")
 
@@ -44,8 +47,7 @@ def _check_matmul(
             x=x,
             y=y,
         )
-    batches = zip(x.shape[-3::-1], y.shape[-3::-1], strict=False)
-    if any(a != b and 1 not in (a, b) for a, b in batches):
+    if broadcast_shape([x.shape[:-2], y.shape[:-2]]) is None:
         raise mismatch("leading axes that broadcast", x=x, y=y)
     low, high = dtypes.extremes(x.dtype)
     if x.dtype in dtypes.INTEGERS:
@@ -112,13 +114,12 @@ def matmul(
     """
     rows = [x.shape[-1 if transpose_x else -2]] if x.ndim > 1 else []
     columns = [y.shape[-2 if transpose_y else -1]] if y.ndim > 1 else []
-    batch = np.broadcast_shapes(*([int(n) for n in t.shape][:-2] for t in (x, y)))
+    batch = broadcast_shape([extents_of(t)[:-2] for t in (x, y)]) or ()
 
     def element(operand: te.Tensor, i: Sequence[Any], k: Any, at: int, k_last: bool) -> ir.Expr:
         if operand.ndim == 1:
             return operand(k)
-        leading = zip(i[len(batch) + 2 - operand.ndim : len(batch)], operand.shape, strict=False)
-        place = [index(0) if int(extent) == 1 else position for position, extent in leading]
+        place = at_broadcast(operand.shape, i[len(batch) + 2 - operand.ndim : len(batch)])
         return operand(*place, *((i[at], k) if k_last else (k, i[at])))
 
     return sum_of_products(
@@ -181,15 +182,6 @@ def _mul_invalid(make: Maker) -> Iterator[Invalid]:
     yield Invalid(Sample(x, make((12, 5), dtype="int8")), "one dtype")
 
 
-def _unravel(position: ir.Expr, shape: Sequence[Any]) -> list[ir.Expr]:
-    places = []
-    for extent in shape[:0:-1]:
-        size = max(1, int(extent))
-        places.append(position % size)
-        position //= size
-    return [position, *places[::-1]] if shape else []
-
-
 @operator(
     reference=_mul_reference,
     dtypes=_DTYPES,
@@ -215,10 +207,11 @@ def mul(
     y_depth, columns = list(y.shape)[:y_num_col_dims], list(y.shape)[y_num_col_dims:]
     if is_infer:
         y_depth, columns = columns, y_depth
+    is_whole = is_same(math.prod(x_depth), math.prod(y_depth))
 
     def factors(i: Sequence[Any], k: Sequence[Any]) -> tuple[ir.Expr, ir.Expr]:
-        row, column, inner = i[: len(rows)], i[len(rows) :], _unravel(k[0], y_depth)
+        row, column, inner = i[: len(rows)], i[len(rows) :], unravelled(k[0], y_depth, is_whole)
         right = y(*column, *inner) if is_infer else y(*inner, *column)
-        return x(*row, *_unravel(k[0], x_depth)), right
+        return x(*row, *unravelled(k[0], x_depth)), right
 
-    return sum_of_products("mul", rows + columns, [index(math.prod(map(int, x_depth)))], factors)
+    return sum_of_products("mul", rows + columns, [index(math.prod(x_depth))], factors)

@@ -8,11 +8,13 @@ import numpy as np
 
 from compiler_ops._tvm import T, index, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
+from compiler_ops.operators.elementwise.broadcasting import at_broadcast, broadcast_shape
 
 _DTYPES = ("float32", "float64")
 
@@ -69,7 +71,7 @@ def cholesky(x: te.Tensor, upper: bool = False) -> te.Tensor:
     Only that triangle of `x` is read. A matrix that is not positive definite gives NaN in every
     element, and leaves the others in the batch alone.
     """
-    size, dtype = int(x.shape[-1]), str(x.dtype)
+    size, dtype = extents_of(x)[-1], str(x.dtype)
     zero, nan = literal(0, dtype), literal(math.nan, dtype)
 
     def turned(i: Any) -> Any:
@@ -102,12 +104,11 @@ def _check_solve(input1: Spec, input2: Spec, **given: Any) -> dict[str, Any]:
     flags = {name: arguments.flag(name, value) for name, value in given.items()}
     _require_square("input1", input1)
     shared = -2 if flags["left_side"] else -1
-    batches = zip(input1.shape[-3::-1], input2.shape[-3::-1], strict=False)
     if (
         input2.dtype != input1.dtype
         or input2.ndim < 2
         or input2.shape[shared] != input1.shape[-1]
-        or any(a != b and 1 not in (a, b) for a, b in batches)
+        or broadcast_shape([input1.shape[:-2], input2.shape[:-2]]) is None
     ):
         raise ArgumentError(
             f"input2 is {input2} and input1 is {input1}; expected one dtype, matrices with "
@@ -166,17 +167,15 @@ def triangular_solve(
     `unit_diagonal` its diagonal is ones, and is not read. Batches broadcast. A zero on the diagonal
     gives infinities or NaN.
     """
-    batches = [tuple(map(int, tensor.shape[:-2])) for tensor in (input1, input2)]
-    batch = list(map(index, np.broadcast_shapes(*batches)))
-    size, sides = int(input1.shape[-1]), int(input2.shape[-1 if left_side else -2])
+    batch = list(map(index, broadcast_shape([t.shape[:-2] for t in (input1, input2)]) or ()))
+    size, sides = extents_of(input1)[-1], extents_of(input2)[-1 if left_side else -2]
     # On the right it is the transposed problem on the left.
     is_transposed = transpose_a == left_side
-    columns = min(sides, _COLUMNS)
+    columns = min(sides, _COLUMNS) if isinstance(sides, int) else _COLUMNS
 
     def broadcast(tensor: Any, i: Any) -> list[ir.Expr]:
-        extents = list(map(int, tensor.shape))[:-2]
-        own = i[len(batch) - len(extents) : len(batch)]
-        return [index(0) if extent == 1 else k for k, extent in zip(own, extents, strict=True)]
+        extents = list(tensor.shape)[:-2]
+        return at_broadcast(extents, i[len(batch) - len(extents) : len(batch)])
 
     def nth(step: ir.Expr) -> ir.Expr:
         """The row that is solved at a step."""
@@ -208,10 +207,10 @@ def triangular_solve(
         return input2(*broadcast(input2, i), *(i[-2:] if left_side else (i[-1], i[-2])))
 
     start = te.compute([*batch, index(size), index(sides)], given, "start")
-    if not sides:
+    if is_fixed_at(sides, 0):
         solved = start
     else:
-        over = [*batch, -(-sides // columns)]
+        over = [*batch, (sides + columns - 1) // columns]
         (solved,) = sequential(substitute, reads=[input1], updates=[start], over=over)
     if left_side:
         return solved

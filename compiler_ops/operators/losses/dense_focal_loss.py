@@ -19,6 +19,7 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.conditions import require
+from compiler_ops.declaration.extents import extents_of, is_at_least
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -62,7 +63,7 @@ def _check(
 def _target(logits: te.Tensor, targets: te.Tensor, i: Any, j: Any, like: ir.Expr) -> ir.Expr:
     if len(targets.shape) == 2:
         return targets(i, j).astype(like.ty.dtype)
-    narrow = "int32" if int(logits.shape[1]) < 2**31 else "int64"
+    narrow = "int32" if is_at_least(2**31 - 1, logits.shape[1]) else "int64"
     return tirx.Select(
         targets(i).astype(narrow) == j.astype(narrow), number(1, like), number(0, like)
     )
@@ -107,11 +108,12 @@ def _element(
 
 def _require_labels(logits: te.Tensor, targets: te.Tensor) -> None:
     if len(targets.shape) == 1:
-        classes = int(logits.shape[1])
+        classes = extents_of(logits)[1]
         require(
             targets,
             lambda label: te.all(label >= 0, label.astype("int64") <= index(classes)),
-            expected=f"a label from 0 to {classes} ({classes} for background)",
+            expected="a label from 0 to {} ({} for background)",
+            extents=[classes, classes],
         )
 
 

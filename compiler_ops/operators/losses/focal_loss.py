@@ -20,6 +20,7 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.conditions import require
+from compiler_ops.declaration.extents import extents_of, is_at_least, is_fixed_at
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
@@ -99,12 +100,10 @@ class FocalLoss:
     ignore_index: int | None
 
     def __post_init__(self) -> None:
-        classes = int(self.logits.shape[1])
+        classes = extents_of(self.logits)[1]
         last = classes if self.weight is None else classes - 1
         background = (
-            f"{classes} for background"
-            if self.weight is None
-            else "no background, as there is a weight"
+            "{} for background" if self.weight is None else "no background, as there is a weight"
         )
         ignored = (
             "set ignore_index to skip rows"
@@ -119,7 +118,10 @@ class FocalLoss:
             )
 
         require(
-            self.labels, is_valid, expected=f"a label from 0 to {last} ({background}; {ignored})"
+            self.labels,
+            is_valid,
+            expected=f"a label from 0 to {{}} ({background}; {ignored})",
+            extents=[last, classes],
         )
 
     @property
@@ -196,7 +198,7 @@ class FocalLoss:
         return Terms(positive, q, one_minus_q, softplus, self._to_gamma(q, minus_log_q, -1))
 
     def _is_positive(self, i: ir.Expr, j: ir.Expr) -> ir.Expr:
-        narrow = "int32" if int(self.logits.shape[1]) < 2**31 else "int64"
+        narrow = "int32" if is_at_least(2**31 - 1, self.logits.shape[1]) else "int64"
         return self.labels(i).astype(narrow) == j.astype(narrow)
 
     def _to_gamma(self, q: ir.Expr, logarithm: ir.Expr, sign: int) -> ir.Expr:
@@ -213,7 +215,7 @@ class FocalLoss:
             self.alpha.astype(self.dtype),
             (tirx.const(1, "float64") - self.alpha).astype(self.dtype),
         ]
-        if self.weight is None or int(self.weight.shape[0]) == 0:
+        if self.weight is None or is_fixed_at(self.weight.shape[0], 0):
             return factors
         weight = self.weight(clamped(self.labels(i), self.weight.shape[0]))
         return [factor * weight.astype(self.dtype) for factor in factors]

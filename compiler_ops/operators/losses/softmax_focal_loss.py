@@ -18,6 +18,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration.conditions import require
+from compiler_ops.declaration.extents import extents_of
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, relative_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -56,11 +57,12 @@ class _Rows:
         ignore_index: int | None,
     ) -> None:
         self.labels, self.ignore_index = labels, ignore_index
-        classes = int(logits.shape[1])
+        classes = extents_of(logits)[1]
         require(
             labels,
             lambda label: te.any(label.astype("int64") < index(classes), self._skips(label)),
-            expected=f"a label from 0 to {classes - 1}, or a negative one or ignore_index to skip the row",
+            expected="a label from 0 to {}, or a negative one or ignore_index to skip the row",
+            extents=[classes - 1],
         )
         self.sweep = sweep = Sweep(logits.shape, [1])
         peak = sweep.total(te.max, lambda i, j: widened(logits(i, j)), "peak")

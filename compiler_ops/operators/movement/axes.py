@@ -8,6 +8,8 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import is_fixed_at
+from compiler_ops.declaration.open_extents import is_alike, is_one, is_open
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import MAX_RANK, Spec
 from compiler_ops.errors import ArgumentError
@@ -25,11 +27,10 @@ def without_axes(x: te.Tensor, axes: Sequence[int], name: str) -> te.Tensor:
 
 
 def _check_squeeze(a: Spec, axes: Any) -> dict[str, Any]:
-    ones = tuple(k for k, extent in enumerate(a.shape) if extent == 1)
     given = arguments.axes("axes", axes, a.ndim)
-    if not set(given) <= set(ones):
+    if any(a.shape[k] != 1 for k in given):
         raise arguments.refuse("axes", axes, f"axes of extent 1, and a is {a}")
-    return {"axes": given or ones}
+    return {"axes": given or tuple(k for k, extent in enumerate(a.shape) if is_one(extent))}
 
 
 @operator(
@@ -45,7 +46,7 @@ def _check_squeeze(a: Spec, axes: Any) -> dict[str, Any]:
     tolerance=exact,
 )
 def squeeze(a: te.Tensor, axes: Sequence[int] = ()) -> te.Tensor:
-    """Drop `axes`, which must have extent 1; by default every such axis.
+    """Drop `axes`, which must have extent 1; by default every such axis that is not open.
 
     A result with no axis left has shape `[1]`.
     """
@@ -79,7 +80,7 @@ def expand_dims(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
 
 def _check_repeat(x: Spec, repeats: Any, axis: Any) -> dict[str, Any]:
     axis = arguments.axis("axis", axis, x.ndim)
-    most = 2**56 // max(x.shape[axis], 1)
+    most = 2**56 // (1 if is_open(x.shape[axis]) else max(x.shape[axis], 1))
     return {"repeats": arguments.whole_number("repeats", repeats, 0, most), "axis": axis}
 
 
@@ -110,9 +111,17 @@ def _check_broadcast_to(x: Spec, out_shape: Any, broadcast_axes: Any) -> dict[st
     shape = arguments.shape("out_shape", out_shape)
     if broadcast_axes is not None:
         axes = arguments.axes("broadcast_axes", broadcast_axes, len(shape))
-    elif x.ndim == 1 and x.shape[0] in shape:
-        axes = (shape.index(x.shape[0]),)
-        if x.shape[0] == shape[-1] != 1 and axes[0] != len(shape) - 1:
+    elif (
+        x.ndim == 1 < len(shape)
+        and is_open(x.shape[0])
+        and not any(is_alike(e, x.shape[0]) for e in shape)
+    ):
+        raise ArgumentError(
+            f"x is {x}, which may fit any axis of out_shape {list(shape)}; expected broadcast_axes"
+        )
+    elif x.ndim == 1 and (fits := [k for k, e in enumerate(shape) if is_alike(e, x.shape[0])]):
+        axes = (fits[0],)
+        if fits[-1] == len(shape) - 1 != fits[0] and not is_one(x.shape[0]):
             raise ArgumentError(
                 f"x has shape {list(x.shape)}, which fits several axes of out_shape {list(shape)}; "
                 f"expected broadcast_axes: [{len(shape) - 1}] as in NumPy, or {list(axes)} as in CINN"
@@ -120,7 +129,7 @@ def _check_broadcast_to(x: Spec, out_shape: Any, broadcast_axes: Any) -> dict[st
     else:
         axes = tuple(range(len(shape))[max(0, len(shape) - x.ndim) :])
     if len(axes) != x.ndim or any(
-        e not in (1, shape[k]) for e, k in zip(x.shape, axes, strict=True)
+        not is_one(e) and e != shape[k] for e, k in zip(x.shape, axes, strict=True)
     ):
         raise ArgumentError(
             f"x has shape {list(x.shape)}, which goes to axes {list(axes)} of out_shape "
@@ -177,6 +186,6 @@ def broadcast_to(
     pairs = list(zip(x.shape, broadcast_axes, strict=True))
     return te.compute(
         list(map(index, out_shape)),
-        lambda *i: x(*(index(0) if int(extent) == 1 else i[k] for extent, k in pairs)),
+        lambda *i: x(*(index(0) if is_fixed_at(extent, 1) else i[k] for extent, k in pairs)),
         "broadcast_to",
     )

@@ -11,6 +11,8 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import MAX_LIST_LENGTH
+from compiler_ops.declaration.extents import extents_of, is_fixed_at
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -61,8 +63,8 @@ def _concat_invalid(make: Maker) -> Iterator[Invalid]:
 )
 def concat(xs: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
     """Join up to 1024 tensors along `axis`. Their dtypes and their other extents must be equal."""
-    parts = [x for x in xs if int(x.shape[axis])] or xs[:1]
-    starts = [0, *itertools.accumulate(int(x.shape[axis]) for x in parts)]
+    parts = [x for x in xs if not is_fixed_at(x.shape[axis], 0)] or xs[:1]
+    starts = [0, *itertools.accumulate(extents_of(x)[axis] for x in parts)]
 
     def among(first: int, last: int, i: Sequence[ir.Expr]) -> ir.Expr:
         if first == last:
@@ -83,13 +85,17 @@ def _check_split(x: Spec, num_or_sections: Any, axis: Any) -> dict[str, Any]:
         f"a count that divides {extent}, or sizes that add up to it with at most one -1, "
         f"for at most {MAX_LIST_LENGTH} parts"
     )
-    sizes = arguments.whole_numbers("num_or_sections", num_or_sections, expected, MAX_LIST_LENGTH)
+    sizes = arguments.extents("num_or_sections", num_or_sections, expected, MAX_LIST_LENGTH)
     if len(sizes) == 1:
         count = sizes[0]
-        sizes = (extent // count,) * count if 0 < count <= MAX_LIST_LENGTH else ()
+        sizes = (
+            (extent // count,) * count
+            if not is_open(count) and 0 < count <= MAX_LIST_LENGTH
+            else ()
+        )
     elif sizes.count(-1) == 1:
         sizes = tuple(extent - builtins.sum(sizes) - 1 if size == -1 else size for size in sizes)
-    if min(sizes, default=-1) < 0 or builtins.sum(sizes) != extent:
+    if not sizes or any(size < 0 for size in sizes) or builtins.sum(sizes) != extent:
         raise arguments.refuse("num_or_sections", num_or_sections, expected)
     return {"num_or_sections": sizes if len(sizes) > 1 else (1,), "axis": axis}
 
@@ -123,7 +129,7 @@ def split(x: te.Tensor, num_or_sections: Sequence[int], axis: int = 0) -> list[t
     One number, alone or in a list, is a count of equal parts. Several are the parts' sizes, of which
     one may be -1 and is then inferred.
     """
-    sizes = num_or_sections if len(num_or_sections) > 1 else [int(x.shape[axis])]
+    sizes = num_or_sections if len(num_or_sections) > 1 else [extents_of(x)[axis]]
 
     def part(start: int, size: int) -> te.Tensor:
         shape = [index(size) if k == axis else extent for k, extent in enumerate(x.shape)]

@@ -8,6 +8,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, literal, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_at_least, is_fixed_at, larger
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import MAX_RANK, Spec
 from compiler_ops.errors import ArgumentError
@@ -57,21 +58,22 @@ def _invalid(make: Maker) -> Iterator[Invalid]:
     yield Invalid(Sample(make((0,)), [1, 0], "edge"), "expected elements")
 
 
-def _folded(at: ir.Expr, extent: int, mode: str) -> ir.Expr:
+def _folded(at: ir.Expr, extent: Any, mode: str) -> ir.Expr:
     """Where any position comes from."""
-    if mode == "edge" or extent == 1:
+    if mode == "edge" or is_fixed_at(extent, 1):
         return te.max(te.min(at, extent - 1), 0)
     if mode == "wrap":
         return at % extent
-    phase = at % (2 * extent - 2)
-    return te.min(te.min(phase, 2 * extent - 2 - phase), extent - 1)
+    period = larger(2 * extent - 2, 1)
+    phase = at % period
+    return te.min(te.min(phase, period - phase), extent - 1)
 
 
-def _border(at: ir.Expr, extent: int, mode: str, width: int, is_after: bool) -> ir.Expr:
+def _border(at: ir.Expr, extent: Any, mode: str, width: int, is_after: bool) -> ir.Expr:
     """`_folded` for one border, which is linear unless it is wider than the tensor."""
     if mode == "edge":
         return index(extent - 1 if is_after else 0)
-    if width >= extent:
+    if not is_at_least(extent, width + 1):
         return _folded(at, extent, mode)
     if mode == "wrap":
         return at - extent if is_after else at + extent
@@ -95,7 +97,7 @@ def pad(
     list. `mode` is "constant", which fills with `value`, "reflect", "edge" or "wrap". A border may be
     wider than `x`.
     """
-    extents = list(map(int, x.shape))
+    extents = extents_of(x)
 
     def element(i: Sequence[ir.Expr], place: Sequence[ir.Expr]) -> ir.Expr:
         """`place` is the position in `x` along the axes that are settled."""
@@ -120,6 +122,6 @@ def pad(
         )
 
     shape = [index(extent + sum(pair)) for extent, pair in zip(extents, paddings, strict=True)]
-    if 0 in extents:
+    if any(is_fixed_at(extent, 0) for extent in extents):
         return te.compute(shape, lambda *i: literal(value, str(x.dtype)), "pad")
     return te.compute(shape, lambda *i: element(i, []), "pad")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,33 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_at_least, is_fixed_at, is_same
+from compiler_ops.declaration.open_extents import exact_quotient, is_alike
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
+
+
+def unravelled(position: Any, shape: Sequence[Any], is_inside: bool = True) -> list[Any]:
+    """The place that is `position` steps into a row-major walk, which wraps unless it `is_inside`."""
+    place = []
+    for k, extent in reversed(list(enumerate(shape))):
+        side = 1 if is_fixed_at(extent, 0) else extent
+        place.append(position if k == 0 and is_inside else position % side)
+        position //= side
+    return place[::-1]
+
+
+def _runs_of_one_size(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[slice, slice]]:
+    """Pair runs of axes that hold as many elements, so that no index is divided by more than it must."""
+    a = b = 0
+    for stop in range(1, len(old)):
+        size = math.prod(old[a:stop])
+        ends = (n for n in range(b, len(new) + 1) if is_same(size, math.prod(new[b:n])))
+        if not is_fixed_at(size, 0) and (end := next(ends, None)) is not None:
+            yield slice(a, stop), slice(b, end)
+            a, b = stop, end
+    yield slice(a, None), slice(b, None)
 
 
 def _check_reshape(x: Spec, shape: Any) -> dict[str, Any]:
@@ -19,13 +44,15 @@ def _check_reshape(x: Spec, shape: Any) -> dict[str, Any]:
     expected = (
         f"extents whose product is {size}, as that of {list(x.shape)} is, with at most one -1"
     )
-    extents = arguments.whole_numbers("shape", shape, expected)
-    if size:
-        extents = tuple(x.shape[k] if e == 0 and k < x.ndim else e for k, e in enumerate(extents))
-    known = math.prod(extent for extent in extents if extent != -1)
-    if extents.count(-1) == 1 and known:
-        extents = tuple(size // known if extent == -1 else extent for extent in extents)
-    if min(extents, default=0) < 0 or math.prod(extents) != size:
+    extents = arguments.extents("shape", shape, expected)
+    if any(is_fixed_at(e, 0) for e in extents) and not any(is_alike(e, 0) for e in x.shape):
+        own = zip_longest(extents, x.shape[: len(extents)], fillvalue=0)
+        extents = tuple(kept if is_fixed_at(e, 0) else e for e, kept in own)
+    given = [extent for extent in extents if not is_fixed_at(extent, -1)]
+    if len(given) == len(extents) - 1 and not is_alike(known := math.prod(given), 0):
+        inferred = exact_quotient(size, known)
+        extents = tuple(inferred if is_fixed_at(extent, -1) else extent for extent in extents)
+    if any(extent < 0 for extent in extents) or math.prod(extents) != size:
         raise arguments.refuse("shape", shape, expected)
     return {"shape": extents}
 
@@ -65,15 +92,17 @@ def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
     One extent may be -1, and is then inferred. Unless `x` is empty, a 0 keeps that axis's extent.
     """
 
+    old = extents_of(x)
+
     def element(*i: Any) -> Any:
-        position = index(0)
-        for at, extent in zip(i, shape, strict=True):
-            position = position * extent + at
         place = []
-        for extent in reversed([max(int(extent), 1) for extent in x.shape]):
-            place.append(position % extent)
-            position //= extent
-        return x(*reversed(place))
+        for own, new in _runs_of_one_size(old, shape):
+            position = index(0)
+            for at, extent in zip(i[new], shape[new], strict=True):
+                position = position * extent + at
+            is_inside = is_at_least(math.prod(old[own]), math.prod(shape[new]))
+            place += unravelled(position, old[own], is_inside)
+        return x(*place)
 
     return te.compute([index(extent) for extent in shape], element, "reshape")
 

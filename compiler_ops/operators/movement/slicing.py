@@ -2,13 +2,21 @@
 
 import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import (
+    extents_of,
+    is_at_least,
+    is_fixed_at,
+    larger,
+    plain,
+    smaller,
+)
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec, describe
 from compiler_ops.errors import ArgumentError
@@ -17,13 +25,15 @@ from compiler_ops.operators.movement.axes import without_axes
 
 Numbers = Sequence[int]
 
+_FARTHEST = 2**56 + 1
+
 
 def _check_box(x: Spec, axes: Any, starts: Any, ends: Any, strides: Any) -> dict[str, Any]:
-    starts = arguments.whole_numbers("starts", starts, "a sequence of whole numbers", x.ndim)
+    starts = arguments.extents("starts", starts, "a sequence of whole numbers", x.ndim)
     box = {
         "axes": arguments.axes("axes", axes, x.ndim) or tuple(range(len(starts))),
         "starts": starts,
-        "ends": arguments.whole_numbers("ends", ends, "a sequence of whole numbers"),
+        "ends": arguments.extents("ends", ends, "a sequence of whole numbers"),
         "strides": arguments.whole_numbers("strides", strides, "a sequence of whole numbers")
         or (1,) * len(starts),
     }
@@ -35,15 +45,46 @@ def _check_box(x: Spec, axes: Any, starts: Any, ends: Any, strides: Any) -> dict
     return box
 
 
+class _Side(NamedTuple):
+    """The positions that a box takes along one axis."""
+
+    start: Any
+    step: int
+    length: Any
+
+    @property
+    def last(self) -> Any:
+        return self.start + (self.length - 1) * self.step
+
+
+def _side(extent: Any, start: Any, end: Any, step: int) -> _Side:
+    """As `range(extent)[start:end:step]`, for numbers that may be open."""
+    lowest, highest = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def placed(bound: Any) -> Any:
+        # The extent is added to a negative bound. An open one may be negative only at times.
+        is_negative = smaller(larger(0 - bound, 0), 1)
+        return smaller(larger(bound + is_negative * extent, lowest), highest)
+
+    first, stop = placed(start), placed(end)
+    room = stop - first if step > 0 else first - stop
+    length = plain(larger((room + abs(step) - 1) // abs(step), 0))
+    return _Side(first, 1 if is_at_least(1, length) else step, length)
+
+
 def _sides(
     shape: Sequence[Any], axes: Numbers, starts: Numbers, ends: Numbers, strides: Numbers
-) -> list[range]:
-    """The positions that the box takes along each axis."""
-    sides = [range(int(extent)) for extent in shape]
+) -> list[_Side]:
+    sides = [_Side(0, 1, plain(extent)) for extent in shape]
     for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
-        side = sides[axis][start:end:stride]
-        sides[axis] = side if len(side) > 1 else range(side.start, side.start + len(side))
+        bounds = (_within_reach(bound) for bound in (start, end))
+        sides[axis] = _side(plain(shape[axis]), *bounds, _within_reach(stride))
     return sides
+
+
+def _within_reach(bound: Any) -> Any:
+    """No extent is larger, and sums of such numbers still fit an index."""
+    return min(max(bound, -_FARTHEST), _FARTHEST) if isinstance(bound, int) else bound
 
 
 def _numpy_key(
@@ -57,7 +98,7 @@ def _numpy_key(
 
 def _check_slice(x: Spec, infer_flags: Any, decrease_axis: Any, **given: Any) -> dict[str, Any]:
     box = _check_box(x, **given)
-    shape = list(map(len, _sides(x.shape, **box)))
+    shape = [side.length for side in _sides(x.shape, **box)]
     dropped = arguments.axes("decrease_axis", decrease_axis, x.ndim)
     if any(shape[axis] != 1 for axis in dropped):
         raise arguments.refuse("decrease_axis", decrease_axis, f"axes of extent 1 in {shape}")
@@ -117,7 +158,7 @@ def slice(
     """
     sides = _sides(x.shape, axes, starts, ends, strides)
     box = te.compute(
-        [index(len(side)) for side in sides],
+        [index(side.length) for side in sides],
         lambda *i: x(*(at * side.step + side.start for at, side in zip(i, sides, strict=True))),
         "slice",
     )
@@ -126,7 +167,7 @@ def slice(
 
 def _check_slice_assign(x: Spec, assign: Spec, **given: Any) -> dict[str, Any]:
     box = _check_box(x, **given)
-    shape = tuple(map(len, _sides(x.shape, **box)))
+    shape = tuple(side.length for side in _sides(x.shape, **box))
     if assign != Spec(shape, x.dtype):
         raise ArgumentError(
             f"assign is {assign}; expected {describe(shape, x.dtype)}, the slice of x, which is {x}"
@@ -171,7 +212,10 @@ def slice_assign(
 ) -> te.Tensor:
     """A copy of `x` with `assign` in place of what `slice` would take, whose shape it must have."""
     sides = _sides(x.shape, axes, starts, ends, strides)
-    if not all(sides):
+    sides = [
+        side._replace(length=length) for side, length in zip(sides, extents_of(assign), strict=True)
+    ]
+    if any(is_fixed_at(side.length, 0) for side in sides):
         return x
 
     def element(*i: Any) -> ir.Expr:
@@ -183,10 +227,10 @@ def slice_assign(
         ]:
             value = te.if_then_else(te.all(*on_step), value, x(*i))
         for (at, side), extent in reversed(list(zip(pairs, x.shape, strict=True))):
-            low, high = sorted((side[0], side[-1]))
-            if high + 1 < int(extent):
+            low, high = (side.start, side.last) if side.step > 0 else (side.last, side.start)
+            if not is_at_least(high + 1, extent):
                 value = te.if_then_else(at < high + 1, value, x(*i))
-            if low > 0:
+            if not is_at_least(0, low):
                 value = te.if_then_else(at < low, x(*i), value)
         return value
 

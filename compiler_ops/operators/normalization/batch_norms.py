@@ -8,6 +8,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import larger
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -203,9 +204,11 @@ def batch_norm_grad(
     plain = sweep.total(te.sum, lambda *i: widened(dy(*i)), "plain")
     weighted = sweep.total(te.sum, lambda *i: widened(dy(*i)) * unit(*i), "weighted")
 
+    share = tirx.convert(1.0 / larger(sweep.terms, 1)).astype(dtype)
+
     def gradient(*i: ir.Expr) -> ir.Expr:
         (c,) = sweep.row(i)
-        shared = (plain(c) + unit(*i) * weighted(c)) * number(1 / max(sweep.terms, 1), plain(c))
+        shared = (plain(c) + unit(*i) * weighted(c)) * share
         return ((widened(dy(*i)) - shared) * (scale(c).astype(dtype) * factor(c))).astype(x.dtype)
 
     return (

@@ -127,7 +127,10 @@ def _check_layer_norm(
     (first,) = arguments.axes("begin_norm_axis", first, x.ndim)
     row = x.shape[first:]
     for name, spec in (("scale", scale), ("bias", bias)):
-        if spec and (spec.shape not in (row, (math.prod(row),)) or spec.dtype not in dtypes.FLOATS):
+        if spec and (
+            spec.shape != (row if spec.ndim != 1 else (math.prod(row),))
+            or spec.dtype not in dtypes.FLOATS
+        ):
             raise ArgumentError(
                 f"x is {x} and {name} is {spec}; expected {name} to be floats of shape {list(row)}, "
                 f"or flat, with begin_norm_axis={first}"

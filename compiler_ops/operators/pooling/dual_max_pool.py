@@ -155,6 +155,7 @@ def pool_with(
     reference=cases.reference,
     dtypes=dtypes.FLOATS,
     check=check_pool,
+    fixed_shapes=["kernel"],
     widens=True,
     samples=cases.samples,
     invalid=cases.invalid,

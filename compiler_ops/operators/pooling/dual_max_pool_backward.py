@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.extents import plain
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, Tolerance, usual_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -19,10 +20,10 @@ _UPSTREAM = tuple(f"grad_{name}" for name in DualMaxPool._fields)
 
 def _pooled_shape(
     image: Sequence[Any], taps: Sequence[Any], stride: Any, padding: Any
-) -> list[int]:
+) -> list[Any]:
     sides = zip(image[-2:], taps, stride, padding, strict=True)
-    counts = ((int(n) + 2 * pad - int(k)) // step + 1 for n, k, step, pad in sides)
-    return [*map(int, image[:-2]), *counts]
+    counts = ((plain(n) + 2 * pad - int(k)) // step + 1 for n, k, step, pad in sides)
+    return [*map(plain, image[:-2]), *counts]
 
 
 def _check(image: Spec, kernel: Spec, stride: Any, padding: Any, **upstream: Any) -> dict[str, Any]:
@@ -82,6 +83,7 @@ def _tolerance(dtype: str, sample: Sample) -> Tolerance:
     reference=_reference,
     dtypes=dtypes.FLOATS,
     check=_check,
+    fixed_shapes=["kernel"],
     widens=True,
     samples=_samples,
     invalid=lambda make: [Invalid(Sample(make((3, 3)), make((2, 2)), make((3, 3))), "[2, 2]")],

@@ -8,6 +8,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import is_at_least, is_fixed_at, plain
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
@@ -47,11 +48,12 @@ class _Pooling:
         axis = 1 if data_format == "NHWC" else 2
 
         def along(k: int) -> Windows:
-            extent, size = int(shape[axis + k]), kernel_size[k]
+            extent, size = plain(shape[axis + k]), kernel_size[k]
             if not adaptive:
                 return Sliding(extent, size, stride[k], padding[2 * k : 2 * k + 2], ceil_mode)
-            share, rest = divmod(extent, size)
-            return Adaptive(extent, size) if rest else Sliding(extent, share, share)
+            if not isinstance(extent, int) or extent % size:
+                return Adaptive(extent, size)
+            return Sliding(extent, extent // size, extent // size)
 
         return _Pooling(axis, (along(0), along(1)))
 
@@ -63,10 +65,10 @@ class _Pooling:
         return [*place[: self.axis], *pixel, *place[self.axis + 2 :]]
 
     def result_shape(self, shape: Sequence[Any]) -> list[Any]:
-        return self.moved(shape, [index(windows.count) for windows in self.windows])
+        return self.moved(shape, [windows.count for windows in self.windows])
 
     def size(self, place: Place, exclusive: bool, dtype: str) -> ir.Expr:
-        rows, columns = (w.size(i, exclusive).astype("int32") for w, i in self.at(place))
+        rows, columns = (index(w.size(i, exclusive)).astype("int32") for w, i in self.at(place))
         return rows.astype(dtype) * columns.astype(dtype)
 
     def number_of(self, place: Place) -> ir.Expr:
@@ -86,24 +88,28 @@ class _Pooling:
                 pixel.append(clamped(at, windows.extent))
             return reducer(term(place, self.moved(place, pixel)), axis=taps, where=te.all(*inside))
 
-        return te.compute(self.result_shape(x.shape), reduced, name)
+        return te.compute(list(map(index, self.result_shape(x.shape))), reduced, name)
 
     def totals(self, x: te.Tensor, reducer: Callable[..., ir.Expr], filler: float) -> te.Tensor:
+        shape = list(map(index, self.result_shape(x.shape)))
+        if all(windows.is_whole for windows in self.windows):
+            whole = Sweep(x.shape, [self.axis, self.axis + 1])
+            return whole.total(reducer, lambda *i: widened(x(*i)), "pooled", shape)
         sliding = [windows for windows in self.windows if isinstance(windows, Sliding)]
         if len(sliding) < 2:
             return self.by_taps(reducer, lambda _, pixel: widened(x(*pixel)), x, "pooled")
-        shape = self.result_shape(x.shape)
-        if all(w.count == 1 and w.taps == w.extent and not w.padding[0] for w in sliding):
-            whole = Sweep(x.shape, [self.axis, self.axis + 1])
-            return whole.total(reducer, lambda *i: widened(x(*i)), "pooled", shape)
 
         def padded(*place: ir.Expr) -> ir.Expr:
             pixel = [i - w.padding[0] for w, i in self.at(place)]
-            inside = [at >= 0 for w, at in zip(sliding, pixel, strict=True) if w.padding[0]]
+            inside = [
+                at >= 0
+                for w, at in zip(sliding, pixel, strict=True)
+                if not is_fixed_at(w.padding[0], 0)
+            ]
             inside += [
                 at < w.extent
                 for w, at in zip(sliding, pixel, strict=True)
-                if w.reach > w.padding[0] + w.extent
+                if not is_at_least(w.padding[0] + w.extent, w.reach)
             ]
             value = widened(x(*self.moved(place, pixel)))
             return (
@@ -131,7 +137,7 @@ def _check(x: Spec, **given: Any) -> dict[str, Any]:
     flags = ("ceil_mode", "exclusive", "global_pooling", "adaptive")
     ceil_mode, exclusive, is_global, adaptive = (arguments.flag(n, given[n]) for n in flags)
     pixels = x.shape[1:3] if layout == "NHWC" else x.shape[2:]
-    if not 0 < math.prod(pixels) < 2**31:
+    if not all(pixels) or math.prod(pixels) >= 2**31:
         raise ArgumentError(f"x is {x}; expected from 1 to 2**31 - 1 pixels in each {layout} image")
     kernel_size = (1, 1) if is_global else pair("kernel_size", given["kernel_size"])
     stride, padding = pair("stride", given["stride"]), four_paddings("padding", given["padding"])
@@ -141,7 +147,7 @@ def _check(x: Spec, **given: Any) -> dict[str, Any]:
     elif algorithm == "SAME":
         padding = sum(map(same_padding, pixels, kernel_size, stride), ())
     pooling = _Pooling.of(x.shape, kernel_size, stride, padding, ceil_mode, layout, adaptive)
-    if min(windows.count for windows in pooling.windows) < 1:
+    if any(windows.count < 1 for windows in pooling.windows):
         raise ArgumentError(
             f"x is {x} and kernel_size is {list(kernel_size)}; "
             f"expected windows that fit the {layout} image, with padding {list(padding)}"
@@ -205,7 +211,7 @@ def _check_grad(x: Spec, y: Spec, dy: Spec, **given: Any) -> dict[str, Any]:
     normal = given | _check(x, **given)
     names = ("kernel_size", "stride", "padding", "ceil_mode", "data_format", "adaptive")
     pooling = _Pooling.of(x.shape, *(normal[name] for name in names))
-    result = Spec(tuple(map(int, pooling.result_shape(x.shape))), x.dtype)
+    result = Spec(tuple(pooling.result_shape(x.shape)), x.dtype)
     if y != result or dy != result:
         raise ArgumentError(f"y is {y} and dy is {dy}; expected both to be {result}, as x is {x}")
     return normal

@@ -9,20 +9,25 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import extents_of, is_same
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.common import in_float64, number
-from compiler_ops.operators.pooling.windows import clamped, pair
+from compiler_ops.operators.pooling.windows import clamped
 
 _SHARPNESS = -0.75  # Of the cubic kernel, as in CINN, OpenCV and PyTorch.
 _LONGEST_SIDE = 2**24
+_LARGEST_FACTOR = 32
 
 
 def _check(x: Spec, out_shape: Any, mode: Any) -> dict[str, Any]:
     arguments.one_of("mode", mode, ("nearest", "bilinear", "bicubic"))
-    sides = pair("out_shape", out_shape)
+    expected = "a whole number from 1 to 2**24, or a pair of them for rows and columns"
+    if len(given := arguments.extents("out_shape", out_shape, expected)) not in (1, 2):
+        raise arguments.refuse("out_shape", out_shape, expected)
+    sides = given[0], given[-1]
     if x.ndim != 4 or not all(1 <= side <= _LONGEST_SIDE for side in (*x.shape[2:], *sides)):
         raise ArgumentError(
             f"x is {x} and out_shape is {list(sides)}; "
@@ -44,17 +49,28 @@ def _weights(t: ir.Expr, mode: str) -> dict[int, ir.Expr]:
     return {-1: a * t * rest * rest, 0: near(t), 1: near(rest), 2: a * rest * t * t}
 
 
-def _stretched(x: te.Tensor, axis: int, count: int, mode: str, dtype: str) -> te.Tensor:
-    extent = int(x.shape[axis])
+def _lowest_terms(old: Any, new: Any) -> tuple[Any, Any]:
+    """A whole factor cancels an open extent, which a kernel would have to divide by."""
+    factors = range(1, _LARGEST_FACTOR + 1) if not isinstance(old, int) else ()
+    return next(((1, factor) for factor in factors if is_same(old * factor, new)), (old, new))
+
+
+def _scaled(position: ir.Expr, old: Any, new: Any) -> ir.Expr:
+    old, new = _lowest_terms(old, new)
+    return position * old // new
+
+
+def _stretched(x: te.Tensor, axis: int, count: Any, mode: str, dtype: str) -> te.Tensor:
+    extent = extents_of(x)[axis]
+    old, new = _lowest_terms(extent, count)
 
     def blended(*i: ir.Expr) -> ir.Expr:
-        # The centre of a new pixel, in whole steps of 1 / (2 * count), so that nothing is rounded.
-        steps = (2 * i[axis] + 1) * extent - count
-        past = (steps % (2 * count)).astype("int32").astype(dtype)
+        # The centre of a new pixel, in whole steps of 1 / (2 * new), so that nothing is rounded.
+        steps = (2 * i[axis] + 1) * old - new
+        past = (steps % (2 * new)).astype("int32").astype(dtype)
         terms = [
-            x(*i[:axis], clamped(steps // (2 * count) + k, extent), *i[axis + 1 :]).astype(dtype)
-            * w
-            for k, w in _weights(past / number(2 * count, past), mode).items()
+            x(*i[:axis], clamped(steps // (2 * new) + k, extent), *i[axis + 1 :]).astype(dtype) * w
+            for k, w in _weights(past / number(2 * new, past), mode).items()
         ]
         return functools.reduce(tirx.Add, terms)
 
@@ -62,7 +78,7 @@ def _stretched(x: te.Tensor, axis: int, count: int, mode: str, dtype: str) -> te
         return x(*i).astype(dtype)
 
     shape = [index(count) if k == axis else e for k, e in enumerate(x.shape)]
-    return te.compute(shape, copied if count == extent else blended, "stretched")
+    return te.compute(shape, copied if is_same(count, extent) else blended, "stretched")
 
 
 def _matrix(extent: int, count: int, mode: str) -> np.ndarray:
@@ -115,8 +131,8 @@ def resize(x: te.Tensor, out_shape: Sequence[int], mode: str = "bilinear") -> te
     if mode == "nearest":
 
         def nearest(n: ir.Expr, c: ir.Expr, *pixel: ir.Expr) -> ir.Expr:
-            sides = zip(pixel, map(int, x.shape[2:]), out_shape, strict=True)
-            return x(n, c, *(clamped(i * old // new, old) for i, old, new in sides))
+            sides = zip(pixel, extents_of(x)[2:], out_shape, strict=True)
+            return x(n, c, *(clamped(_scaled(i, old, new), old) for i, old, new in sides))
 
         return te.compute(shape, lambda *i: nearest(*i), "resize")
     dtype = "float64" if x.dtype in ("float64", "int32") else "float32"

@@ -1,7 +1,6 @@
 """Reductions over some axes."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -37,7 +36,7 @@ def _check(x: Spec, axis: Any, keepdim: Any) -> dict[str, Any]:
 
 def _check_not_empty(x: Spec, axis: Any, keepdim: Any) -> dict[str, Any]:
     normal = _check(x, axis, keepdim)
-    if not math.prod(x.shape[k] for k in normal["axis"]):
+    if not all(x.shape[k] for k in normal["axis"]):
         raise ArgumentError(
             f"x has shape {list(x.shape)}; expected at least one element along each reduced axis"
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.extents import is_fixed_at, plain
 from compiler_ops.operators.elementwise.common import number
 
 Place = Sequence[ir.Expr]
@@ -23,8 +24,8 @@ class Sweep:
         return [k for k in range(len(self.shape)) if k not in self.axes]
 
     @property
-    def terms(self) -> int:
-        return math.prod(int(self.shape[k]) for k in self.axes)
+    def terms(self) -> Any:
+        return math.prod(plain(self.shape[k]) for k in self.axes)
 
     def row(self, place: Place) -> list[ir.Expr]:
         """The row that an element is in."""
@@ -52,9 +53,11 @@ class Sweep:
         extents = [self.shape[k] for k in self.kept] if shape is None else shape
 
         def reduced(*i: ir.Expr) -> ir.Expr:
-            moving = (at for at, extent in zip(i, extents, strict=True) if not _is_unit(extent))
+            moving = (
+                at for at, extent in zip(i, extents, strict=True) if not is_fixed_at(extent, 1)
+            )
             place = [
-                swept[k].var if k in swept else index(0) if _is_unit(extent) else next(moving)
+                swept[k].var if k in swept else index(0) if is_fixed_at(extent, 1) else next(moving)
                 for k, extent in enumerate(self.shape)
             ]
             return reducer(term(*place), axis=list(swept.values())) if swept else term(*place)
@@ -69,7 +72,3 @@ class Sweep:
         return te.compute(
             total.shape, lambda *i: tirx.Div(total(*i), number(self.terms, total(*i))), name
         )
-
-
-def _is_unit(extent: Any) -> bool:
-    return isinstance(extent, int | tirx.IntImm) and int(extent) == 1

@@ -4,12 +4,12 @@ Each rewritten node ends in a transpose back to NCHW. The next one reads from be
 if it can, so only those at the edges of the network remain.
 """
 
-import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from compiler_ops._tvm import identity, index, ir, static, substitute, tirx, tvm_ffi
+from compiler_ops._tvm import identity, index, ir, substitute, tirx, tvm_ffi
 from compiler_ops.compiler.passes import graph_pass
-from compiler_ops.declaration.buffers import shape_of
+from compiler_ops.declaration.extents import is_fixed_at
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Graph, Node, Variable
@@ -79,9 +79,9 @@ def _with_moved_inputs(rewriter: Rewriter, node: Node) -> Sequence[Variable] | N
     changes: dict[str, object] = {"axis": -1} if "axis" in node.attributes else {}
     for name, variable in node.inputs.items():
         reads = [(x, s) for s in stages for x in s.loads if x.source.same_as(variable.buffer)]
-        if not reads or math.prod(variable.shape()) <= 1:
+        if not reads or _is_single(variable.shape()):
             continue
-        shape = _lined_up(*reads[0])
+        shape = _lined_up(node, *reads[0])
         is_whole = shape == variable.shape()
         changes[name] = _moved(
             rewriter, variable if is_whole else rewriter.reshape(variable, shape)
@@ -94,10 +94,18 @@ def _with_moved_inputs(rewriter: Rewriter, node: Node) -> Sequence[Variable] | N
     return results if twin is not None and _is_moved_twin(node, twin) else None
 
 
-def _lined_up(load: ir.TensorLoad, stage: Stage) -> list[int]:
+def _is_single(shape: Sequence[Any]) -> bool:
+    return all(is_fixed_at(extent, 1) for extent in shape) or 0 in shape
+
+
+def _lined_up(node: Node, load: ir.TensorLoad, stage: Stage) -> list[Any]:
     """The shape of what a load reads, with each extent at the axis of the stage that it follows."""
-    extents = dict(zip(map(identity, load.indices), shape_of(load.source), strict=True))
+    extents = dict(zip(map(identity, load.indices), _shape_of(node, load.source), strict=True))
     return [extents.get(identity(axis.var), 1) for axis in stage.spatial]
+
+
+def _shape_of(node: Node, buffer: ir.Var) -> list[Any]:
+    return list(map(node.table.meaning, buffer.ty.shape))
 
 
 def _is_moved_twin(node: Node, twin: Node) -> bool:
@@ -107,16 +115,18 @@ def _is_moved_twin(node: Node, twin: Node) -> bool:
     scalars = {identity(twin.scalars[name]): scalar for name, scalar in node.scalars.items()}
     for old, new in zip(node.trace.stages, twin.trace.stages, strict=True):
         moved = [old.spatial[k] for k in TO_NHWC]
-        if [static(a.extent) for a in moved] != [static(a.extent) for a in new.spatial]:
+        if [node.table.meaning(a.extent) for a in moved] != [
+            twin.table.meaning(a.extent) for a in new.spatial
+        ]:
             return False
         axes = {identity(b.var): a.var for a, b in zip(moved, new.spatial, strict=True)}
         values = substitute(_unindexed(new, buffers), {**axes, **scalars})
         if not tvm_ffi.structural_equal(_unindexed(old, {}), values):
             return False
         for before, after in zip(old.loads, new.loads, strict=True):
-            shape = [_lined_up(before, old)[k] for k in TO_NHWC]
-            if math.prod(shape) > 1 and not shape == _lined_up(after, new) == list(
-                shape_of(after.source)
+            shape = [_lined_up(node, before, old)[k] for k in TO_NHWC]
+            if not _is_single(shape) and not shape == _lined_up(twin, after, new) == _shape_of(
+                twin, after.source
             ):
                 return False
         buffers |= dict(zip(map(identity, new.outputs), old.outputs, strict=True))

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.convolutions import cases
 from compiler_ops.operators.convolutions.checks import in_nchw, window_counts
 from compiler_ops.operators.convolutions.convolution import Geometry
-from compiler_ops.operators.linear_algebra.products import sum_of_products
+from compiler_ops.operators.linear_algebra.products import mismatch, sum_of_products
 
 
 def in_panels(panels: te.Tensor, column: Any, *depth: Any, batch: Sequence[Any] = ()) -> ir.Expr:
@@ -58,7 +59,13 @@ def _matmul_reference(
     return (alpha * rows @ _unpacked(panels, columns, batch)).reshape(*x.shape[:-1], columns)
 
 
-@operator(name="_packed_matmul", reference=_matmul_reference)
+def _check_depth(x: Spec, panels: Spec, groups: int = 1, **_: Any) -> None:
+    """It also tells the compiler what an open extent there must be."""
+    if x.shape[-1] != panels.shape[-2] * groups:
+        raise mismatch("one depth", x=x, panels=panels)
+
+
+@operator(name="_packed_matmul", reference=_matmul_reference, check=_check_depth)
 def packed_matmul(x: te.Tensor, panels: te.Tensor, *, columns: int, alpha: float) -> te.Tensor:
     """`alpha * x @ y`, for `y` in panels. Any batch axes of `y` are the first ones of `x`."""
     *rows, depth = x.shape
@@ -78,7 +85,7 @@ def _conv2d_reference(
     return cases.conv2d(x, w, data_format="NHWC", **options)
 
 
-@operator(name="_packed_conv2d", reference=_conv2d_reference)
+@operator(name="_packed_conv2d", reference=_conv2d_reference, check=_check_depth)
 def packed_conv2d(
     x: te.Tensor,
     panels: te.Tensor,

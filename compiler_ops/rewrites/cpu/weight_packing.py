@@ -3,13 +3,15 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from compiler_ops.compiler.passes import graph_pass
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.rewrites.convolutions import built_in_name, has_constant_weights, is_convolution
 from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
-from compiler_ops.schedules.cpu.contractions.plan import Settings, register_tile
+from compiler_ops.schedules.cpu.contractions.plan import ANY_ROWS, Settings, register_tile
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _MOST_PADDING = 0.025
@@ -35,15 +37,14 @@ def times_panels(
     return rewriter.apply(packed_matmul, x, panels, columns=columns, alpha=alpha)
 
 
-def _panel_width(target: CpuTarget, x: Variable, rows: Sequence[int], columns: int) -> int:
+def _panel_width(target: CpuTarget, x: Variable, rows: Sequence[Any], columns: int) -> int:
     """The fastest tile's, unless padding to it would add much to the weights and another does not."""
+    count = ANY_ROWS if any(map(is_open, rows)) else math.prod(rows)
     for vectors in (0, 2, 4):
-        tile = register_tile(
-            Settings(target, tile_vectors=vectors), x.type(), math.prod(rows), columns
-        )
+        tile = register_tile(Settings(target, tile_vectors=vectors), x.type(), count, columns)
         if -columns % tile.columns <= _MOST_PADDING * columns:
             return tile.columns
-    return register_tile(Settings(target), x.type(), math.prod(rows), columns).columns
+    return register_tile(Settings(target), x.type(), count, columns).columns
 
 
 def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | None:

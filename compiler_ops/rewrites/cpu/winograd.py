@@ -6,6 +6,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.compiler.passes import graph_pass
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.rewrites.convolutions import has_constant_weights, is_convolution
 from compiler_ops.rewrites.cpu import winograd_operators as transforms
@@ -50,13 +51,15 @@ def use_winograd(program: Graph, target: CpuTarget) -> Graph:
 def _suits(node: Node) -> bool:
     outputs, inputs, *taps = node.inputs["w"].shape()
     batch, *pixels, _ = node.outputs[0].shape()
+    if any(map(is_open, pixels)):  # Nothing says that the image is large.
+        return False
     tiles = math.prod(tiles_of(pixels))
     return (
         node.outputs[0].type() == "float32"
         and all(node.attributes[name] == value for name, value in _DENSE.items())
         and taps == [TAPS, TAPS]
         and min(inputs, outputs) >= _FEWEST_CHANNELS
-        and batch * tiles >= _FEWEST_TILES
+        and (1 if is_open(batch) else batch) * tiles >= _FEWEST_TILES
         and tiles * SIDE**2 <= _MOST_WASTE * math.prod(pixels)
     )
 
@@ -84,4 +87,6 @@ def _largest_step(program: Graph) -> int:
 
 
 def _bytes(variable: Variable) -> int:
-    return math.prod(variable.shape()) * dtypes.itemsize(variable.type())
+    return math.prod(1 if is_open(e) else e for e in variable.shape()) * dtypes.itemsize(
+        variable.type()
+    )

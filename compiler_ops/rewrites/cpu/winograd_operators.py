@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops._tvm import index, ir, s_tir, te, tirx
+from compiler_ops.declaration.extents import extents_of
 from compiler_ops.interface.operator import operator
 from compiler_ops.schedules.candidate import Decline, Workload, schedule
 from compiler_ops.schedules.cpu.defaults import schedule_other_blocks
@@ -75,7 +76,7 @@ def evaluate(x: te.Tensor, *, pixels: Sequence[int], corner: Sequence[int]) -> t
 
     `corner` is the padding above and to the left.
     """
-    batch, *image, channels = map(int, x.shape)
+    batch, *image, channels = extents_of(x)
 
     def down(a: Any, column: Any, n: Any, tile_y: Any, tile_x: Any, c: Any) -> ir.Expr:
         def pixel(row: int) -> ir.Expr:

@@ -27,7 +27,7 @@ def fold_constants(program: Graph) -> Graph:
     """Replace what follows from constants alone with its value."""
     known, folded = set(program.constants), []
     for node in program.nodes:
-        if known.issuperset(node.inputs.values()) and not node.draws:
+        if known.issuperset(node.inputs.values()) and not (node.draws or node.trace.meanings):
             known.update(node.outputs)
             folded.append(node)
 

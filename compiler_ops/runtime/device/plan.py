@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
+from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device.deferred import defer
 from compiler_ops.runtime.device.libraries import Library
@@ -70,16 +71,17 @@ class DevicePlan:
         plan: ExecutionPlan,
         modules: Sequence[Module],
         constants: Sequence[np.ndarray],
+        uploads: Lru[dict[int, View]],
         layouts: Sequence[Layout],
         extents: Mapping[str, int],
         scalars: Mapping[str, float],
         fail: Callable[[int, int, Sequence[Any]], NoReturn],
     ) -> None:
-        """`fail` takes a call's number, its status word and the inputs."""
+        """`fail` takes a call's number, its status word and the inputs. All sizes share the `uploads`."""
         self.name, self.layouts = plan.name, tuple(layouts[slot] for slot in plan.results)
         self._target, self._plan, self._constants = target, plan, constants
         self._layouts, self._extents, self._fail = layouts, extents, fail
-        self._uploaded: dict[Device, dict[int, View]] = {}
+        self._uploaded = uploads
         self._checks: list[tuple[int, int]] = []
         """For each condition, the number of its call and its own number there."""
         self._steps: list[_Step] = []
@@ -210,7 +212,7 @@ class DevicePlan:
         numbered = enumerate(self._constants, start=self._plan.input_count)
         views = {slot: _dense(own, values) for slot, values in numbered}
         own.device.wait(own.stream)
-        return self._uploaded.setdefault(own.device, views)
+        return self._uploaded.get(own.device) or self._uploaded.put(own.device, views)
 
     def _check(self, library: Library, status: View, inputs: Sequence[View | np.ndarray]) -> None:
         if (found := first_bad(_downloaded(library, status))) is None:
@@ -238,7 +240,7 @@ class DevicePlan:
         shape = tuple(evaluate(extent, self._extents) for extent in guard.shape)
         raise ArgumentError(
             f"{guard.operator}: {place_of(guard.subject, found[1], shape)} had a "
-            f"bad value in a call whose check was deferred; expected {guard.expected}"
+            f"bad value in a call whose check was deferred; expected {guard.expected_at(self._extents)}"
         )
 
 

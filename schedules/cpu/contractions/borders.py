@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_ops._tvm import conjuncts, find_all, identity, ir, sym, tirx, tvm
+from compiler_ops._tvm import conjuncts, find_all, identity, index, ir, static, sym, tirx, tvm
+from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.schedules.products import Dimension, Place, at
 
 
@@ -40,9 +41,35 @@ class Padded:
         """Whether the tests hold over a stretch of one axis, wherever the others are."""
         analyzer = sym.Analyzer()
         for other in others:
-            start, extent = (first, count) if other is axis else (0, other.extent)
+            start, extent = (
+                (first, count) if other is axis else (0, static(other.extent) or MAX_BYTES)
+            )
             analyzer.update(other.var, sym.ConstIntBound(start, start + extent - 1))
         return all(analyzer.can_prove(test) for test in self.tests)
+
+    def without_settled(self, axis: Dimension, row: int, height: int, taps: Place) -> "Padded":
+        """Without the tests that hold in this row of any tile that fits within an open axis."""
+        analyzer = sym.Analyzer()
+        for var in find_all(axis.extent, ir.Var):
+            analyzer.update(var, sym.ConstIntBound(0, MAX_BYTES))
+
+        def is_settled(test: ir.Expr) -> bool:
+            """An inequality that is linear in the row holds between any two rows where it does."""
+            is_linear = isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) and not any(
+                any(map(axis.var.same_as, find_all(part, ir.Var)))
+                for part in find_all(
+                    test, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max, tirx.Cast)
+                )
+            )
+            is_linear &= all(
+                static(x.a) is not None or static(x.b) is not None for x in find_all(test, tirx.Mul)
+            )
+            ends = index(row), axis.extent - height + row
+            with analyzer.constraint_scope(axis.extent >= height):
+                places = ({**taps, axis.key: end} for end in ends)
+                return is_linear and all(analyzer.can_prove(at(test, place)) for place in places)
+
+        return Padded(tuple(t for t in self.tests if not is_settled(t)), self.inside, self.outside)
 
     def value_at(self, place: Place) -> ir.Expr:
         if not self.tests:

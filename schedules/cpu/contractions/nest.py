@@ -9,6 +9,7 @@
                     keep the totals, or after the last pass finish and store them
 
 A tile or a panel that is cut short at an edge gets code of its own, so no inner loop has a test.
+Where the edge is open, smaller tiles make up the last rows, and masked vectors the last columns.
 """
 
 import math
@@ -17,10 +18,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import identity, index, ir, sequence, te, tirx
+from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
-from compiler_ops.schedules.cpu.contractions.plan import Plan
-from compiler_ops.schedules.cpu.contractions.writer import Index, Writer, load
+from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of
+from compiler_ops.schedules.cpu.contractions.writer import (
+    Index,
+    Writer,
+    ceil_divide,
+    least,
+    load,
+    most,
+)
 from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
 from compiler_ops.targets.cpu.annotations import prefetch
 
@@ -36,6 +44,11 @@ class _Span:
     """Its number within the task's block."""
     first: ir.Expr
     count: int
+    offset: Index = 0
+    """Where in its slot it starts."""
+
+    used: ir.Expr | None = None
+    """How much of one vector's width is inside an open edge."""
 
 
 def write_nest(found: Contraction, plan: Plan) -> tirx.Stmt:
@@ -48,31 +61,39 @@ class _Nest:
         self._out = Writer()
         self._zero = tirx.const(0, found.dtype)
         self._rows, self._columns = size(plan.roles.rows), size(plan.roles.columns)
-        self._tiles = math.ceil(self._rows / plan.tile.rows)
-        self._panels = math.ceil(self._columns / plan.tile.columns)
-        self._passes = math.ceil(found.reduced[0].extent / plan.block_steps)
+        self._tiles = ceil_divide(self._rows, plan.tile.rows)
+        self._panels = ceil_divide(self._columns, plan.tile.columns)
+        self._passes = most(ceil_divide(found.reduced[0].extent, plan.block_steps), 1)
         self._inner_depth = size(found.reduced[1:])
         self._left_runs_deep = found.stride(plan.roles.left.loads, found.reduced) == 1
 
     def write(self) -> tirx.Stmt:
         plan, out, dtype = self._plan, self._out, self._found.dtype
-        down = math.ceil(self._tiles / plan.block_tiles)
-        across = math.ceil(self._panels / plan.block_panels)
+        self._block_tiles, self._block_panels = blocks_of(self._found, plan, out.named)
+        down = out.named("down", ceil_divide(self._tiles, self._block_tiles))
+        across = out.named("across", ceil_divide(self._panels, self._block_panels))
+        if plan.prefetches_right:
+            self._prefetch_step = out.named(
+                "ahead", ceil_divide(self._tile.columns, self._block_tiles)
+            )
         depth = plan.block_steps * self._inner_depth
         tasks = size(self._roles.batch) * down * across
         with out.loop("task", tasks, tirx.ForKind.PARALLEL) as task:
-            self._batch = unravel(task // (down * across), self._roles.batch)
-            self._row_block, self._column_block = task // across % down, task % across
+            self._batch = unravel(
+                _shared(out, task // (down * across), down * across), self._roles.batch
+            )
+            self._row_block = _shared(out, task // across % down, down * across)
+            self._column_block = _shared(out, task % across, across)
             if plan.packs_right:
                 # One spare step keeps the panels from sharing cache sets.
-                shape = [plan.block_panels, depth + 1, self._tile.columns]
+                shape = [self._block_panels, depth + 1, self._tile.columns]
                 self._packed_right = out.allocate("panels", shape, dtype)
             if plan.packs_left:
                 self._packed_left = out.allocate(
                     "strip", self._in_strip(self._tile.rows, depth), dtype
                 )
-            if self._passes > 1:
-                shape = [plan.block_tiles, plan.block_panels, self._tile.rows, self._tile.columns]
+            if static(self._passes) != 1:
+                shape = [self._block_tiles, self._block_panels, self._tile.rows, self._tile.columns]
                 self._partials = out.allocate("partials", shape, dtype)
             with out.loop("pass", self._passes) as self._pass:
                 self._steps = _part(self._found.reduced[0].extent, plan.block_steps, self._pass)
@@ -95,6 +116,17 @@ class _Nest:
     def _each_tile(self) -> Iterator[tuple[_Span, Padded]]:
         """Each kind of tile, and the left operand as it is there."""
         left, height = Padded((), self._roles.left.value, self._zero), self._tile.rows
+        if not isinstance(self._rows, int):
+            left = Padded.of(left.inside) if self._roles.is_lane_wise else left
+            heights = sorted(
+                {math.ceil(height / 2), 2, 1}.intersection(range(height)), reverse=True
+            )
+            block = self._block_tiles, self._row_block
+            yield from (
+                (span, left)
+                for span in self._open_spans("tile", self._rows, height, *block, heights)
+            )
+            return
         special = [self._tiles - 1] if self._rows % height else []
         interior = left
         if self._roles.is_lane_wise:
@@ -111,14 +143,19 @@ class _Nest:
                     sorted({*special, *borders}),
                     replace(left, tests=tuple(unmoved)),
                 )
-        block = self._plan.block_tiles
+        block = self._block_tiles
         for span, is_special in self._spans(
             "tile", self._rows, height, block, self._row_block, special
         ):
             yield span, left if is_special else interior
 
     def _each_panel(self) -> Iterator[_Span]:
-        width, block = self._tile.columns, self._plan.block_panels
+        width, block = self._tile.columns, self._block_panels
+        if not isinstance(self._columns, int):
+            yield from self._open_spans(
+                "panel", self._columns, width, block, self._column_block, ()
+            )
+            return
         special = [self._panels - 1] if self._columns % width else []
         for span, _ in self._spans(
             "panel", self._columns, width, block, self._column_block, special
@@ -126,25 +163,59 @@ class _Nest:
             yield span
 
     def _spans(
-        self, name: str, total: int, most: int, per_block: int, block: ir.Expr, special: list[int]
+        self, name: str, total: int, full: int, per_block: Index, block: ir.Expr, special: list[int]
     ) -> Iterator[tuple[_Span, bool]]:
         """Loop over a block's spans. Each `special` one is written apart, at its constant place."""
-        count = math.ceil(total / most)
+        count = math.ceil(total / full)
         with self._out.loop(name, _part(count, per_block, block)) as slot:
             number = block * per_block + slot
             tested = special[:-1] if len(special) == count else special
             for arm in self._out.cases(*(tirx.EQ(number, index(n)) for n in tested)):
                 if arm < len(special):
-                    first = special[arm] * most
-                    yield _Span(slot, index(first), min(most, total - first)), True
+                    first = special[arm] * full
+                    yield _Span(slot, index(first), min(full, total - first)), True
                 else:
-                    yield _Span(slot, number * most, most), False
+                    yield _Span(slot, number * full, full), False
+
+    def _open_spans(
+        self,
+        name: str,
+        total: ir.Expr,
+        full: int,
+        per_block: Index,
+        block: ir.Expr,
+        smaller: Sequence[int],
+    ) -> Iterator[_Span]:
+        """The last span is made of `smaller` ones, or if there are none, of masked vectors."""
+        out, lanes = self._out, self._tile.lanes
+        with out.loop(name, _part(ceil_divide(total, full), per_block, block)) as slot:
+            first = (block * per_block + slot) * full
+            for arm in out.cases(*[first + full <= total] * (full > 1)):
+                offset, rest = index(0), total % full
+                if arm == 0:
+                    yield _Span(slot, first, full)
+                elif not smaller:
+                    with out.loop("vector", ceil_divide(rest, lanes)) as number:
+                        offset = number * lanes
+                        yield _Span(
+                            slot, first + offset, lanes, offset, least(rest - offset, lanes)
+                        )
+                for count in smaller if arm else ():
+                    with out.loop("part", rest // count) as number:
+                        own = offset + number * count
+                        yield _Span(slot, first + own, count, own)
+                    offset, rest = offset + rest // count * count, rest % count
+
+    def _lanes_at(self, columns: _Span, start: int) -> Index:
+        return (
+            min(self._tile.lanes, columns.count - start) if columns.used is None else columns.used
+        )
 
     def _vectors(self, columns: _Span, whole: bool = False) -> Iterator[ir.Expr]:
         """The lanes of each register across a panel; with `whole`, those past its end too."""
         lanes = self._tile.lanes
         for start in range(0, columns.count, lanes):
-            with self._out.lanes(lanes if whole else min(lanes, columns.count - start)) as lane:
+            with self._out.lanes(lanes if whole else self._lanes_at(columns, start)) as lane:
                 yield start + lane
 
     def _depth_loops(self, stack: ExitStack, axes: Sequence[Dimension]) -> tuple[Place, ir.Expr]:
@@ -164,7 +235,10 @@ class _Nest:
         with out.loop("k", depth // lanes) as chunk, out.lanes(lanes, "k_lane") as lane:
             step = chunk * lanes + lane
             yield {**self._batch, **unravel(start + step, self._found.reduced)}, step
-        if size(self._found.reduced) % lanes or self._plan.block_steps * self._inner_depth % lanes:
+        if (
+            static(size(self._found.reduced) % lanes) != 0
+            or self._plan.block_steps * self._inner_depth % lanes
+        ):
             with out.loop("k", depth % lanes) as rest:
                 step = depth // lanes * lanes + rest
                 yield {**self._batch, **unravel(start + step, self._found.reduced)}, step
@@ -176,15 +250,12 @@ class _Nest:
             value = at(
                 right.value, {**place, **unravel(columns.first + column, self._roles.columns)}
             )
-            out.store(self._packed_right, [columns.slot, step, column], value)
+            out.store(self._packed_right, [columns.slot, step, columns.offset + column], value)
 
-        if self._columns % self._tile.lanes:
+        if static(self._columns % self._tile.lanes) != 0:
             # The spare lanes are computed too, and stale bits there could be slow subnormals.
-            slot, start = (
-                (self._panels - 1) % self._plan.block_panels,
-                self._columns % self._tile.columns,
-            )
-            start -= start % self._tile.lanes
+            slot = most(self._panels - 1, 0) % self._block_panels
+            start = self._columns % self._tile.columns // self._tile.lanes * self._tile.lanes
             with (
                 out.loop("k", self._steps * self._inner_depth) as step,
                 out.lanes(self._tile.lanes) as lane,
@@ -194,7 +265,7 @@ class _Nest:
             for columns in self._each_panel():
                 for start in range(0, columns.count, self._tile.lanes):
                     for place, step in self._depth_vectors():
-                        with out.lanes(min(self._tile.lanes, columns.count - start)) as lane:
+                        with out.lanes(self._lanes_at(columns, start)) as lane:
                             copy(place, step, columns, start + lane)
             return
         with ExitStack() as stack:
@@ -231,10 +302,10 @@ class _Nest:
         following = self._pass + 1
         start = {axis.key: index(0) for axis in self._found.reduced}
         start[self._found.reduced[0].key] = following % self._passes * plan.block_steps
-        column = columns.first + following // self._passes * plan.block_panels * tile.columns
+        column = columns.first + following // self._passes * self._block_panels * tile.columns
         panel = at(roles.right.value, {**place, **start, **unravel(column, roles.columns)})
         steps = rows.slot * self._steps * self._inner_depth + step
-        ahead = steps * math.ceil(tile.columns / plan.block_tiles)
+        ahead = steps * self._prefetch_step
         *outer, last = panel.indices
         self._out.emit(prefetch(load(panel.source, [*outer, last + ahead])))
 
@@ -242,7 +313,7 @@ class _Nest:
         plan, roles, out, reduced = self._plan, self._roles, self._out, self._found.reduced
         whole = plan.packs_right and not roles.is_lane_wise
         for row in range(rows.count):
-            for column in self._vectors(columns, whole):
+            for column in self._vectors(columns, whole or columns.used is not None):
                 out.store(totals, [row, column], self._zero)
 
         def accumulate(left: Padded, place: Place, step: ir.Expr, row: int) -> None:
@@ -257,7 +328,7 @@ class _Nest:
                 else:
                     a = left.value_at(here)
                 if plan.packs_right:
-                    b = load(self._packed_right, [columns.slot, step, column])
+                    b = load(self._packed_right, [columns.slot, step, columns.offset + column])
                 else:
                     b = at(roles.right.value, here)
                 out.store(
@@ -266,7 +337,11 @@ class _Nest:
 
         # Along a short last axis, a lane-wise tile reads each vector once for all its rows.
         last = reduced[-1]
-        unrolled = [last] if roles.is_lane_wise and last.extent <= _MOST_UNROLLED else []
+        unrolled = (
+            [last]
+            if roles.is_lane_wise and (static(last.extent) or math.inf) <= _MOST_UNROLLED
+            else []
+        )
         hoisted, left = left.split([*roles.rows, *roles.columns, *unrolled])
         with ExitStack() as stack:
             place, step = self._depth_loops(stack, reduced[: len(reduced) - len(unrolled)])
@@ -277,25 +352,31 @@ class _Nest:
                 here = Padded((), left.outside, left.outside) if hoisted and arm else left
                 for row in range(rows.count):
                     for tap in range(size(unrolled)):
-                        inner = {**place, **unravel(index(tap), unrolled)}
-                        accumulate(here, inner, step * size(unrolled) + tap, row)
+                        taps, own = unravel(index(tap), unrolled), here
+                        if here.tests and not isinstance(self._rows, int):
+                            own = here.without_settled(roles.rows[0], row, rows.count, taps)
+                        accumulate(own, {**place, **taps}, step * size(unrolled) + tap, row)
 
     def _finish(self, totals: ir.Var, rows: _Span, columns: _Span) -> None:
         out, roles = self._out, self._roles
 
-        def each_vector() -> Iterator[tuple[int, ir.Expr]]:
-            return ((row, column) for row in range(rows.count) for column in self._vectors(columns))
+        def each_vector(whole: bool = False) -> Iterator[tuple[int, ir.Expr]]:
+            """The spare lanes of an open edge may as well go along between passes."""
+            whole &= columns.used is not None
+            return (
+                (r, column) for r in range(rows.count) for column in self._vectors(columns, whole)
+            )
 
         def partial(row: int, column: ir.Expr) -> list[Index]:
-            return [rows.slot, columns.slot, row, column]
+            return [rows.slot, columns.slot, rows.offset + row, columns.offset + column]
 
-        if self._passes > 1:
+        if static(self._passes) != 1:
             for arm in out.cases(self._pass > 0):
-                for row, column in each_vector() if arm == 0 else ():
+                for row, column in each_vector(True) if arm == 0 else ():
                     so_far = load(self._partials, partial(row, column))
                     out.store(totals, [row, column], tirx.Add(so_far, load(totals, [row, column])))
         for arm in out.cases(self._pass < self._passes - 1):
-            for row, column in each_vector():
+            for row, column in each_vector(arm == 0):
                 total = load(totals, [row, column])
                 if arm == 0:
                     out.store(self._partials, partial(row, column), total)
@@ -309,6 +390,11 @@ class _Nest:
                 out.emit(at(self._found.finish, place))
 
 
-def _part(total: int, most: int, number: ir.Expr) -> ir.Expr:
+def _part(total: Any, full: Any, number: ir.Expr) -> ir.Expr:
     """The size of one of the parts of `total`, of which the last may be short."""
-    return index(most) if total % most == 0 else tirx.min(index(most), total - number * most)
+    return index(full if static(total % full) == 0 else least(full, total - number * full))
+
+
+def _shared(out: Writer, position: ir.Expr, divisor: Index) -> ir.Expr:
+    """A division by an open size is done once for each task."""
+    return position if isinstance(divisor, int) else index(out.named("place", position))

@@ -6,19 +6,23 @@ columns. The depth is what the sum runs over.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.cpu.contractions.writer import ceil_divide, least, most
 from compiler_ops.schedules.loops import size_of
-from compiler_ops.schedules.products import Contraction, Dimension, Operand, size
+from compiler_ops.schedules.products import Contraction, Dimension, Operand, size, span
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # Each row of a tile takes an address register, and perhaps a way of the same cache set.
 MOST_ROWS = 8
 MOST_VECTORS = 4
+# Open rows are taken for a multiple of every tile's, so that no tail favours one.
+ANY_ROWS = math.lcm(*range(1, MOST_ROWS + 1))
 # A core starts two multiply-adds and two loads in a cycle, and a multiply-add takes four.
 _PER_CYCLE = 2
 _LATENCY = 4
@@ -45,6 +49,8 @@ class Settings:
     tile_vectors: int = 0
     depth: int = 256
     cache_percent: int = 50
+    has_few_rows: bool = False
+    """Whether the rows, which are open, fill two tiles at most."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class Plan:
     packs_right: bool
     prefetches_right: bool
     block_tiles: int
-    """The tiles down a task's block."""
+    """The most tiles down a task's block."""
     block_panels: int
     block_steps: int
     """The steps of the outermost reduced axis that are summed in one pass over a block."""
@@ -115,7 +121,7 @@ def register_tile(settings: Settings, dtype: str, rows: int, columns: int) -> Ti
 
 
 def plan_for(found: Contraction, settings: Settings) -> Plan:
-    plans = [_plan(found, roles, settings) for roles in _possible_roles(found, settings)]
+    plans = [plan_as(found, roles, settings) for roles in _possible_roles(found, settings)]
     if not plans:
         raise Decline("no output axis is long enough for a vector while another reuses it")
     return min(plans, key=lambda plan: _cycles(found, plan))
@@ -131,7 +137,7 @@ def _possible_roles(found: Contraction, settings: Settings) -> Iterator[Roles]:
         if last and right.follows(last[0]) and found.stride(left.loads, last) == 1:
             # Neighbouring rows share their loads only along one axis.
             rows, columns = rows[-1:], last
-        if rows and found.reduced and size(columns) >= enough:
+        if rows and found.reduced and span(columns) >= enough:
             batch = [axis for axis in found.spatial if axis not in (*rows, *columns)]
             yield Roles(left, right, tuple(batch), tuple(rows), tuple(columns))
 
@@ -145,10 +151,11 @@ def _trailing_run(
     return next((run for run in runs if found.stride(accesses, run) is not None), axes[-1:])
 
 
-def _plan(found: Contraction, roles: Roles, settings: Settings) -> Plan:
-    rows, columns = size(roles.rows), size(roles.columns)
+def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
+    rows, columns = span(roles.rows), span(roles.columns)
     tile = _tile(found, roles, settings)
-    tiles, panels = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
+    tiles = 2 if settings.has_few_rows else math.ceil(rows / tile.rows)
+    panels = math.ceil(columns / tile.columns)
     packs_right = _should_pack_right(found, roles, tile, tiles)
     packs_left = not roles.is_lane_wise and panels > 1 and not _reads_in_order(found, roles)
 
@@ -156,41 +163,69 @@ def _plan(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     room = second_level_cache_bytes() * settings.cache_percent // 100
     step_bytes = inner * tile.columns * dtypes.itemsize(found.dtype)
     depth = settings.depth if packs_left or packs_right else 8 * settings.depth
-    steps = outer if roles.is_lane_wise else _even_part(outer, depth // inner)
-    block_panels = _even_part(panels, room // (steps * step_bytes))
-    block_tiles = _even_part(tiles, _MOST_BLOCK_ROWS // tile.rows)
-
-    cycles = size(roles.batch) * size(found.reduced) * tile.cycles(rows, columns)
-    wanted = min(_TASKS_PER_CORE * usable_cores(), int(cycles // _FEWEST_TASK_CYCLES))
-    # More blocks of rows would pack the right operand again, or stream it in again if it is large.
-    by_columns = packs_right or columns > rows
-    for cut_columns in (by_columns, not by_columns):
-        across, down = math.ceil(panels / block_panels), math.ceil(tiles / block_tiles)
-        if cut_columns:
-            block_panels = _shared_out(panels, across, wanted / (size(roles.batch) * down))
-        else:
-            block_tiles = _shared_out(tiles, down, wanted / (size(roles.batch) * across))
+    is_one_pass = roles.is_lane_wise and isinstance(outer, int)
+    steps = outer if is_one_pass else _at_most(outer, depth // inner)
+    block_panels = _at_most(
+        ceil_divide(size(roles.columns), tile.columns), room // (steps * step_bytes)
+    )
+    block_tiles = _at_most(ceil_divide(size(roles.rows), tile.rows), _MOST_BLOCK_ROWS // tile.rows)
     # Large weights come from memory, and a few tiles cannot make up for waiting for them.
     is_streamed = bool(_panel_width(roles)) and not packs_right and _is_large(roles.right)
+    plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
+    down, _ = blocks_of(found, plan, lambda _, value: value)
+    return replace(
+        plan, prefetches_right=is_streamed and not (isinstance(down, int) and down > _LITTLE_REUSE)
+    )
 
-    prefetches = is_streamed and block_tiles <= _LITTLE_REUSE
-    return Plan(roles, tile, packs_left, packs_right, prefetches, block_tiles, block_panels, steps)
+
+def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) -> tuple[Any, Any]:
+    """The tiles down and the panels across each task's block, cut so that every core has tasks.
+
+    With open extents the kernel works these out, and each step is `named` there.
+    """
+    roles, tile = plan.roles, plan.tile
+    rows, columns, batch = size(roles.rows), size(roles.columns), size(roles.batch)
+    counts = [
+        named("tiles", most(ceil_divide(rows, tile.rows), 1)),
+        named("panels", most(ceil_divide(columns, tile.columns), 1)),
+    ]
+    if isinstance(rows, int) and isinstance(columns, int):
+        quarters = int(4 * tile.cycles(rows, columns))
+    else:
+        quarters = counts[0] * counts[1] * int(4 * _step_cycles(tile.rows, tile.vectors))
+    work = batch * size(found.reduced) * quarters // (4 * _FEWEST_TASK_CYCLES)
+    wanted = named("wanted", least(work, _TASKS_PER_CORE * usable_cores()))
+    blocks = [plan.block_tiles, plan.block_panels]
+    # More blocks of rows would pack the right operand again, or stream it in again if it is large.
+    is_tall = span(roles.rows) >= span(roles.columns) and (
+        isinstance(rows, int) or not _is_large(roles.right)
+    )
+    for own in (0, 1) if is_tall and not plan.packs_right else (1, 0):
+        parts = [ceil_divide(count, block) for count, block in zip(counts, blocks, strict=True)]
+        cuts = most(parts[own], ceil_divide(wanted, most(batch, 1) * parts[1 - own]))
+        blocks[own] = named("block", least(most(ceil_divide(counts[own], cuts), 1), blocks[own]))
+    return blocks[0], blocks[1]
 
 
 def _is_large(operand: Operand) -> bool:
-    source = operand.loads[0].source
-    return 2 * size_of(source) * dtypes.itemsize(str(source.ty.dtype)) > second_level_cache_bytes()
+    sources = [load.source for load in operand.loads[:1]]
+    return any(
+        2 * size_of(source) * dtypes.itemsize(str(source.ty.dtype)) > second_level_cache_bytes()
+        for source in sources
+    )
 
 
 def _tile(found: Contraction, roles: Roles, settings: Settings) -> Tile:
-    rows, columns = size(roles.rows), size(roles.columns)
+    rows, columns = span(roles.rows), span(roles.columns)
     lanes = settings.target.lanes(found.dtype)
     if roles.is_lane_wise:
-        height = settings.tile_rows or _even_part(rows, MOST_ROWS)
+        height = settings.tile_rows or _at_most(size(roles.rows), MOST_ROWS)
         return Tile(min(height, rows), settings.tile_vectors or 1, lanes)
     width = _panel_width(roles)
     if width and width % lanes == 0 and width <= MOST_VECTORS * lanes and not settings.tile_vectors:
         settings = replace(settings, tile_vectors=width // lanes)
+    rows = rows if isinstance(size(roles.rows), int) else ANY_ROWS
+    columns = columns if isinstance(size(roles.columns), int) else 12 * MOST_VECTORS * lanes
     return register_tile(settings, found.dtype, rows, columns)
 
 
@@ -221,13 +256,13 @@ def _reads_in_order(found: Contraction, roles: Roles) -> bool:
 
 def _cycles(found: Contraction, plan: Plan) -> float:
     roles, tile = plan.roles, plan.tile
-    rows, columns, depth = size(roles.rows), size(roles.columns), size(found.reduced)
+    rows, columns, depth = span(roles.rows), span(roles.columns), span(found.reduced)
     if found.stride(roles.right.loads, roles.columns) == 1:
         packing = _PER_CYCLE / tile.lanes
     else:
         packing = _TRANSPOSED if found.stride(roles.right.loads, found.reduced) == 1 else _SCATTERED
     storing = 0 if found.stride([found.finish], roles.columns) == 1 else _SCATTERED
-    return size(roles.batch) * (
+    return span(roles.batch) * (
         depth * tile.cycles(rows, columns)
         + depth * columns * packing * plan.packs_right
         + depth * rows * _TRANSPOSED * plan.packs_left
@@ -245,11 +280,7 @@ def _tile_counts(total: int, most: int) -> list[tuple[int, int]]:
     return [(total // most, most), *([(1, total % most)] if total % most else [])]
 
 
-def _even_part(total: int, most: int) -> int:
-    """The size of the fewest near-equal parts that are each at most `most`, or 1."""
-    return math.ceil(total / math.ceil(total / max(1, most)))
-
-
-def _shared_out(total: int, parts: int, wanted: float) -> int:
-    """The size of a part when there are at least `parts`, and if possible `wanted`."""
-    return math.ceil(total / max(parts, math.ceil(wanted)))
+def _at_most(total: Any, limit: int) -> int:
+    """The size of the fewest near-equal parts that are each within the limit, or 1."""
+    limit = max(1, limit)
+    return ceil_divide(total, ceil_divide(total, limit)) if isinstance(total, int) else limit

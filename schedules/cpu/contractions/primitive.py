@@ -1,15 +1,18 @@
 """Finds a kernel's contractions, and puts their tiled loops in the place of their blocks."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from compiler_ops._tvm import find_all, identity, index, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
-from compiler_ops.schedules.cpu.contractions.plan import Plan, Settings, plan_for
+from compiler_ops.schedules.cpu.contractions.plan import Plan, Settings, plan_as, plan_for
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.pattern import MAPS, Pattern
-from compiler_ops.schedules.products import Contraction, read_contraction
+from compiler_ops.schedules.products import Contraction, read_contraction, size
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
+from compiler_ops.schedules.versions import at_the_call
 
 
 def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Contraction, Plan]]:
@@ -17,6 +20,7 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Con
     kinds = (Pattern.CONTRACTION, Pattern.WINDOW)
     planned: list[tuple[Contraction, Plan]] = []
     taken: set[str] = set()
+    suits = False
     reason = Decline("no operand of a sum is reused along an output axis")
     for block in [block for block in blocks_of(sch) if pattern_of(sch, block) in kinds]:
         try:
@@ -28,11 +32,27 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Con
         except Decline as objection:
             reason = objection
             continue
+        suits = True
+        if _may_have_few_rows(found, plan):
+            # Packing would cost as much as the product. Without it, a transposed operand is
+            # better read along its rows, as a plain reduction does.
+            is_in_order = found.stride(plan.roles.right.loads, plan.roles.columns) == 1
+            if at_the_call(size(plan.roles.rows) <= 2 * (plan.tile.rows if is_in_order else 1)):
+                if not is_in_order:
+                    continue
+                plan = plan_as(found, plan.roles, replace(settings, has_few_rows=True))
         planned.append((found, plan))
         taken.update(str(sch.get(own).name_hint) for own in found.blocks)
-    if not planned:
+    if not suits:
         raise reason
     return planned
+
+
+def _may_have_few_rows(found: Contraction, plan: Plan) -> bool:
+    rows = plan.roles.rows
+    fewest = math.prod(axis.extent for axis in rows if isinstance(axis.extent, int))
+    is_open = not isinstance(size(rows), int) and fewest <= 2 * plan.tile.rows
+    return is_open and plan.packs_right and len(found.reduced) == 1
 
 
 def _inline_producers(sch: s_tir.Schedule, block: Block, taken: set[str]) -> bool:

@@ -5,12 +5,9 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from compiler_ops._tvm import INDEX, index, ir, sequence, static, tirx
+from compiler_ops.targets.cpu.annotations import MASKED
 
 Index: TypeAlias = ir.Expr | int
-
-
-def as_index(value: Index) -> ir.Expr:
-    return index(value) if isinstance(value, int) else value
 
 
 class Writer:
@@ -20,13 +17,13 @@ class Writer:
     def emit(self, statement: tirx.Stmt) -> None:
         self.statements.append(statement)
 
-    def allocate(self, name: str, shape: Sequence[int], dtype: str) -> ir.Var:
+    def allocate(self, name: str, shape: Sequence[Index], dtype: str) -> ir.Var:
         buffer = tirx.decl_buffer(list(map(index, shape)), dtype, name, layout=None)
         self.emit(tirx.AllocBuffer(buffer))
         return buffer
 
     def store(self, buffer: ir.Var, indices: Sequence[Index], value: ir.Expr) -> None:
-        self.emit(tirx.BufferStore(buffer, value, list(map(as_index, indices))))
+        self.emit(tirx.BufferStore(buffer, value, list(map(index, indices))))
 
     @contextmanager
     def loop(self, name: str, extent: Index, kind: Any = tirx.ForKind.SERIAL) -> Iterator[ir.Expr]:
@@ -37,10 +34,19 @@ class Writer:
         var = tirx.Var(name, INDEX)
         with self._scope() as body:
             yield var
-        self.emit(tirx.For(var, index(0), as_index(extent), kind, sequence(body)))
+        is_cut = kind == tirx.ForKind.VECTORIZED and static(extent) is None
+        notes = {MASKED: 1} if is_cut else {}
+        self.emit(tirx.For(var, index(0), index(extent), kind, sequence(body), annotations=notes))
 
-    def lanes(self, count: int, name: str = "lane") -> Any:
+    def lanes(self, count: Index, name: str = "lane") -> Any:
         return self.loop(name, count, tirx.ForKind.VECTORIZED)
+
+    def named(self, name: str, value: Index) -> Any:
+        """Work out a size once."""
+        if static(value) is not None:
+            return int(value)
+        self.emit(tirx.Bind(var := tirx.Var(name, INDEX), value))
+        return var
 
     def cases(self, *conditions: ir.Expr) -> Iterator[int]:
         """Yields the number of each arm of an if-else chain while it is written; the last is the else.
@@ -71,4 +77,16 @@ class Writer:
 
 
 def load(buffer: ir.Var, indices: Sequence[Index]) -> ir.Expr:
-    return tirx.BufferLoad(buffer, list(map(as_index, indices)))
+    return tirx.BufferLoad(buffer, list(map(index, indices)))
+
+
+def ceil_divide(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b
+
+
+def least(a: Any, b: Any) -> Any:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.min(index(a), index(b))
+
+
+def most(a: Any, b: Any) -> Any:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.max(index(a), index(b))

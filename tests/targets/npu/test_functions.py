@@ -128,7 +128,9 @@ def test_zeros_keep_their_sign(target):
 def test_a_sum_starts_from_the_zero_that_is_declared(target):
     @co.operator(reference=lambda x: None)
     def totals(x):
-        from_minus_zero = te.comm_reducer(lambda a, b: a + b, lambda dtype: tirx.FloatImm(dtype, -0.0))
+        from_minus_zero = te.comm_reducer(
+            lambda a, b: a + b, lambda dtype: tirx.FloatImm(dtype, -0.0)
+        )
         j, k = (te.reduce_axis((0, x.shape[1])) for _ in range(2))
         total = te.compute(x.shape[:1], lambda i: te.sum(x[i, j], axis=j))
         other = te.compute(x.shape[:1], lambda i: from_minus_zero(x[i, k], axis=k))

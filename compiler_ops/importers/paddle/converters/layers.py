@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.open_extents import Assumption, is_open
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
 from compiler_ops.importers import images
@@ -156,10 +157,17 @@ def dropout(
 
 
 def _as_paddle_samples(
-    net: Net, x: Variable, axis: int, new: int, method: str, factors: Sequence[float]
+    net: Net, x: Variable, axis: int, new: Any, method: str, factors: Sequence[float]
 ) -> Variable:
     """Pick Paddle's rows or columns beforehand, where `resize` would take others."""
     old = x.shape()[axis]
+    if method != "nearest" and is_open(new):  # Paddle takes a single pixel from the corner.
+        net.assumptions.append(Assumption(new.form - 1, "!=", "bilinear_interp"))
+        return x
+    if method == "nearest" and (is_open(old) or is_open(new)):
+        return images.nearest_at_any_size(
+            net, x, axis, new, (*factors, *factors)[axis - 2 : axis - 1]
+        )
     if method != "nearest" or new <= 0:
         return net.slice(x, [axis], [0], [1]) if new == 1 else x
     ratio = 1 / np.float32((*factors, *factors)[axis - 2]) if factors else old / np.float32(new)
@@ -189,8 +197,11 @@ def interpolate(
     if sizes or size or not factors:
         extents, factors = net.integers("size", sizes or size or [out_h, out_w]), []
     else:
-        scaled = [n * factor for n, factor in zip(x.shape()[2:], (factors * 2)[:2], strict=True)]
-        extents = list(map(int, scaled))
+        pairs = list(zip(x.shape()[2:], (factors * 2)[:2], strict=True))
+        if any(is_open(n) and factor % 1 for n, factor in pairs):
+            raise UnsupportedError(f"scale is {factors}; an open extent takes only a whole one")
+        scaled = [n * (int(factor) if is_open(n) else factor) for n, factor in pairs]
+        extents = [n if is_open(n) else int(n) for n in scaled]
         if extents != scaled:  # Paddle would then sample by the factor, and ours by the sizes.
             raise UnsupportedError(f"scale gives the size {scaled}; only whole ones are supported")
     for axis, new in enumerate(extents[:2], start=2):

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.extents import larger
+from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
 from compiler_ops.operators.movement import shapes
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_TO_THE_END = 2**31 - 1  # How Paddle writes `x[start:]`.
 # How a table is trained, and on which servers.
 _OF_TABLES = (
     *("sparse", "is_sparse", "is_distributed", "remote_prefetch", "grad_inplace", "entry"),
@@ -34,7 +37,7 @@ def transpose(net: Net, x: Variable, perm: list[int]) -> Variable:
 @converts("reshape")
 def reshape(net: Net, x: Variable, shape: Any) -> Variable:
     given = {"shape": net.integers("shape", shape)}
-    return net.shaped(x, shapes.reshape.definition.validate({"x": x.spec}, given)["shape"])
+    return net.shaped(x, net.validated(shapes.reshape.definition, {"x": x}, given)["shape"])
 
 
 @converts("flatten")
@@ -139,12 +142,14 @@ def strided_slice(
     dropped = [net.axis(k, x.spec.ndim) for k in decrease_axis]
     for n, axis in enumerate(arguments.axes("axes", axes, x.spec.ndim)):
         extent = x.shape()[axis]
+        if is_open(extent) and not is_open(ends[n]) and ends[n] >= _TO_THE_END:
+            ends[n] = extent
         if axis in dropped and (starts[n], ends[n]) == (-1, 0):  # x[i] is i:i + 1, even for -1.
             ends[n] = extent
         elif net.is_legacy and strides[n] < 0:
             # Paddle 2 runs through the first element for an end of -1, and for no other.
-            starts[n] = max(starts[n], -extent)
-            ends[n] = -extent - 1 if ends[n] == -1 else max(ends[n], -extent)
+            starts[n] = larger(starts[n], -extent)
+            ends[n] = -extent - 1 if ends[n] == -1 else larger(ends[n], -extent)
     taken = net.slice(x, axes, starts, ends, strides=strides) if axes else x
     return net.shaped(taken, [n for k, n in enumerate(taken.shape()) if k not in dropped])
 
@@ -184,7 +189,7 @@ def triu(net: Net, x: Variable, diagonal: int = 0) -> Variable:
     return tril(net, x, diagonal, lower=False)
 
 
-def _from_the_start(net: Net, index: Variable, extents: list[int]) -> Variable:
+def _from_the_start(net: Net, index: Variable, extents: list[Any]) -> Variable:
     """Count negative indices from the end. One that is too low stays, for the error to name it."""
     if net.is_known(index) and min(net.numbers("index", index), default=0) >= 0:
         return index

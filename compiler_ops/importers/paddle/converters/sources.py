@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.declaration.buffers import declare_buffer
+from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.graph import Variable
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import SMALL, Net, dtype_of
@@ -39,13 +40,15 @@ def shape64(net: Net, x: Variable) -> Variable:
 @converts("full")
 def full(net: Net, shape: Any, value: Any, dtype: Any) -> Variable:
     extents, dtype = net.integers("shape", shape), dtype_of(dtype)
-    declare_buffer(extents, dtype, "full")  # Refuses a shape past the limits.
+    declare_buffer(
+        [1 if is_open(e) else e for e in extents], dtype, "full"
+    )  # Refuses a shape past the limits.
     if isinstance(value, str):  # The legacy format keeps digits that a float would lose as text.
         value = int(value) if value.removeprefix("-").isdigit() else float(value)
     if not net.is_known(value):
         return net.broadcast_to(net.shaped(net.typed(value, dtype), []), extents)
     value = net.number("value", value)
-    if math.prod(extents) <= SMALL:
+    if not open_extents_in(value, *extents) and math.prod(extents) <= SMALL:
         return net.literal(np.full(extents, value), dtype)
     return net.broadcast_to(net.literal(value, dtype), extents)
 
