@@ -268,7 +268,7 @@ class Prover:
 
         def slacks(comparison: ir.Expr) -> list[Polynomial]:
             """What is 0 or more just if it holds; none if that cannot be said."""
-            if isinstance(comparison, (*_MARGINS, tirx.EQ)):
+            if type(comparison) in (*_MARGINS, tirx.EQ):
                 with suppress(UnsupportedError):
                     a, b = (polynomial_of(x, variable) for x in (comparison.a, comparison.b))
                     if isinstance(comparison, tirx.EQ):

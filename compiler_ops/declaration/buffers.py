@@ -14,7 +14,7 @@ from compiler_ops.errors import ArgumentError
 def declare_buffer(
     shape: Sequence[Any], dtype: str, name: str, strides: Sequence[ir.Expr] = ()
 ) -> ir.Var:
-    """A buffer that is row-major unless it has `strides`; each extent is a whole number or an int64 expression."""
+    """A buffer that is row-major unless it has `strides`; an extent is an int or an int64 expression."""
     known = [extent for extent in map(static, shape) if extent is not None]
     if len(shape) > MAX_RANK or min(known, default=0) < 0:
         raise ArgumentError(

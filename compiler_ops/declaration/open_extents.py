@@ -219,7 +219,7 @@ def assuming(
 ) -> tuple[Result, list[Assumption]]:
     """Run a check on open extents, and return with its result what that took."""
     pending: list[list[bool]] = [[]]
-    errors = []
+    errors: list[ArgumentError] = []
     while pending and len(errors) < _MOST_RUNS:
         run = _Run(pending.pop(), names)
         try:

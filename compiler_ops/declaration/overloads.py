@@ -109,7 +109,12 @@ def _function(promotion: Promotion, original: Any, *args: Any) -> Any:
     def build(*floats: ir.Expr) -> ir.Expr:
         if dtype_of(floats[0]) != "bfloat16":
             return original(*floats, span)
-        result = original(*(x.astype("float32") for x in floats), span)
+        wide = [x.astype("float32") for x in floats]
+        result = original(*wide, span)
+        if isinstance(result, ir.Call) and tvm_ffi.structural_equal([*result.args], wide):
+            # The casts would round in the middle of an expression, which float16 does not.
+            kind = result.ty if dtype_of(result) == "bool" else floats[0].ty
+            return ir.Call(result.op, floats, ret_ty=kind)
         return result if dtype_of(result) == "bool" else result.astype("bfloat16")
 
     return promotion.combined(build, *operands)

@@ -78,7 +78,7 @@ class Tracer:
         expressions = {e: table.expression(equal[e], known) for e in every}
         stand_ins = {}
         for name, buffer in inputs.items():
-            is_own = all(equal.get(extent, extent) == extent for extent in shapes[name])
+            is_own = all(equal[extent] == extent for extent in open_extents_in(shapes[name]))
             shape = with_open_extents(shapes[name], expressions.get)
             stand_ins[name] = buffer if is_own else _reshaped(buffer, shape)
         arguments = {
@@ -132,16 +132,12 @@ def _representatives(
         for number, old in reversed(list(enumerate(extents))):
             earlier = {name for extent in extents[:number] for name in extent.form.leaves()}
             values = [old - OpenExtent(form), old + OpenExtent(form)]
-            if (
-                found[old] == old
-                and (
-                    fitting := [
-                        found.get(value, value)  # type: ignore[arg-type]
-                        for value in values
-                        if value in extents[:number]
-                        or _is_simpler(form_of(value), old.form, earlier)
-                    ]
-                )
+            if found[old] == old and (
+                fitting := [
+                    found.get(value, value)
+                    for value in values
+                    if value in extents[:number] or _is_simpler(form_of(value), old.form, earlier)
+                ]
             ):
                 found = {e: fitting[0] if size == old else size for e, size in found.items()}
                 break

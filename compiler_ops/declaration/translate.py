@@ -288,6 +288,8 @@ class StageTranslator:
         parts = [self._value(child) for child in _children(expr)]
         if isinstance(expr, tirx.Cast):
             return _combine(lambda value: tirx.Cast(dtype_of(expr), value), parts)
+        if isinstance(expr, tirx.Mul) and dtype_of(expr) in dtypes.SIGNED:
+            return _combine(_wrapping_product, parts)
         if isinstance(expr, ir.Call):
             return _combine(lambda *args: ir.Call(expr.op, args, ret_ty=expr.ty), parts)
         if isinstance(expr, (*_BINARY, tirx.Not, tirx.BitwiseNot)):
@@ -432,6 +434,15 @@ def _factors(extent: ir.Expr) -> list[ir.Expr]:
     variables = find_all(extent, ir.Var)
     is_product = not find_all(extent, tuple(set(INDEX_ARITHMETIC) - {tirx.Mul}))
     return [extent, *(variables if is_product and not isinstance(extent, ir.Var) else ())]
+
+
+def _wrapping_product(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """TVM's analyzer may negate a factor, and fails on the one that has no opposite."""
+    dtype = dtype_of(a)
+    for value, factor in ((a, b), (b, a)):
+        if static(factor) == dtypes.extremes(dtype)[0]:
+            return tirx.LShift(value, literal(8 * dtypes.itemsize(dtype) - 1, dtype))
+    return tirx.Mul(a, b)
 
 
 def _narrows(expr: ir.Expr) -> bool:

@@ -146,7 +146,8 @@ def _attempts(call: Call, groups: Sequence[Sequence[Axis]]) -> Iterator[tuple[Ca
 
 def _traced(call: Call, groups: Sequence[Sequence[Axis]]) -> tuple[Call, Program] | None:
     names = {axis: f"n{number}" for number, group in enumerate(groups) for axis in group}
-    shapes, sizes = _shapes_with(call, names), {}
+    shapes = _shapes_with(call, names)
+    sizes: dict[str, int] = {}
     for name, spec in call.specs.items():
         pairs = zip(shapes[name], spec.shape, strict=True)
         sizes |= {str(extent): size for extent, size in pairs if isinstance(extent, OpenExtent)}

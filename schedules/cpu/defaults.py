@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from compiler_ops._tvm import find_all, s_tir
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, default_schedule
@@ -91,7 +92,7 @@ def _fits_the_registers(workload: Workload, tile_rows: int, tile_vectors: int, *
         "cache_percent": Knob(Settings.cache_percent, (1, 12, 25, 50, 75, 100)),
     },
 )
-def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: int) -> None:
+def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: Any) -> None:
     """Sums of products in tiles of registers, over packed blocks, with the epilogue in each tile."""
     assert isinstance(workload.target, CpuTarget)
     inline_maps(sch, keep_for_windows=True)

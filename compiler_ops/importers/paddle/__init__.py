@@ -20,7 +20,8 @@ def load_paddle_model(path: str | os.PathLike[str], input_shapes: Shapes | None 
     """Read what `paddle.jit.save` wrote, given its prefix, one of its files or its folder.
 
     The dynamic dimensions stay open, unless `input_shapes` fixes or names them: a shape for some inputs
-    by name, or for each in order. The program has the model's inputs, and its outputs are the model's, in order.
+    by name, or for each in order.
+    The program has the model's inputs, and its outputs are the model's, in order.
     """
     return import_model(path, input_shapes).program
 

@@ -131,7 +131,7 @@ def _exact_number(name: str, value: Any) -> float:
 def _check_arange(dtype: Any, **given: Any) -> dict[str, Any]:
     if is_open(given["start"]) or is_open(given["stop"]):
         ends = arguments.extents("start and stop", [given["start"], given["stop"]], "whole numbers")
-        step, dtype = arguments.whole_number("step", given["step"], 1), dtypes.type_of(dtype)
+        stride, dtype = arguments.whole_number("step", given["step"], 1), dtypes.type_of(dtype)
         arguments.dtype_among("the result", dtype, dtypes.NUMBERS)
         if dtype in dtypes.INTEGERS and not all(
             dtypes.extremes(dtype)[0] <= end <= dtypes.extremes(dtype)[1] for end in ends
@@ -139,7 +139,7 @@ def _check_arange(dtype: Any, **given: Any) -> dict[str, Any]:
             raise ArgumentError(
                 f"start and stop are {list(ends)}; expected numbers that fit {dtype}"
             )
-        return {"start": ends[0], "stop": ends[1], "step": step, "dtype": dtype}
+        return {"start": ends[0], "stop": ends[1], "step": stride, "dtype": dtype}
     numbers = {name: _exact_number(name, number) for name, number in given.items()}
     start, step, dtype = numbers["start"], numbers["step"], dtypes.type_of(dtype)
     arguments.dtype_among("the result", dtype, dtypes.NUMBERS)

@@ -77,8 +77,7 @@ def _sides(
 ) -> list[_Side]:
     sides = [_Side(0, 1, plain(extent)) for extent in shape]
     for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
-        bounds = (_within_reach(bound) for bound in (start, end))
-        sides[axis] = _side(plain(shape[axis]), *bounds, _within_reach(stride))
+        sides[axis] = _side(plain(shape[axis]), *map(_within_reach, (start, end, stride)))
     return sides
 
 
