@@ -24,10 +24,15 @@ GROUPS = {
     "network-accuracy": "networks.accuracy",
     "network-compiles": "networks.compiles",
     "network-memory": "networks.memory",
+    "open-kernels": "open_extents.kernels",
+    "open-resnet": "open_extents.resnet",
+    "views": "open_extents.views",
 }
 """Each group is a function that takes a number of rounds and yields rows. Naming one imports nothing."""
 
 SLOW_GROUPS = {
+    "open-recogniser": "open_extents.recogniser",
+    "open-npus": "open_extents.on_npus",
     "fasttext-training": "fasttext.training",
     "fasttext-prediction": "fasttext.prediction",
     "fasttext-scaling": "fasttext.scaling",

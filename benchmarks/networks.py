@@ -42,7 +42,7 @@ _MEGABYTE = 2**20
 
 def accuracy(rounds: int) -> Iterator[Row]:
     for name, title in _TITLES.items():
-        folder = _exported(name)
+        folder = exported(name)
         x, expected = _input_and_output(folder)
         (result,) = _compile(folder)(x)
         assert_matches(result, expected, _TOLERANCE)
@@ -57,7 +57,7 @@ def accuracy(rounds: int) -> Iterator[Row]:
 
 def speed(rounds: int) -> Iterator[Row]:
     for name in _RACED:
-        folder = _exported(name)
+        folder = exported(name)
         from compiler_ops.benchmarks import network_peers
 
         x, expected = _input_and_output(folder)
@@ -78,7 +78,7 @@ def speed(rounds: int) -> Iterator[Row]:
 
 def compiles(rounds: int) -> Iterator[Row]:
     """From the model's files to its first result, each time in a new process."""
-    folder = _exported("resnet18")
+    folder = exported("resnet18")
     with tempfile.TemporaryDirectory() as cache:
         for state, limit in (("cold", 30), ("from the cache", 2)):
             seconds = _in_a_new_process(_time_to_first_result, folder, cache)
@@ -90,7 +90,7 @@ def memory(rounds: int) -> Iterator[Row]:
     if not Path("/proc/self/clear_refs").exists():
         return
     for name in _RACED:
-        folder = _exported(name)
+        folder = exported(name)
         _compile(folder)  # Fills the cache: compiling is slow while allocations are traced.
         weights, live, held, running = _in_a_new_process(_megabytes, folder)
         yield Row(
@@ -103,7 +103,7 @@ def memory(rounds: int) -> Iterator[Row]:
 
 
 @functools.cache
-def _exported(name: str) -> Path:
+def exported(name: str) -> Path:
     for module in ("paddle", "paddle2onnx", "onnxruntime"):
         if importlib.util.find_spec(module) is None:
             raise UnsupportedError(

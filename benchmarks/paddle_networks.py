@@ -49,7 +49,8 @@ def export(name: str, folder: Path) -> None:
     _calibrate(network, random.standard_normal((2, *shape), np.float32), random)
     x = random.standard_normal((1, *shape), np.float32)
     y = network(paddle.to_tensor(x)).numpy()
-    spec = paddle.static.InputSpec([None, *shape], "float32", "x")
+    extents = [None, 3, None, None] if shape == _IMAGE else [None, *shape]
+    spec = paddle.static.InputSpec(extents, "float32", "x")
     paddle.jit.save(network, str(folder / "model"), input_spec=[spec])
     np.savez(folder / "io.npz", x=x, y=y)
     np.savez(folder / "state.npz", *(value.numpy() for value in network.state_dict().values()))

@@ -137,6 +137,10 @@ class Target(ABC):
     takes_views = False
     """Whether a kernel's input may have strides of its own."""
 
+    short_rows = (1024, 64)
+    """Rows shorter than the first number share a tile only if their length is fixed. With more of them
+    than the second, an eager call does not leave that length open."""
+
     on_device = False
     """Whether the runtime launches each `Binary.module` on a `device`, and never calls `Binary.run`."""
 

@@ -1,6 +1,6 @@
 """One call of an operator after its checks, and the program of one node that it stands for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
@@ -11,15 +11,20 @@ from compiler_ops import dtypes
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import RESERVED, Definition
+from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.open_extents import OpenExtent, Size, is_open, open_extents_in
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.interface.program import Program
 from compiler_ops.interface.views import Order, Strides, stored_in_order
+from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device.calls import spec_of
+from compiler_ops.schedules.pattern import Pattern
 
 Shapes = Mapping[str, tuple[Size, ...]]
+
+_patterns: Lru[Pattern] = Lru(256)
 
 
 @dataclass(frozen=True)
@@ -68,9 +73,23 @@ class Call:
         return {name: self.attributes[name] for name in self.definition.runtime_scalars}
 
     @property
+    def fixed_attributes(self) -> Hashable:
+        """A key for those that were given, but for the run-time scalars."""
+        return frozen(
+            [x for n, x in self.given.items() if n not in self.definition.runtime_scalars]
+        )
+
+    @property
     def shapes(self) -> Shapes:
         """With the extents open that the operator declares as run-time ones."""
         return {name: self._declared_shape(name, spec) for name, spec in self.specs.items()}
+
+    @property
+    def usual_pattern(self) -> Pattern:
+        """That of the first call like this one, since tracing takes milliseconds."""
+        types = [(spec.ndim, spec.dtype) for spec in self.specs.values()]
+        key = self.definition, *types, self.fixed_attributes
+        return _patterns.get(key) or _patterns.put(key, self.program().nodes[0].pattern)
 
     def opened(self, shapes: Shapes) -> "Call":
         """The same call, checked again with these shapes."""

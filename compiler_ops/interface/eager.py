@@ -36,7 +36,6 @@ Plan = AnyPlan | views.OrderedPlan
 _calls: Lru[tuple[Plan, Pack, Snapshot | None, Sequence[int]]] = Lru(MAX_CALLS)
 _programs: Lru[tuple[Trace, Executable]] = Lru(MAX_PROGRAMS)
 _executables: Lru[Executable] = Lru(MAX_PROGRAMS)
-_patterns: Lru[Pattern] = Lru(MAX_PROGRAMS)
 on_change += [_calls.clear, _programs.clear, _executables.clear, learning.forget]
 
 
@@ -204,10 +203,7 @@ def _may_view(call: Call) -> bool:
     """A serial body, and a schedule that the user chose, expect row-major arrays."""
     if not call.request.target.takes_views or learning.has_own_choice(call):
         return False
-    key = call.definition, *((spec.ndim, spec.dtype) for spec in call.specs.values())
-    if (pattern := _patterns.get(key)) is None:
-        pattern = _patterns.put(key, call.program().nodes[0].pattern)
-    return pattern != Pattern.SEQUENTIAL
+    return call.usual_pattern != Pattern.SEQUENTIAL
 
 
 def _has_own_schedule(call: Call) -> bool:

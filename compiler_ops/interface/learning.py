@@ -25,11 +25,10 @@ from compiler_ops.interface.calls import Call, Shapes
 from compiler_ops.interface.program import Program
 from compiler_ops.lru import Lru
 from compiler_ops.schedules.candidate import registered_for
+from compiler_ops.schedules.pattern import Pattern
 
 MAX_FAMILIES = 256
 _MOST_KERNELS = 16
-# Short rows share a vector only if their length is fixed, which tells on a large array.
-_SHORT_ROW, _LARGE_ARRAY = 16, 2**16
 
 Axis = tuple[str, int]
 """An input's name, and one of its axes."""
@@ -94,7 +93,8 @@ def learned(call: Call, build: Build) -> tuple[Program, Executable] | None:
                 family.kernels.remove(kernel)
     family.note(sizes)
     groups: dict[Hashable, list[Axis]] = {}
-    for axis in (axis for axis in family.classes if axis not in _kept_fixed(call)):
+    kept = {family.classes.get(axis) for axis in _kept_fixed(call)}
+    for axis in (axis for axis, own in family.classes.items() if own not in kept):
         if not isinstance(call.shapes[axis[0]][axis[1]], OpenExtent):
             groups.setdefault(family.classes[axis], []).append(axis)
     for opened, program in _attempts(call, list(groups.values())):
@@ -180,9 +180,8 @@ def _family_key(call: Call) -> Hashable:
         (name, spec.dtype, spec.shape if name in definition.fixed_shapes else spec.ndim)
         for name, spec in call.specs.items()
     ]
-    given = [value for name, value in call.given.items() if name not in definition.runtime_scalars]
     layout = *call.strides.items(), call.order
-    return definition, call.request.target, *types, frozen(given), *layout
+    return definition, call.request.target, *types, call.fixed_attributes, *layout
 
 
 def _sizes_of(call: Call) -> dict[Axis, int]:
@@ -190,12 +189,16 @@ def _sizes_of(call: Call) -> dict[Axis, int]:
 
 
 def _kept_fixed(call: Call) -> list[Axis]:
-    return [
+    """The last axes of arrays with many short rows, unless the operator never sees rows."""
+    length, count = call.request.target.short_rows
+    found = [
         (name, spec.ndim - 1)
         for name, spec in call.specs.items()
-        if math.prod(spec.shape) >= _LARGE_ARRAY and spec.shape[-1] < _SHORT_ROW
+        if math.prod(spec.shape[:-1]) > count and spec.shape[-1] < length
         if not isinstance(call.shapes[name][-1], OpenExtent)
     ]
+    is_alike = len({spec.shape for spec in call.specs.values()}) == 1
+    return [] if found and is_alike and call.usual_pattern == Pattern.ELEMENTWISE else found
 
 
 def _fixed_attributes(call: Call, sizes: Mapping[str, int]) -> Hashable:

@@ -23,7 +23,11 @@ def cut(sch: s_tir.Schedule, loop: Loop, *extents: int) -> list[Loop]:
     handles = sch.split(loop.handle, [None, *extents])
     outer = None if loop.extent is None else -(-loop.extent // math.prod(extents))
     pairs = zip(handles, (outer, *extents), strict=True)
-    return [replace(loop, handle=handle, extent=extent) for handle, extent in pairs]
+    steps = -(-loop.span // math.prod(extents))
+    return [
+        replace(loop, handle=handle, extent=extent, span=extent or steps)
+        for handle, extent in pairs
+    ]
 
 
 def bind(sch: s_tir.Schedule, loops: Sequence[Loop], axis: str) -> Loop:

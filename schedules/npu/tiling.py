@@ -31,6 +31,8 @@ _LANES = 64
 _TILES_WORTH_A_LAUNCH = 32
 _MOST_ROWS = 2048
 _CHECK_TILE = 2048
+# Rows of an open length may be short, so a tile takes this much of each of several.
+_OPEN_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,8 @@ def _tile_sizes(
     widest = max(_LANES, math.isqrt(elements)) if is_transposed else elements
     if len(axes) == 2 and axes[0].reduces and column in dealt and not shares:
         widest = max(_LANES, math.ceil(min(work / cores, elements)))
+    if len(axes) == 2 and column.extent is None:
+        widest = min(widest, _OPEN_COLUMNS)
     columns = _even_tiles(column, min(widest, elements), _LANES)
     if len(axes) == 1:
         return [columns]

@@ -37,6 +37,7 @@ class CpuTarget(Target):
     languages = ("llvm", "asm")
     is_host = True
     takes_views = True
+    short_rows = (16, 4096)
 
     def __init__(self, processor: Processor | None = None) -> None:
         self.processor = processor or host_processor()

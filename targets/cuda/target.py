@@ -19,6 +19,7 @@ MAX_BUILT_KERNELS = 256
 
 class CudaTarget(Target):
     kind = "cuda"
+    short_rows = (128, 1024)
     languages = ("cuda",)
     hoists_starts = False
 

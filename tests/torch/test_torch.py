@@ -329,3 +329,30 @@ def test_the_training_example_follows_the_plain_formula(capsys):
         str(Path(__file__).parents[2] / "examples/models/train_digits.py"), run_name="__main__"
     )
     assert "us with the plain one" in capsys.readouterr().out
+
+
+def test_a_users_function_compiles_once_for_every_length():
+    @co.operator(reference=lambda x: x[1:] - x[:-1])
+    def differences(x):
+        return te.compute((x.shape[0] - 1, x.shape[1]), lambda i, j: x[i + 1, j] - x[i, j])
+
+    @co.operator(reference=lambda x, upstream: -np.diff(upstream, axis=0, prepend=0, append=0))
+    def differences_backward(x, upstream):
+        def at(i, j):
+            return te.if_then_else(te.all(i >= 0, i < upstream.shape[0]), upstream[i, j], 0.0)
+
+        return te.compute(x.shape, lambda i, j: at(i - 1, j) - at(i, j))
+
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    function = cot.differentiable(differences, differences_backward)
+    compiled = torch.compile(
+        lambda x: function(x) * 2, backend=backend, dynamic=True, fullgraph=True
+    )
+    for length in range(5, 17):
+        assert_alike(compiled, lambda x: torch.diff(x, dim=0) * 2, torch.randn(length, 3))
+    assert len(graphs) == 1

@@ -203,3 +203,14 @@ def test_several_workers_spend_the_budget_on_distinct_kernels(monkeypatch):
     monkeypatch.setattr(tuner, "_TRIALS_EACH", 1)
     (kernel,) = co.tune(co.relu, X, trials=6).kernels
     assert len({entry.result.digest for entry in kernel.trials}) == len(kernel.trials) == 6
+
+
+def test_one_kernel_is_tuned_for_typical_sizes(tmp_path):
+    x = np.ones((40, 300), np.float32)
+    path = tmp_path / "records.jsonl"
+    co.tune(co.relu, x, typical=[co.Sample(x[:7])], trials=2, records=path, target="mlu")
+    assert "[40, 300] [7, 300]" in path.read_text()
+    explanation = co.relu.compile(co.Spec(("rows", 300), "float32"), target="mlu").explain()
+    assert "the tuning record from" in explanation
+    with pytest.raises(co.ArgumentError, match="a typical call has"):
+        co.tune(co.relu, x, typical=[co.Sample(x[0])])

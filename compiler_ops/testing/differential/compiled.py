@@ -3,6 +3,7 @@
 import ast
 import math
 import operator as python_operators
+import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,11 +14,14 @@ import compiler_ops as co
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, ir, te, tirx, tvm_ffi
 from compiler_ops.compiler.executable import Executable
+from compiler_ops.declaration.extents import plain
+from compiler_ops.declaration.open_extents import OpenExtent, value_at
 from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential import sampled
 from compiler_ops.testing.differential.functions import COMPARISONS, INEXACT, ROUNDINGS
 from compiler_ops.testing.differential.inputs import values_of
 from compiler_ops.testing.differential.program import (
+    OPEN,
     RUN_TIME_EXTENT,
     RUN_TIME_SCALAR,
     RandomProgram,
@@ -26,22 +30,46 @@ from compiler_ops.testing.differential.program import (
     run_step,
 )
 
+_SAMPLED = "sampled"
+
 
 def compile_program(program: RandomProgram, target: str) -> tuple[Executable, list[np.ndarray]]:
     """The executable, and its inputs."""
     steps = program.steps
     numbers = {n: step.value for n, step in steps.items() if isinstance(step, ast.Constant)}
     build = _as_graph if program.as_graph else _as_declaration
-    return build(steps, numbers, {"target": target, **program.options})
+    options = {"target": target, **program.options}
+    return build(steps, numbers, options, options.pop(OPEN, ()))
+
+
+def sizes_to_open(program: RandomProgram, chooser: random.Random) -> list[str]:
+    """Some of the sizes that inputs have. In a graph one of 1 may broadcast, which an open one never does."""
+    steps = program.steps
+    shapes = (step.args[1] for step in steps.values() if called(step) == "given")  # type: ignore[attr-defined]
+    names = dict.fromkeys(ast.unparse(extent) for shape in shapes for extent in shape.elts)
+    values = {name: getattr(steps.get(name), "value", None) for name in names}
+    free = [
+        n
+        for n, value in values.items()
+        if isinstance(value, int) and not (program.as_graph and value == 1)
+    ]
+    free += [_SAMPLED] * ("sampled(" in program.text)
+    return [name for name in free if chooser.random() < 0.75] or free[:1]
 
 
 def _as_declaration(
-    steps: Mapping[str, ast.expr], numbers: Mapping[str, Any], options: Mapping[str, Any]
+    steps: Mapping[str, ast.expr],
+    numbers: Mapping[str, Any],
+    options: Mapping[str, Any],
+    opened: Sequence[str],
 ) -> tuple[Executable, list[np.ndarray]]:
     given: dict[str, Any] = {n: step for n, step in steps.items() if called(step) == "given"}
     arrays = [run_step(step, {**numbers, "given": values_of}) for step in given.values()]
     extents = {
-        name: [RUN_TIME_EXTENT if ast.unparse(e) == RUN_TIME_EXTENT else None for e in shape.elts]
+        name: [
+            text if text in (RUN_TIME_EXTENT, *opened) else None
+            for text in map(ast.unparse, shape.elts)
+        ]
         for name, (_, shape, *_) in ((name, step.args) for name, step in given.items())
     }
 
@@ -49,8 +77,7 @@ def _as_declaration(
         names = {**_ON_EXPRESSIONS, **numbers, **dict(zip(given, tensors, strict=True))}
         names[RUN_TIME_SCALAR] = scalar
         for name, axes in extents.items():
-            if RUN_TIME_EXTENT in axes:
-                names[RUN_TIME_EXTENT] = names[name].shape[axes.index(RUN_TIME_EXTENT)]
+            names |= {own: names[name].shape[axis] for axis, own in enumerate(axes) if own}
         for name, step in steps.items():
             if name not in given and name not in numbers:
                 names[name] = run_step(step, names)
@@ -60,51 +87,75 @@ def _as_declaration(
     operator = _operator(
         eval(f"lambda {parameters}*, s=0.0: declare(s, {parameters})", {"declare": declare}),
         "random",
-        runtime_extents=extents,
+        runtime_extents=None if opened else extents,
         runtime_scalars=[RUN_TIME_SCALAR],
     )
-    return operator.compile(*arrays, s=numbers.get(RUN_TIME_SCALAR, 0.0), **options), arrays
+    specs = [
+        co.Spec(tuple(own or size for own, size in zip(axes, x.shape, strict=True)), x.dtype.name)
+        if opened
+        else x
+        for axes, x in zip(extents.values(), arrays, strict=True)
+    ]
+    return operator.compile(*specs, s=numbers.get(RUN_TIME_SCALAR, 0.0), **options), arrays
 
 
 def _as_graph(
-    steps: Mapping[str, ast.expr], numbers: Mapping[str, Any], options: Mapping[str, Any]
+    steps: Mapping[str, ast.expr],
+    numbers: Mapping[str, Any],
+    options: Mapping[str, Any],
+    opened: Sequence[str],
 ) -> tuple[Executable, list[np.ndarray]]:
     builder, arrays = co.NetBuilder("random"), []
+    known = dict(numbers)
 
-    def given(dtype: str, shape: Sequence[int], flavour: str, seed: int) -> Any:
-        arrays.append(values_of(dtype, shape, flavour, seed))
+    builder.open_names.update(opened)
+    sizes = {name: OpenExtent.named(name) for name in opened if name in numbers}
+
+    def values(dtype: str, shape: Sequence[Any], flavour: str, seed: int) -> np.ndarray:
+        return values_of(dtype, [value_at(extent, known) for extent in shape], flavour, seed)
+
+    def given(dtype: str, shape: Sequence[Any], flavour: str, seed: int) -> Any:
+        arrays.append(values(dtype, shape, flavour, seed))
         return builder.create_input(dtype, shape)
 
     def stage(name: str, step: ast.expr) -> Any:
         reads = [read for read in names_in(step) if isinstance(names.get(read), co.Variable)]
+        used = [size for size in names_in(step) if size in sizes]
 
-        def declare(*tensors: te.Tensor) -> te.Tensor:
-            own = dict(zip(reads, tensors, strict=True))
+        def declare(extents: Sequence[Any], *tensors: te.Tensor) -> te.Tensor:
+            own = dict(zip((*used, *reads), (*extents, *tensors), strict=True))
             return run_step(step, {**_ON_EXPRESSIONS, **numbers, **own})
 
-        parameters = ", ".join(reads)
-        declaration = eval(f"lambda {parameters}: declare({parameters})", {"declare": declare})
-        return builder.apply(_operator(declaration, f"random_{name}"), *map(names.get, reads))
+        parameters = "".join(f"{read}, " for read in reads)
+        text = f"lambda {parameters}*, extents: declare(extents, {parameters})"
+        operator = _operator(eval(text, {"declare": declare}), f"random_{name}")
+        return builder.apply(operator, *map(names.get, reads), extents=[*map(sizes.get, used)])
 
-    def flipped_back(array: np.ndarray) -> Any:
+    def flipped_back(array: np.ndarray, may_open: bool) -> Any:
         arrays.append(np.flip(array).copy())
-        return builder.flip(builder.create_input(array.dtype, array.shape))
+        shape = [f"s{size}" if may_open and size != 1 else size for size in array.shape]
+        known.update({f"s{size}": size for size in array.shape})
+        return builder.flip(builder.create_input(array.dtype, shape))
 
     def sample(name: str, dtype: str, number: int, seed: int) -> Any:
         operator, call = built_in_operators()[name], sampled.sample_of(name, dtype, number, seed)
         inputs, attributes = operator.definition.bind(call.args, call.kwargs)
         for label, value in inputs.items():
-            inputs[label] = flipped_back(value) if isinstance(value, np.ndarray) else value
+            may_open = _SAMPLED in opened and label not in operator.definition.fixed_shapes
+            inputs[label] = (
+                flipped_back(value, may_open) if isinstance(value, np.ndarray) else value
+            )
         return sampled.result_of(
             builder.apply(operator, **operator.definition.grouped(inputs), **attributes), seed
         )
 
-    names = {**numbers, "op": builder, "given": given, "sampled": sample}
+    names = {**numbers, **sizes, "op": builder, "given": given, "sampled": sample}
     names["size"] = lambda variable, axis: variable.shape()[axis]
-    names["constant"] = lambda *description: builder.add_constant(values_of(*description))
+    names["constant"] = lambda *description: builder.add_constant(values(*description))
     for name, step in steps.items():
         is_stage = called(step) in ("compute", "reduce")
-        names[name] = stage(name, step) if is_stage else run_step(step, names)
+        if name not in numbers:
+            names[name] = stage(name, step) if is_stage else run_step(step, names)
     return builder.build().compile(outputs=names["results"], **options), arrays
 
 
@@ -221,7 +272,7 @@ _ON_EXPRESSIONS: dict[str, Any] = {
     "reduce": _reduce,
     "const": _const,
     "cast": lambda value, dtype: value.astype(dtype),
-    "size": lambda tensor, axis: int(tensor.shape[axis]),
+    "size": lambda tensor, axis: plain(tensor.shape[axis]),
     "let": lambda value, body: body(_expression(value)),
     "clamp": _clamp,
     "python": lambda name, *operands: _expression(_PYTHON_OPERATORS[name](*operands)),

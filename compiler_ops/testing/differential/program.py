@@ -18,6 +18,9 @@ from typing import Any
 
 RUN_TIME_EXTENT, RUN_TIME_SCALAR = "n", "s"
 
+OPEN = "open"
+"""The option that names the sizes to leave open."""
+
 
 class Meaningless(Exception):
     """A program mixes dtypes or reads outside a tensor. The generator and the shrinker try again."""

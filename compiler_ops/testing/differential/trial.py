@@ -12,10 +12,10 @@ import numpy as np
 from compiler_ops.compiler.kernel import Kernel
 from compiler_ops.compiler.strategy import AllDeclined
 from compiler_ops.errors import ArgumentError, Error, SimulationError, cause_of
-from compiler_ops.testing.differential.compiled import compile_program
+from compiler_ops.testing.differential.compiled import compile_program, sizes_to_open
 from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise
-from compiler_ops.testing.differential.program import RandomProgram
+from compiler_ops.testing.differential.program import OPEN, RandomProgram
 from compiler_ops.testing.differential.ranges import Range
 from compiler_ops.testing.layouts import GuardedOutput
 
@@ -58,6 +58,9 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
         return Verdict(REPORTED, str(error))
     except Error as error:
         if isinstance(error, AllDeclined) and program.options.keys() & {"schedule", "knobs"}:
+            return Verdict(DECLINED, str(error))
+        # A filter or a constant may have had one of those sizes.
+        if isinstance(error, ArgumentError) and executable is None and OPEN in program.options:
             return Verdict(DECLINED, str(error))
         if isinstance(error, ArgumentError) and executable is not None:
             return Verdict(WRONG, str(error))
@@ -111,13 +114,15 @@ def _has_foreign_cause(error: BaseException | None) -> bool:
 def _variants(
     program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
 ) -> Iterator[RandomProgram]:
-    """Unfused, with the passes that trade accuracy, and with another of a kernel's schedules or other knobs."""
+    """Unfused, with the passes that trade accuracy, with open extents, and with another of a kernel's schedules or other knobs."""
     if program.options:
         return
     if program.as_graph:
         yield replace(program, options={"fuse": False, "optimize": False})
     if program.as_graph and "conv2d(" in program.text:
         yield replace(program, options={"prefer": "fast"})
+    if opened := sizes_to_open(program, chooser):
+        yield replace(program, options={OPEN: opened})
     if not kernels:
         return
     candidate = chooser.choice(chooser.choice(kernels).decision.accepting)

@@ -161,6 +161,16 @@ ON_THE_CPU = {
         x1 = reduce('sum', [15, 5, 3], [3], lambda i, j, m, k: add(
             const(2, 'int8'), mul(add(x0[k, i, j], x0[0, i, j]), x2[m, k])))
         """,
+    "the size of a bfloat16 sum, which is rounded only at the end": """
+        x0 = given('bfloat16', [1, 8, 7], 'special', 0)
+        x1 = reduce('sum', [], [7], lambda k: absolute(add(const(-0.75, 'bfloat16'), x0[0, 0, k])))
+        """,
+    "the size of a multiple of the lowest integer": """
+        n = 6
+        x0 = given('int32', [n], 'small', 19)
+        x2 = reduce('sum', [], [n], lambda k: x0[k])
+        x1 = compute([], lambda: absolute(mul(x2[()], const(-2147483648, 'int32'))))
+        """,
 }
 
 
