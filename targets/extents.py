@@ -52,11 +52,19 @@ def names_in(extent: Extent) -> list[str]:
     return [*dict.fromkeys(names_in(extent[1]) + names_in(extent[2]))]
 
 
+def _hashable(extent: Any) -> Extent:
+    """JSON gives lists."""
+    return tuple(map(_hashable, extent)) if isinstance(extent, list) else extent
+
+
 @dataclass(frozen=True)
 class TensorType:
     name: str
     dtype: str
     shape: Sequence[Extent]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(_hashable, self.shape)))
 
     def shape_for(self, extents: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(evaluate(extent, extents) for extent in self.shape)

@@ -30,6 +30,8 @@ class Symbol:
     key: int
     var: ir.Var = field(compare=False)
     bounds: tuple[float, float] = field(compare=False)
+    is_open: bool = field(compare=False, default=False)
+    """Whether it follows an open extent, though the target limits how large that may be."""
 
     def __hash__(self) -> int:
         return self.key
@@ -94,10 +96,12 @@ class Linear:
                 self.terms.pop(atom, None)
 
     @staticmethod
-    def variable(var: ir.Var, low: float = 0, high: float = math.inf) -> Linear:
+    def variable(
+        var: ir.Var, low: float = 0, high: float = math.inf, is_open: bool = False
+    ) -> Linear:
         if low == high:
             return Linear(int(low))
-        return Linear(0, [(Symbol(identity(var), var, (low, high)), 1)])
+        return Linear(0, [(Symbol(identity(var), var, (low, high), is_open), 1)])
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -140,7 +144,8 @@ class Linear:
         for atom, weight in self.terms.items():
             if isinstance(atom, Apply) and not (atom.left.fits_int64 and atom.right.fits_int64):
                 return False
-            total += abs(weight) * max([1, *filter(math.isfinite, map(abs, atom.bounds))])
+            sizes = () if any(s.is_open for s in symbols_of(atom)) else map(abs, atom.bounds)
+            total += abs(weight) * max([1, *filter(math.isfinite, sizes)])
         return total < 2**63
 
     @cached_property
@@ -325,9 +330,9 @@ class Linear:
         return self
 
 
-def variable(name: str, low: float = 0, high: float = math.inf) -> Linear:
+def variable(name: str, low: float = 0, high: float = math.inf, is_open: bool = False) -> Linear:
     """A new integer variable with inclusive bounds. It stays a variable even if they are equal."""
-    return Linear.variable(tirx.Var(name, INDEX), low, max(high, low + 1))
+    return Linear.variable(tirx.Var(name, INDEX), low, max(high, low + 1), is_open)
 
 
 def symbol_of(variable: Linear) -> Symbol:

@@ -234,7 +234,7 @@ def _hash(_: Promotion, original: Any, expr: ir.Expr) -> int:
 
 def _as_python(_: Promotion, original: Any, expr: ir.Expr) -> Any:
     """An extent that an eager call opened of its own accord must be fixed to be a key or a text."""
-    if sizes_in_force() and (frame := _caller()):
+    if sizes_in_force() and not isinstance(expr, tirx.IntImm) and (frame := _caller()):
         raise _undecided(frame)
     return original(expr)
 

@@ -156,31 +156,38 @@ class Case:
             try:
                 layouts = executable.plan([x.shape for x in inputs]).layouts
                 # An extent of 0 or 1 may mean something else where it is fixed, as it does to squeeze.
-                if wanted is None or [spec.shape for spec in wanted] != [
-                    shape for shape, _ in layouts
-                ]:
+                if wanted is None or [x.shape for x in wanted] != [shape for shape, _ in layouts]:
                     continue
                 outs = [GuardedOutput(np.empty(*layout)) for layout in layouts]
                 results = executable.run(inputs, out=[out.array for out in outs])
-                if any(result.size for result in results):
-                    with warnings.catch_warnings(action="ignore"):
-                        assert_agrees(operator, call, results, self._reference(call))
-                assert not any(out.is_overrun for out in outs), (
-                    "memory beside an output was written"
-                )
-            except (AssertionError, ArgumentError) as error:
+            except ArgumentError as error:
                 # A smaller call may be invalid, or leave an index outside its table.
-                is_excused = (
-                    wanted is None
-                    or checks_values
-                    or min(min(x.shape, default=2) for x in inputs) < 2
-                )
-                if isinstance(error, ArgumentError) and call is not sample and is_excused:
+                is_tiny = min(min(x.shape, default=2) for x in inputs) < 2
+                if call is not sample and (wanted is None or checks_values or is_tiny):
                     continue
                 raise AssertionError(f"{self}{call} compiled for {opened}: {error}") from None
+            fault = self._disagreement(call, results)
+            if any(out.is_overrun for out in outs):
+                fault = "memory beside an output was written"
+            elif fault and call is not sample:
+                # Nobody vouched for a cropped call, and the reference may not cover it.
+                fixed = operator.compile(*call.args, **call.kwargs, target=self.target)
+                if self._disagreement(call, fixed(*inputs)):
+                    continue
+            if fault:
+                raise AssertionError(f"{self}{call} compiled for {opened}: {fault}")
             outcome.compared, outcome.resized = outcome.compared + 1, outcome.resized + 1
             if outcome.resized == most:
                 return
+
+    def _disagreement(self, call: Sample, results: Sequence[np.ndarray]) -> str:
+        try:
+            if any(result.size for result in results):
+                with warnings.catch_warnings(action="ignore"):
+                    assert_agrees(self.operator, call, tuple(results), self._reference(call))
+        except AssertionError as error:
+            return str(error)
+        return ""
 
     def _require_samples_for_schedules(self, tested: Collection[str]) -> None:
         """One of the operator's own that accepts no sample, in any dtype, would pass untested."""

@@ -413,6 +413,8 @@ class StatementLowering:
 
     def _open_tail(self, loops: VectorLoops, guarded: Guarded, frame: Frame) -> None:
         """A register at a time, so that a short tail costs little."""
+        if not loops:
+            return  # The one lane is outside.
         (symbol, width), piece = loops[0], self._code.vector_bytes // 4
         steps = [slack.stride(symbol) for slack in guarded.slacks]
         if len(loops) > 1 or width <= piece or not {-1} <= set(steps) <= {-1, 0}:

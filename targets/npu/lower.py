@@ -73,7 +73,9 @@ class _Lowering:
         self._name, self._names = name, set[str]()
         buffers = [parameter for parameter in main.params if tirx.is_buffer_var(parameter)]
         self.extents = {
-            identity(var): tir.variable(self._unique(var.name, "extent"), 0, tir.MAX_EXTENT)
+            identity(var): tir.variable(
+                self._unique(var.name, "extent"), 0, tir.MAX_EXTENT, is_open=True
+            )
             for var in dict.fromkeys(find_all([buffer.ty.shape for buffer in buffers], ir.Var))
         }
         self.scalars = {

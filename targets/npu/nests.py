@@ -155,7 +155,8 @@ def _read_nest(loops: list[tirx.For], realize: Any, known: dict[int, Linear]) ->
             nest.tile.append(axis)
         else:
             name = f"{'part' if reduces else 'tile'}{len(nest.steps)}"
-            axis = NestAxis(variable(name, 0, extent.bounds[1] - 1), extent, reduces)
+            step = variable(name, 0, extent.bounds[1] - 1, is_open=extent.value is None)
+            axis = NestAxis(step, extent, reduces)
             nest.steps.append(axis)
         known[identity(loop.loop_var)] = axis.variable
     nest.steps.sort(key=lambda axis: axis.reduces)

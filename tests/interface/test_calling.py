@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import compiler_ops as co
+from compiler_ops.interface import learning
 from compiler_ops.targets.cpu.hardware import usable_cores
 
 
@@ -160,6 +161,8 @@ def test_anything_with_dlpack():
 
 
 def test_many_threads_compile_once_and_agree(builds):
+    learning.forget()
+
     def work(seed):
         x = np.random.default_rng(seed).random((701, 997), np.float32)
         return all(np.array_equal(co.flip(x, 1), x[:, ::-1]) for _ in range(30))

@@ -43,12 +43,12 @@ def test_a_stream_of_sizes_takes_a_few_compiles(builds):
     "use",
     [
         int,
-        math.sqrt,
+        lambda n: math.sqrt(int(n)),
         lambda n: 5 if n == 3 else 1,
         lambda n: 5 if n > 3 else 1,
         lambda n: {3: 7, 4: 8}.get(n, 1),
         lambda n: len(f"{n}".removeprefix("T.int64")) % 2 + (str(n) == str(n)),
-        lambda n: sum(range(n)),
+        lambda n: sum(range(int(n))),
     ],
 )
 def test_python_that_uses_an_extent_gets_its_value(use, builds):

@@ -183,7 +183,7 @@ def test_any_text_may_be_an_id():
     ("mistake", "message"),
     [
         (lambda b, a: b.create_input("float32", [2], "A"), "id_hint is 'A'"),
-        (lambda b, a: b.create_input("float32", [-1, 2]), "none negative"),
+        (lambda b, a: b.create_input("float32", [-2, 2]), "-2"),
         (lambda b, a: b.create_input("float32", [2.5]), "shape is"),
         (lambda b, a: b.create_input("complex64", [2]), "dtype is 'complex64'"),
         (lambda b, a: b.flip(start(3)[1]), "another builder"),

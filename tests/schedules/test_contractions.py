@@ -129,7 +129,7 @@ def test_a_users_two_layers_get_tiles_and_keep_no_totals():
     assert "second[" not in kernel.source("tir")
 
 
-def test_a_run_time_extent_is_left_to_the_general_schedule():
+def test_a_run_time_extent_keeps_the_register_tiles():
     @co.operator(reference=np.matmul, runtime_extents={"x": ["n"]})
     def dense(x, y):
         k = te.reduce_axis((0, y.shape[0]))
@@ -137,10 +137,7 @@ def test_a_run_time_extent_is_left_to_the_general_schedule():
 
     x, y = whole(5, 7), whole(7, 16)
     np.testing.assert_array_equal(dense(x, y), x @ y)
-    assert (
-        "register_tiles: declined: an extent is known only at run time"
-        in dense.compile(x, y).explain()
-    )
+    assert dense.compile(x, y).kernels[0].schedule == "register_tiles"
 
 
 def test_padding_times_an_infinite_weight_is_nan_at_a_depthwise_border():

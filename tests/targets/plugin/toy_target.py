@@ -113,7 +113,12 @@ class ToyTarget(Target):
         def run(*arrays):
             with np.errstate(all="ignore"):
                 given = dict(zip(map(identity, kernel.main.params), arrays, strict=True))
-                Frame(arrays=given).run(kernel.main.body)
+                sizes = {
+                    identity(extent): Linear(size)
+                    for param, array in zip(kernel.main.params, arrays, strict=True)
+                    for extent, size in zip(param.ty.shape, array.shape, strict=True)
+                }
+                Frame(arrays=given, indices=sizes).run(kernel.main.body)
             return ALL_HOLD
 
         return Binary(run, lambda language: kernel.main.script())
