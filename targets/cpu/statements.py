@@ -118,7 +118,8 @@ class StatementLowering:
         is_costly = form is not None and any(isinstance(atom, Apply) for atom in form.terms)
         if form is None or not is_costly or frame.lanes.count > 1 or is_in_body(frame):
             return frame.with_binding(binding.var, binding.value)
-        value = frame.lanes.value(form).expr
+        # LLVM's strength reduction would repeat a division that it can see, inside the inner loops.
+        value = memory.opaque(frame.lanes.value(form)).expr
         var = self._code.bind(None, lambda: value, INDEX, is_index=True).expr
         return frame.with_index(binding.var, Linear.variable(var, *form.bounds))
 

@@ -114,7 +114,7 @@ def _has_foreign_cause(error: BaseException | None) -> bool:
 def _variants(
     program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
 ) -> Iterator[RandomProgram]:
-    """Unfused, with the passes that trade accuracy, with open extents, and with another of a kernel's schedules or other knobs."""
+    """Unfused, with the passes that trade accuracy, with open extents, and with another schedule or knobs."""
     if program.options:
         return
     if program.as_graph:

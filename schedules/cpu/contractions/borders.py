@@ -1,5 +1,6 @@
 """Takes the tests for padding out of a tile's innermost loops."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,6 +48,23 @@ class Padded:
             analyzer.update(other.var, sym.ConstIntBound(start, start + extent - 1))
         return all(analyzer.can_prove(test) for test in self.tests)
 
+    def holds_across(
+        self, axis: Dimension, first: ir.Expr, count: int, taps: Sequence[Dimension]
+    ) -> ir.Expr | None:
+        """A condition under which the tests hold for a tile's rows and every tap, if there is one."""
+        ends = {axis.key: (first, first + (count - 1))}
+        ends |= {tap.key: (index(0), index(tap.extent - 1)) for tap in taps}
+        known = {*ends, *map(identity, find_all([index(axis.extent)], ir.Var))}
+        corners = []
+        for test in self.tests:
+            used = [*dict.fromkeys(map(identity, find_all(test, ir.Var)))]
+            if not known.issuperset(used) or not _is_linear(test, [axis, *taps]):
+                return None
+            keys = [key for key in used if key in ends]
+            places = itertools.product(*(ends[key] for key in keys))
+            corners += [at(test, dict(zip(keys, place, strict=True))) for place in places]
+        return tvm.te.all(*corners)
+
     def without_settled(self, axis: Dimension, row: int, height: int, taps: Place) -> "Padded":
         """Without the tests that hold in this row of any tile that fits within an open axis."""
         analyzer = sym.Analyzer()
@@ -54,20 +72,12 @@ class Padded:
             analyzer.update(var, sym.ConstIntBound(0, MAX_BYTES))
 
         def is_settled(test: ir.Expr) -> bool:
-            """An inequality that is linear in the row holds between any two rows where it does."""
-            is_linear = isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) and not any(
-                any(map(axis.var.same_as, find_all(part, ir.Var)))
-                for part in find_all(
-                    test, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max, tirx.Cast)
-                )
-            )
-            is_linear &= all(
-                static(x.a) is not None or static(x.b) is not None for x in find_all(test, tirx.Mul)
-            )
             ends = index(row), axis.extent - height + row
             with analyzer.constraint_scope(axis.extent >= height):
                 places = ({**taps, axis.key: end} for end in ends)
-                return is_linear and all(analyzer.can_prove(at(test, place)) for place in places)
+                return _is_linear(test, [axis]) and all(
+                    analyzer.can_prove(at(test, place)) for place in places
+                )
 
         return Padded(tuple(t for t in self.tests if not is_settled(t)), self.inside, self.outside)
 
@@ -76,3 +86,11 @@ class Padded:
             return at(self.inside, place)
         holds = sym.Analyzer().simplify(tvm.te.all(*(at(test, place) for test in self.tests)))
         return tirx.if_then_else(holds, at(self.inside, place), at(self.outside, place))
+
+
+def _is_linear(test: ir.Expr, axes: Sequence[Dimension]) -> bool:
+    """An inequality that is linear in some axes holds between any places where it does."""
+    bent = find_all(test, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max, tirx.Cast))
+    bent += [x for x in find_all(test, tirx.Mul) if static(x.a) is None and static(x.b) is None]
+    is_inequality = isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE)
+    return is_inequality and {a.key for a in axes}.isdisjoint(map(identity, find_all(bent, ir.Var)))

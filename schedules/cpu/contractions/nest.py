@@ -117,15 +117,7 @@ class _Nest:
         """Each kind of tile, and the left operand as it is there."""
         left, height = Padded((), self._roles.left.value, self._zero), self._tile.rows
         if not isinstance(self._rows, int):
-            left = Padded.of(left.inside) if self._roles.is_lane_wise else left
-            heights = sorted(
-                {math.ceil(height / 2), 2, 1}.intersection(range(height)), reverse=True
-            )
-            block = self._block_tiles, self._row_block
-            yield from (
-                (span, left)
-                for span in self._open_spans("tile", self._rows, height, *block, heights)
-            )
+            yield from self._each_open_tile(left)
             return
         special = [self._tiles - 1] if self._rows % height else []
         interior = left
@@ -148,6 +140,22 @@ class _Nest:
             "tile", self._rows, height, block, self._row_block, special
         ):
             yield span, left if is_special else interior
+
+    def _each_open_tile(self, left: Padded) -> Iterator[tuple[_Span, Padded]]:
+        roles, height = self._roles, self._tile.rows
+        left = Padded.of(left.inside) if roles.is_lane_wise else left
+        unmoved, moving = left.split([*roles.rows, *roles.columns])
+        heights = sorted({math.ceil(height / 2), 2, 1}.intersection(range(height)), reverse=True)
+        block = self._block_tiles, self._row_block
+        for span in self._open_spans("tile", self._rows, height, *block, heights):
+            inside = None
+            if moving.tests and span.count == height:
+                inside = moving.holds_across(roles.rows[0], span.first, height, self._found.reduced)
+            if inside is None:
+                yield span, left
+                continue
+            for arm in self._out.cases(inside):
+                yield span, left if arm else replace(left, tests=tuple(unmoved))
 
     def _each_panel(self) -> Iterator[_Span]:
         width, block = self._tile.columns, self._block_panels

@@ -49,8 +49,8 @@ class Settings:
     tile_vectors: int = 0
     depth: int = 256
     cache_percent: int = 50
-    has_few_rows: bool = False
-    """Whether the rows, which are open, fill two tiles at most."""
+    few_rows: int = 0
+    """The most rows that there are, if they are open and known to fill two tiles at most."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _trailing_run(
 def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     rows, columns = span(roles.rows), span(roles.columns)
     tile = _tile(found, roles, settings)
-    tiles = 2 if settings.has_few_rows else math.ceil(rows / tile.rows)
+    tiles = 2 if settings.few_rows else math.ceil(rows / tile.rows)
     panels = math.ceil(columns / tile.columns)
     packs_right = _should_pack_right(found, roles, tile, tiles)
     packs_left = not roles.is_lane_wise and panels > 1 and not _reads_in_order(found, roles)
@@ -224,7 +224,7 @@ def _tile(found: Contraction, roles: Roles, settings: Settings) -> Tile:
     width = _panel_width(roles)
     if width and width % lanes == 0 and width <= MOST_VECTORS * lanes and not settings.tile_vectors:
         settings = replace(settings, tile_vectors=width // lanes)
-    rows = rows if isinstance(size(roles.rows), int) else ANY_ROWS
+    rows = rows if isinstance(size(roles.rows), int) else settings.few_rows or ANY_ROWS
     columns = columns if isinstance(size(roles.columns), int) else 12 * MOST_VECTORS * lanes
     return register_tile(settings, found.dtype, rows, columns)
 

@@ -7,7 +7,13 @@ from dataclasses import replace
 from compiler_ops._tvm import find_all, identity, index, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
-from compiler_ops.schedules.cpu.contractions.plan import Plan, Settings, plan_as, plan_for
+from compiler_ops.schedules.cpu.contractions.plan import (
+    MOST_VECTORS,
+    Plan,
+    Settings,
+    plan_as,
+    plan_for,
+)
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.products import Contraction, read_contraction, size
@@ -37,10 +43,14 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Con
             # Packing would cost as much as the product. Without it, a transposed operand is
             # better read along its rows, as a plain reduction does.
             is_in_order = found.stride(plan.roles.right.loads, plan.roles.columns) == 1
-            if at_the_call(size(plan.roles.rows) <= 2 * (plan.tile.rows if is_in_order else 1)):
+            rows, few = size(plan.roles.rows), 2 * (plan.tile.rows if is_in_order else 1)
+            if at_the_call(rows <= few):
                 if not is_in_order:
                     continue
-                plan = plan_as(found, plan.roles, replace(settings, has_few_rows=True))
+                # A row or two need a wide tile to keep the multipliers busy.
+                if plan.tile.vectors < MOST_VECTORS and at_the_call(rows <= 2):
+                    few = 2
+                plan = plan_as(found, plan.roles, replace(settings, few_rows=few))
         planned.append((found, plan))
         taken.update(str(sch.get(own).name_hint) for own in found.blocks)
     if not suits:
