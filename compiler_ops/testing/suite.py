@@ -193,7 +193,8 @@ class Case:
         """One of the operator's own that accepts no sample, in any dtype, would pass untested."""
         for candidate in registered_for(known_targets.get_target(self.target)):
             is_own = candidate.operator is self.operator.definition
-            if is_own and candidate.name not in tested:
+            # A built-in one may be for another processor.
+            if is_own and not candidate.built_in and candidate.name not in tested:
                 reasons = declining(self.operator, candidate.name, self.target, self.seed)
                 if reasons is not None:
                     raise AssertionError(

@@ -96,6 +96,8 @@ class Register(Value):
     def bits_as(self, dtype: str) -> Register:
         if dtype == self.dtype:
             return self
+        if isinstance(self.expr, tirx.IntImm) and self.expr.value == 0:
+            return self.constant(0, dtype)  # TVM would take it for a null pointer.
         ty = vector_dtype(dtype, self.lanes)
         return self.code.bind(
             ("bits", ty, identity(self.expr)),
@@ -121,6 +123,7 @@ class Register(Value):
     def _quotient(self, b: Register) -> Register:
         """Vectors divide only floats. One that holds every integer of the dtype gives the same quotient."""
         size = dtypes.itemsize(self.dtype)
+        self.code.divisions += b.number is None and max(self.lanes, b.lanes) == 1
         if size == 8 or b.number is not None or max(self.lanes, b.lanes) == 1:
             return self.code.binary(tirx.Div, self, b)
         real, whole = ("float64", self.dtype) if size == 4 else ("float32", "int32")
@@ -137,6 +140,8 @@ class Code:
         self._constants: dict[tuple[str, str], Register] = {}
         self._count = 0
         self.notes: list[str] = []
+        self.branches = self.divisions = 0
+        """How many have been emitted. The divisions are of scalars, by a variable."""
 
     def note(self, text: str) -> None:
         """Record, for `explain()`, something that runs slower than the schedule asked for."""
@@ -144,6 +149,7 @@ class Code:
             self.notes.append(text)
 
     def emit(self, statement: Any) -> None:
+        self.branches += isinstance(statement, tirx.IfThenElse)
         self.statements.append(statement)
 
     def allocate(self, buffer: Any, volatile: bool = False) -> None:

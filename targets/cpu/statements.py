@@ -307,9 +307,15 @@ class StatementLowering:
             ).expr
             trips = first if shares is None else tirx.Max(first, trips)
         outer, self._in_parallel = self._in_parallel, self._in_parallel or parallel
+        code = self._code
+        branches, divisions = code.branches, code.divisions
         try:
-            with self._code.scope() as body:
+            with code.scope() as body:
                 yield
+                if code.branches > branches and code.divisions > divisions:
+                    # LLVM 22 would vectorize the loop, and skip a division that all lanes share if
+                    # the first lane skips the branch. A volatile access makes it leave the loop alone.
+                    memory.opaque(code.constant(0, "int32"))
         finally:
             self._in_parallel = outer
         kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL

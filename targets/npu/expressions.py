@@ -151,7 +151,7 @@ class Frame(Legaliser[TileValue]):
         if dtype in dtypes.FLOATS and storage_dtype(dtype, self.dialect) != dtype:
             raise MissingDtypeError(
                 f"{self.dialect.chip.name} has no {dtype}; it can only move such elements, so "
-                "cast the array, or have the result in float32"
+                "cast the array, or ask for a result in a dtype that it has"
             )
 
     def _read(self, load: ir.TensorLoad, may_widen: bool) -> TileValue:

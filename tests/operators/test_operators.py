@@ -79,7 +79,11 @@ def test_every_operator_on_each_simulator(case):
 @pytest.mark.wide
 @pytest.mark.parametrize("target", ["cpu", "cuda", "ascend", "mlu"])
 def test_every_schedule_accepts_a_sample(target):
+    processor = getattr(get_target(target), "processor", None)
     for candidate in registered_for(get_target(target)):
+        if candidate.name == "mask_compares" and "+avx512f" not in processor.features:
+            assert "needs AVX-512" in declining(co.dual_max_pool, candidate.name, target)
+            continue
         served = (
             operator
             for operator in OPERATORS

@@ -186,3 +186,20 @@ def test_the_cache_size_is_read_or_assumed(tmp_path):
     (tmp_path / "index2/size").write_text("1280K\n")
     assert second_level_cache_bytes(tmp_path) == 1280 * 1024
     assert second_level_cache_bytes(tmp_path / "absent") == 512 * 1024
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_open_depthwise_tiles_inside_and_on_the_border(stride):
+    w, options = whole(8, 1, 3, 3), {"strides": stride, "paddings": 1, "data_format": "NHWC"}
+    executable = co.depthwise_conv2d.compile(co.Spec((1, 3, "w", 8), "float32"), w, **options)
+    for width in range(1, 52):
+        x = whole(1, 3, width, 8)
+        expected = co.depthwise_conv2d.definition.reference(x, w, **options)
+        np.testing.assert_array_equal(executable(x, w)[0], expected)
+
+
+def test_every_version_of_an_open_product():
+    y = whole(37, 100)
+    executable = co.matmul.compile(co.Spec(("rows", 37), "float32"), y)
+    for x in (whole(rows, 37) for rows in range(30)):
+        np.testing.assert_array_equal(executable(x, y)[0], x @ y)

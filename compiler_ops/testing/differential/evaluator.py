@@ -225,6 +225,12 @@ def _horner(terms: Range, counted: Range) -> Range:
     return Range.of(np.asarray(weighted.sum(-1)).astype(terms.dtype)).anything_where(is_vague)
 
 
+def _sum(terms: Range, counted: Range) -> Range:
+    if terms.dtype == "bool":
+        raise Meaningless("a sum of bools is an int64, which the generator writes as a cast")
+    return _padded_with(lambda _: 0, ranges.total)(terms, counted)
+
+
 def _first_largest(terms: Range, counted: Range) -> Range:
     """The position of the first largest term that is above the dtype's lowest, or else -1."""
     if terms.dtype in dtypes.HALVES:
@@ -237,7 +243,7 @@ def _first_largest(terms: Range, counted: Range) -> Range:
 
 
 _REDUCTIONS: dict[str, Callable[[Range, Range], Range]] = {
-    "sum": _padded_with(lambda _: 0, ranges.total),
+    "sum": _sum,
     "prod": _padded_with(lambda _: 1, ranges.product),
     "max": _padded_with(lambda d: dtypes.extremes(d)[0], partial(ranges.outermost, np.maximum)),
     "min": _padded_with(lambda d: dtypes.extremes(d)[1], partial(ranges.outermost, np.minimum)),

@@ -197,3 +197,31 @@ def test_a_guarded_read_of_a_tensor_that_turns_out_empty(target, dtype):
     results = [x2]
     """
     assert_right(RandomProgram(text), target)
+
+
+def test_a_shared_division_in_a_loop_whose_first_step_is_padding():
+    @co.operator(reference=abs)
+    def repeat_and_blur(x):
+        rows, columns = x.shape
+        y = te.compute((rows * 3, columns), lambda i, j: x[i % rows, j])
+        k = te.reduce_axis((-1, 2))
+
+        def padded(i, j):
+            return te.if_then_else(te.all(j >= 0, j < columns), y[i, j], 0.0)
+
+        return te.compute(y.shape, lambda i, j: te.sum(padded(i, j + k), k))
+
+    executable = repeat_and_blur.compile(co.Spec((None, None), "float32"))
+    for columns in (3, 50):
+        x = np.arange(2 * columns, dtype=np.float32).reshape(2, columns)
+        expected = [np.convolve(row, np.ones(3), "same") for row in np.tile(x, (3, 1))]
+        np.testing.assert_array_equal(executable(x)[0], expected)
+
+
+def test_the_remainder_of_zero_by_an_open_extent():
+    text = """
+    n = 3
+    x0 = given('float32', [n], 'small', 45)
+    results = [compute([1], lambda i: x0[i * 16 % n])]
+    """
+    assert_right(RandomProgram(text, options={"open": ["n"]}))
