@@ -127,7 +127,10 @@ def _pairs(
         opened = operator.compile(*specs, **attributes, target=target)
         for sizes in every:
             arrays = [
-                random.standard_normal([sizes.get(e) or e for e in s], np.float32) for s in shapes
+                random.standard_normal(
+                    [sizes[e] if isinstance(e, str) else e for e in s], np.float32
+                )
+                for s in shapes
             ]
             fixed = operator.compile(*arrays, **attributes, target=target)
             yield f"{name} {list(sizes.values())}", [opened, fixed], arrays

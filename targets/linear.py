@@ -232,6 +232,20 @@ class Linear:
             return None
         return self.terms.get(symbol, 0)
 
+    def slope(self, symbol: Symbol) -> Linear | None:
+        """A `stride` that may hold other symbols, as that of rows of an open length does."""
+        total = Linear()
+        for atom, weight in self.terms.items():
+            if atom == symbol:
+                total += weight
+            elif isinstance(atom, Apply) and symbol in symbols_of(atom):
+                still, moving = sorted((atom.left, atom.right), key=lambda x: symbol in x.symbols)
+                inner = moving.slope(symbol)
+                if atom.op != "mul" or symbol in still.symbols or inner is None:
+                    return None
+                total += inner * still * weight
+        return total
+
     def evaluate(self, values: Mapping[int, Any]) -> Any:
         """The value for integers or NumPy arrays, given by each symbol's key."""
         total = self.constant

@@ -4,6 +4,8 @@ Those that touch global memory are asynchronous. Those on chip are plain, and th
 a plain copy against the vector calls around it.
 """
 
+import functools
+
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.calls import Address, Statements
@@ -29,11 +31,28 @@ def copy_rows(
         return [_copy(result, source, columns * width)]
     if result_stride == source_stride == columns:
         return [_copy(result, source, rows * columns * width)]
-    longest = max(abs(end) for stride in (result_stride, source_stride) for end in stride.bounds)
-    if longest * width > _MAX_STRIDE_BYTES:
-        row = tir.variable("segment")
-        one = _copy(result.at(row * result_stride), source.at(row * source_stride), columns * width)
-        return [tir.For(row, rows, (one,))]
+    row = tir.variable("segment")
+    one = _copy(result.at(row * result_stride), source.at(row * source_stride), columns * width)
+    singly: Statements = [tir.For(row, rows, (one,))]
+    sizes = (stride.maximum(stride * -1) for stride in (result_stride, source_stride))
+    excess = functools.reduce(Linear.maximum, sizes) - _MAX_STRIDE_BYTES // width
+    if excess.bounds[0] > 0:
+        return singly
+    together = _segments(result, source, rows, columns, result_stride, source_stride)
+    if excess.bounds[1] <= 0:
+        return together
+    return [tir.If((Linear(1) - excess,), tuple(together)), tir.If((excess,), tuple(singly))]
+
+
+def _segments(
+    result: Place,
+    source: Place,
+    rows: Linear,
+    columns: Linear,
+    result_stride: Linear,
+    source_stride: Linear,
+) -> Statements:
+    width = calls.width_of(result.dtype)
 
     def strided(first: Linear, count: Linear) -> tir.Native:
         places = result.at(first * result_stride), source.at(first * source_stride)

@@ -64,13 +64,13 @@ class Emitter:
         self, value: TileValue, tensor: tir.GlobalArray, at: Linear, axes: Axes, section: Section
     ) -> None:
         layout = self.layout(axes, section)
-        row_stride, column_stride = layout.strides(at)
-        if not self.graph.is_affine(at) or (axes and column_stride != 1) or row_stride < 0:
+        *_, stride, step = Linear(), Linear(), *(axis.slope(at) or Linear() for axis in layout.axes)
+        if not self.graph.is_strided(at) or (axes and step.value != 1) or stride.bounds[0] < 0:
             raise UnsupportedError(f"a tile's rows are not contiguous in {tensor.name}")
         name = tensor.name.removesuffix("_gm") + "_out"
         view = self.buffer(name, tensor.dtype, layout.capacity, "out")
         self.compute_into(view, value, axes, section)
-        start, stride = self.graph.split(at)[0], Linear(row_stride)
+        start = at.substitute({tir.symbol_of(axis.variable): Linear() for axis in self.graph.tile})
         copy = tir.Store(tensor, view, start, layout.rows, layout.columns, stride, layout.pitch)
         section.stores.append(flattened(copy))
 

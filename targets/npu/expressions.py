@@ -158,10 +158,10 @@ class Frame(Legaliser[TileValue]):
         graph, tensor = self.graph, self._tensor(load)
         offset = self.offset(load.source, load.indices)
         is_small = 0 < (tensor.size.value or 0) <= MAX_TABLE and tensor.dtype in _TABLE_DTYPES
-        if offset is not None and graph.is_affine(offset):
+        if offset is not None and graph.is_strided(offset):
             limits = self._limits(load, tensor) if self.guarded else ()
             # Single elements of a small operand, such as a filter's taps, share one copy of it.
-            is_one_of_many = tensor.size.value != 1 and not graph.split(offset)[1].terms
+            is_one_of_many = tensor.size.value != 1 and not any(a.moves(offset) for a in graph.tile)
             limits = None if limits and not self.leaves_holes else limits
             if limits is not None and not (is_small and is_one_of_many):
                 return graph.load(Access(tensor, offset, limits))

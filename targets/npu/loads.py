@@ -13,6 +13,7 @@ from compiler_ops.targets.npu.values import Access
 _DENSE_STRIDE = 8
 # Rows that run backward or overlap may take a copy each, so short ones are read as one.
 _SHORT_ROW = 64
+_OPEN_STRIDE = 2**31
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,12 @@ class _Run:
     first: Linear
     end: Linear
     size: int
-    stride: int
+    step: Linear
+
+    @property
+    def stride(self) -> int:
+        """An open step is taken to be long."""
+        return _OPEN_STRIDE if self.step.value is None else self.step.value
 
     @property
     def count(self) -> Linear:
@@ -45,9 +51,9 @@ def plan_load(
 ) -> Loaded:
     """`granule` is the elements that a row's pitch must be a multiple of."""
     start = access.offset
-    runs, conditions = [_Run(Linear(), Linear(1), 1, 0)] * (2 - len(layout.axes)), []
+    runs, conditions = [_Run(Linear(), Linear(1), 1, Linear())] * (2 - len(layout.axes)), []
     for axis, extent in zip(layout.axes, (layout.rows, layout.columns)[len(runs) :], strict=True):
-        first, end, stride = Linear(), extent, axis.stride(access.offset) or 0
+        first, end = Linear(), extent
         for slack in filter(axis.moves, access.limits):
             slope = axis.stride(slack) or 0
             at_start = slack - axis.variable * slope
@@ -55,8 +61,8 @@ def plan_load(
                 first = first.maximum((at_start * -1 + slope) // slope).minimum(axis.size)
             else:
                 end = end.minimum((at_start - slope - 1) // -slope)
-        runs.append(_Run(first, end, axis.size, stride))
-        start += (first - axis.variable) * stride
+        runs.append(_Run(first, end, axis.size, axis.slope(access.offset) or Linear()))
+        start = axis.at(start, first)
         conditions += [end - first]
     conditions += [s for s in access.limits if not any(axis.moves(s) for axis in layout.axes)]
     rows, columns = runs
@@ -100,9 +106,7 @@ def _by_rows(
         start = start - reach
         offset += reach.maximum(0) if is_cut else reach
     place = view.at(outer.first * pitch + margin)
-    load = tir.Load(
-        place, access.tensor, start, outer.count, reach + 1, Linear(outer.stride), pitch
-    )
+    load = tir.Load(place, access.tensor, start, outer.count, reach + 1, outer.step, pitch)
     return Loaded((flattened(load),), view, offset, pitch, inner.stride)
 
 
@@ -134,7 +138,7 @@ def _element_by_element(
     pitch, row = columns.size * granule, tir.variable("row")
     view = allocate(rows.size * pitch)
     place = view.at((rows.first + row) * pitch + columns.first * granule)
-    offset, step = start + row * rows.stride, Linear(columns.stride)
+    offset, step = start + row * rows.step, columns.step
     load = tir.Load(place, access.tensor, offset, columns.count, Linear(1), step, granule)
     return Loaded((tir.For(row, rows.count, (load,)),), view, Linear(), pitch, granule)
 

@@ -30,6 +30,12 @@ class NestAxis:
     def stride(self, index: Linear) -> int | None:
         return index.stride(symbol_of(self.variable))
 
+    def slope(self, index: Linear) -> Linear | None:
+        return index.slope(symbol_of(self.variable))
+
+    def at(self, index: Linear, place: Linear) -> Linear:
+        return index.substitute({symbol_of(self.variable): place})
+
     def moves(self, index: Linear) -> bool:
         return symbol_of(self.variable) in index.symbols
 

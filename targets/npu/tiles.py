@@ -34,11 +34,6 @@ class Layout:
         steps = (self.pitch, 1)[2 - len(self.axes) :]
         return sum((a.variable * step for a, step in zip(self.axes, steps, strict=True)), Linear())
 
-    def strides(self, index: Linear) -> tuple[int, int]:
-        """How far an affine index moves from row to row, and from column to column."""
-        *_, across_rows, along_row = 0, 0, *(axis.stride(index) or 0 for axis in self.axes)
-        return across_rows, along_row
-
 
 @dataclass
 class Section:

@@ -147,6 +147,16 @@ class Graph:
     def is_affine(self, index: Linear) -> bool:
         return all(axis.stride(index) is not None for axis in self.tile)
 
+    def is_strided(self, index: Linear) -> bool:
+        """Whether a copy can follow it: it is affine, except that a forward stride may be open."""
+        slopes = (axis.slope(index) for axis in self.tile if axis.stride(index) is None)
+        return all(
+            slope is not None
+            and slope.bounds[0] >= 0
+            and not any(a.moves(slope) for a in self.tile)
+            for slope in slopes
+        )
+
     def split(self, index: Linear) -> tuple[Linear, Linear]:
         """An affine index at the tile's first element, and what the tile's axes add to that."""
         inside = sum((axis.variable * (axis.stride(index) or 0) for axis in self.tile), Linear())

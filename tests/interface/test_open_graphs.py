@@ -223,3 +223,16 @@ def test_an_open_extent_past_2_to_the_31():
     spec = co.Spec(("n",), "int8")
     assert co.flip.compile(spec)(x)[0][:4].tolist() == [3, 2, 1, 0]
     assert co.reduce_max.compile(spec)(x)[0] == 3
+
+
+@pytest.mark.parametrize("target", ["ascend+sim", "mlu+sim"])
+def test_an_npu_copies_rows_of_an_open_length_together(target):
+    net = co.NetBuilder()
+    x, row = net.create_input("float32", ("m", "n")), net.create_input("float32", ("n",))
+    executable = net.build(outputs=[net.add(x, row), net.reduce_sum(x, 1)]).compile(target)
+    assert "scalar unit" not in executable.explain()
+    for rows, columns in ((70, 3), (3, 300)):
+        x, row = random(rows, columns), random(columns)
+        added, totals = executable(x, row)
+        assert_allclose(added, x + row)
+        assert_allclose(totals, x.sum(1), atol=1e-4)

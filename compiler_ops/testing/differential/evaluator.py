@@ -227,7 +227,7 @@ def _horner(terms: Range, counted: Range) -> Range:
 
 def _sum(terms: Range, counted: Range) -> Range:
     if terms.dtype == "bool":
-        raise Meaningless("a sum of bools is an int64, which the generator writes as a cast")
+        raise Meaningless("the programs sum numbers, and not bools")
     return _padded_with(lambda _: 0, ranges.total)(terms, counted)
 
 
