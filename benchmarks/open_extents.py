@@ -126,12 +126,8 @@ def _pairs(
         specs = (co.Spec(shape, "float32") for shape in shapes)
         opened = operator.compile(*specs, **attributes, target=target)
         for sizes in every:
-            arrays = [
-                random.standard_normal(
-                    [sizes[e] if isinstance(e, str) else e for e in s], np.float32
-                )
-                for s in shapes
-            ]
+            fixed_shapes = ([sizes[e] if isinstance(e, str) else e for e in s] for s in shapes)
+            arrays = [random.standard_normal(shape, np.float32) for shape in fixed_shapes]
             fixed = operator.compile(*arrays, **attributes, target=target)
             yield f"{name} {list(sizes.values())}", [opened, fixed], arrays
 
