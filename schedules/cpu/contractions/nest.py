@@ -145,7 +145,9 @@ class _Nest:
         roles, height = self._roles, self._tile.rows
         left = Padded.of(left.inside) if roles.is_lane_wise else left
         unmoved, moving = left.split([*roles.rows, *roles.columns])
-        heights = sorted({math.ceil(height / 2), 2, 1}.intersection(range(height)), reverse=True)
+        # Each tile of a few rows is one more pass over an unpacked operand, so every height gets code.
+        wanted = range(1, height) if self._plan.has_few_rows else {math.ceil(height / 2), 2, 1}
+        heights = [count for count in reversed(range(height)) if count in wanted]
         block = self._block_tiles, self._row_block
         for span in self._open_spans("tile", self._rows, height, *block, heights):
             inside = None

@@ -100,6 +100,7 @@ class Plan:
     block_panels: int
     block_steps: int
     """The steps of the outermost reduced axis that are summed in one pass over a block."""
+    has_few_rows: bool = False
 
 
 def fits_registers(processor: Processor, rows: int, vectors: int) -> bool:
@@ -173,8 +174,9 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     is_streamed = bool(_panel_width(roles)) and not packs_right and _is_large(roles.right)
     plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
     down, _ = blocks_of(found, plan, lambda _, value: value)
+    is_reused = isinstance(down, int) and down > _LITTLE_REUSE
     return replace(
-        plan, prefetches_right=is_streamed and not (isinstance(down, int) and down > _LITTLE_REUSE)
+        plan, prefetches_right=is_streamed and not is_reused, has_few_rows=bool(settings.few_rows)
     )
 
 
