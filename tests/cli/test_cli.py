@@ -44,6 +44,7 @@ def test_help_imports_neither_tvm_nor_numpy(python):
     assert python(script) == "[]"
 
 
+@pytest.mark.wide
 def test_demo(run, tmp_path):
     photograph = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
     Image.fromarray(photograph).save(tmp_path / "my photo.png")

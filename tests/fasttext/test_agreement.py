@@ -161,6 +161,7 @@ def test_one_thread_follows_the_official_weights(loss, official, corpus, tmp_pat
 @pytest.mark.parametrize(
     "loss", ["softmax", "hs", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ova", "ns"))]
 )
+@pytest.mark.wide
 def test_precision_on_wordnet(loss, official, wnlex, tmp_path):
     official(
         "supervised",

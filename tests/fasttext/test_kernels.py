@@ -17,6 +17,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.wide
 def test_the_generic_suite(case):
     assert case.run(at_most=2).compared
 

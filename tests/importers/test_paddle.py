@@ -80,6 +80,7 @@ def test_a_prefix_a_file_or_a_folder_names_the_model(kind):
 
 
 @pytest.mark.parametrize("kind", GRAPHS)
+@pytest.mark.wide
 def test_a_dynamic_dimension_stays_open_unless_it_is_given(kind):
     folder = DATA / kind / "encoder"
     executable = co.load_paddle_model(folder).compile()

@@ -100,6 +100,7 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.wide
 def test_a_view_is_read_where_it_lies(name):
     x = VIEWS[name]
     assert_array_equal(co.add(x, x), x + x)

@@ -78,6 +78,7 @@ def test_memory_is_flat_over_many_sizes(network):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.wide
 def test_a_kernel_gets_the_extents_that_its_tensors_do_not_show(target):
     net = co.NetBuilder()
     x = net.create_input("float32", ("rows", "columns"))
@@ -226,6 +227,7 @@ def test_an_open_extent_past_2_to_the_31():
 
 
 @pytest.mark.parametrize("target", ["ascend+sim", "mlu+sim"])
+@pytest.mark.wide
 def test_an_npu_copies_rows_of_an_open_length_together(target):
     net = co.NetBuilder()
     x, row = net.create_input("float32", ("m", "n")), net.create_input("float32", ("n",))

@@ -154,6 +154,7 @@ def check_shape(
     ],
     ids=str,
 )
+@pytest.mark.wide
 def test_the_vendors_shapes(shape, dtype, weighted):
     check_shape(*shape, dtype, weighted)
 

@@ -75,6 +75,7 @@ def test_killed_during_a_save(save, tmp_path):
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() != b"the earlier one"
 
 
+@pytest.mark.wide
 def test_killed_while_tuning(tmp_path):
     path = tmp_path / "records.jsonl"
 

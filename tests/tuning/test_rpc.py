@@ -45,6 +45,7 @@ def servers(tracker):
             server.wait()
 
 
+@pytest.mark.wide
 def test_a_server_that_is_killed_part_way_costs_no_trial(tracker, servers, tmp_path, monkeypatch):
     path, append = tmp_path / "records.jsonl", records.append
 

@@ -36,6 +36,7 @@ def declare_doubling():
     return doubled
 
 
+@pytest.mark.wide
 def test_candidates_that_crash_hang_or_are_wrong_are_recorded_and_skipped(register, tmp_path):
     doubled, records = declare_doubling(), tmp_path / "records.jsonl"
 
@@ -74,6 +75,7 @@ def test_candidates_that_crash_hang_or_are_wrong_are_recorded_and_skipped(regist
 
 
 @pytest.mark.usefixtures("torchless")
+@pytest.mark.wide
 def test_an_interrupted_run_resumes_and_a_fresh_process_uses_the_result(tmp_path, python):
     records, plot = tmp_path / "records.jsonl", tmp_path / "search.svg"
     arguments = ["tune", "softmax", "float32:64x200", "--records", str(records), "--trials"]

@@ -17,6 +17,7 @@ from compiler_ops.testing.suite import samples_of
 HERE = Path(__file__).parent
 
 
+@pytest.mark.wide
 def test_on_a_stand_in_driver():
     """In a process of its own, which can load only one libcuda."""
     files = [HERE / "test_gpu.py", HERE / "stand_in/driver_cases.py"]

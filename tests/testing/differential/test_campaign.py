@@ -28,6 +28,7 @@ QUICK = "a_tail_is_one_element_too_long"
 @pytest.mark.parametrize(
     ("target", "programs"), [("cpu", 24), ("cuda+sim", 5), ("ascend+sim", 5), ("mlu+sim", 5)]
 )
+@pytest.mark.wide
 def test_a_slice(target, programs, capsys):
     options = ["--programs", str(programs), "--seed", "5", "--shrink", "10"]
     status = main(["fuzz", "--target", target, *options])
