@@ -41,6 +41,7 @@ def test_example(example, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.wide
 def test_page(page):
     text = page.read_text()
     namespace = {"__name__": "page"}

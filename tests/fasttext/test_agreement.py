@@ -45,6 +45,7 @@ def assert_same_text(found, expected):
 
 
 @pytest.mark.parametrize("model", [("softmax",), ("hs",), ("ova",), ("ns",), *QUANTISED], ids=str)
+@pytest.mark.wide
 def test_predictions_with_an_official_model(model, trained, official, ours, queries):
     is_stepped = model[0] in ("ova", "ns")
     for limits in [(-1,)] + [(2, 0.05)] * (not is_stepped):

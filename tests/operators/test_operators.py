@@ -37,6 +37,8 @@ MISSING_DTYPES = {
     "mlu:370+sim": {"float64", "bfloat16"},
     "mlu:590+sim": {"float64"},
 }
+SLOW_TO_COMPILE = ("focal_loss_softmax", "dual_max_pool_backward", "sort", "argsort")
+"""Their kernels with open extents take ten seconds or more."""
 OPERATORS = list(built_in_operators().values())
 CASES = {name: testing.cases(*OPERATORS, targets=each.targets) for name, each in BUDGETS.items()}
 
@@ -44,7 +46,8 @@ CASES = {name: testing.cases(*OPERATORS, targets=each.targets) for name, each in
 def quick_runs():
     for name, budget in BUDGETS.items():
         for case in testing.seeded_share(CASES[name], budget.cases):
-            yield pytest.param(case, id=f"{name}-{case}")
+            is_long = case.operator.definition.name.startswith(SLOW_TO_COMPILE)
+            yield pytest.param(case, id=f"{name}-{case}", marks=[pytest.mark.wide] * is_long)
 
 
 def check(case, at_most=None):
