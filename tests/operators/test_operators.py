@@ -9,6 +9,7 @@ import pytest
 import compiler_ops as co
 from compiler_ops import testing
 from compiler_ops.interface.catalog import built_in_operators
+from compiler_ops.rewrites.cpu import winograd_operators
 from compiler_ops.schedules.candidate import registered_for
 from compiler_ops.targets import get_target
 from compiler_ops.testing import support
@@ -89,7 +90,7 @@ def test_every_schedule_accepts_a_sample(target):
             continue
         served = (
             operator
-            for operator in OPERATORS
+            for operator in (*OPERATORS, winograd_operators.evaluate)
             if candidate.operator is operator.definition
             or set(candidate.patterns) & set(support.patterns_of(operator))
         )

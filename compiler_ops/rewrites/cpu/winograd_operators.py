@@ -13,6 +13,7 @@ import numpy as np
 
 from compiler_ops._tvm import index, ir, s_tir, te, tirx
 from compiler_ops.declaration.extents import extents_of
+from compiler_ops.declaration.samples import Sample
 from compiler_ops.interface.operator import operator
 from compiler_ops.schedules.candidate import Decline, Workload, schedule
 from compiler_ops.schedules.cpu.defaults import schedule_other_blocks
@@ -70,7 +71,12 @@ def _evaluate_reference(x: np.ndarray, *, pixels: Sequence[int], corner: Sequenc
     return np.einsum("ai,bj,nyxcij->abnyxc", _OF_PATCH, _OF_PATCH, patches[:, ::SIDE, ::SIDE])
 
 
-@operator(name="_winograd_evaluate", reference=_evaluate_reference, pattern="window")
+@operator(
+    name="_winograd_evaluate",
+    reference=_evaluate_reference,
+    pattern="window",
+    samples=lambda make: [Sample(make((2, 9, 7, 19)), pixels=(9, 7), corner=(1, 1))],
+)
 def evaluate(x: te.Tensor, *, pixels: Sequence[int], corner: Sequence[int]) -> te.Tensor:
     """The patches for a result of `pixels`, as `[6, 6, N, rows, columns, C]`.
 
