@@ -23,6 +23,11 @@ from compiler_ops.testing.differential.inputs import values_of
 from compiler_ops.testing.differential.shrinker import shrink
 
 QUICK = "a_tail_is_one_element_too_long"
+OF_ONE_KIND = {
+    "a_remainder_is_kept_as_a_difference": range(7, 20_000, 40),
+    "winograd_is_the_default": range(8, 20_000, 40),
+}
+"""Only one seed in 40 starts a chain of moves, and one a wide convolution."""
 
 
 @pytest.mark.parametrize(
@@ -41,7 +46,8 @@ def test_a_slice(target, programs, capsys):
 )
 def test_a_planted_fault_is_caught(name, capsys):
     planting = functools.partial(plant, name)
-    tallies = run_campaign(FAULTS[name], range(1000), shrink_seconds=0, prepare=planting)
+    seeds = OF_ONE_KIND.get(name, range(1000))
+    tallies = run_campaign(FAULTS[name], seeds, shrink_seconds=0, prepare=planting)
     tally = next(tally for tally in tallies if tally.faults)
     tallies.close()
     (found,) = tally.faults
