@@ -52,8 +52,10 @@ def write_tests(folder: Path, target: str, operators: Iterable[Any]) -> None:
         _, sample, inputs = max(
             calls, key=lambda call: (call[0] <= _MOST_BYTES, call[0] % _MOST_BYTES)
         )
-        seeds = {name: sample.kwargs.get(name) or 1 for name in definition.seeds}
-        executable = operator.compile(*sample.args, **{**sample.kwargs, **seeds}, target=target)
+        given, attributes = definition.bind(sample.args, sample.kwargs)
+        seeds = {name: attributes[name] or 1 for name in definition.seeds}
+        arguments = {**definition.grouped(given), **attributes, **seeds}
+        executable = operator.compile(**arguments, target=target)
         data = executable.check_data(inputs)
         executable.save(folder / f"operators/{operator.name}.program")
         arrays = [*data.inputs, *data.expected]
