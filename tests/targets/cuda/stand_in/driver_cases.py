@@ -305,9 +305,9 @@ def test_the_tuner_checks_a_candidate_and_times_it_with_no_copies():
 def test_a_bundles_tests_run_with_no_nvrtc_and_can_fail(tmp_path, monkeypatch, capsys):
     from compiler_ops.bundle import build, check
 
-    build.write_tests(tmp_path, "cuda:sm_80", [co.reduce_sum])
+    build.write_tests(tmp_path, "cuda:sm_80", [co.reduce_sum, co.randint])
     monkeypatch.setattr(nvrtc, "_api", None)
-    assert check.run_tests(tmp_path) == 0 and "7 passed" in capsys.readouterr().out
+    assert check.run_tests(tmp_path) == 0 and "8 passed" in capsys.readouterr().out
     with np.load(tmp_path / "operators/reduce_sum.npz") as file:
         x, expected = file.values()
     np.savez(tmp_path / "operators/reduce_sum.npz", x, expected + 1)
