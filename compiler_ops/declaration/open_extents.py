@@ -153,6 +153,11 @@ def open_extents_in(*values: Any) -> list[OpenExtent]:
     return [*found.values()]
 
 
+def bare_names_in(*values: Any) -> set[str]:
+    """The names that stand alone as an extent, from which a call can read their sizes."""
+    return {extent.name for extent in open_extents_in(*values) if extent.name}
+
+
 @dataclass(frozen=True)
 class Assumption:
     """`form >= 0`, `form == 0` or `form != 0`."""

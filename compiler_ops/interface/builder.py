@@ -11,7 +11,7 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import Definition
-from compiler_ops.declaration.open_extents import Size, open_extents_in
+from compiler_ops.declaration.open_extents import Size, bare_names_in, open_extents_in
 from compiler_ops.declaration.tracer import Tracer
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import Node, Variable
@@ -90,7 +90,7 @@ class NetBuilder:
         self, dtype: str, shape: Sequence[Size], id_: str, strides: Strides | None = None
     ) -> Variable:
         """`create_input`, for arguments that are in their normal form."""
-        self.open_names |= {extent.name for extent in open_extents_in(*shape) if extent.name}
+        self.open_names |= bare_names_in(*shape)
         self._require_known(*shape)
         table = self._tracer.table
         extents = list(map(table.variable, shape))

@@ -12,7 +12,7 @@ from compiler_ops.compiler.strategy import Request
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import RESERVED, Definition
 from compiler_ops.declaration.keys import frozen
-from compiler_ops.declaration.open_extents import OpenExtent, Size, is_open, open_extents_in
+from compiler_ops.declaration.open_extents import OpenExtent, Size, bare_names_in, is_open
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.interface.program import Program
@@ -98,7 +98,7 @@ class Call:
 
     def program(self, shapes: Shapes | None = None) -> Program:
         builder, shapes = NetBuilder(self.definition.name), shapes or self.shapes
-        builder.open_names |= _names_in(shapes)
+        builder.open_names |= bare_names_in(*shapes.values())
         inputs = {
             name: builder.add_input(spec.dtype, shapes[name], name, self.strides.get(name))
             for name, spec in self.specs.items()
@@ -134,9 +134,5 @@ def _specs_of(definition: Definition, given: Mapping[str, Any]) -> dict[str, Spe
 def _validated(
     definition: Definition, specs: Mapping[str, Spec], attributes: Mapping[str, Any]
 ) -> Mapping[str, Any]:
-    names = _names_in({name: spec.shape for name, spec in specs.items()})
+    names = bare_names_in(*(spec.shape for spec in specs.values()))
     return definition.validate(specs, attributes, names)
-
-
-def _names_in(shapes: Shapes) -> set[str]:
-    return {extent.name for extent in open_extents_in(*shapes.values()) if extent.name}

@@ -6,7 +6,7 @@ the operator cannot be traced so.
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -97,7 +97,8 @@ def learned(call: Call, build: Build) -> tuple[Program, Executable] | None:
     for axis in (axis for axis, own in family.classes.items() if own not in kept):
         if not isinstance(call.shapes[axis[0]][axis[1]], OpenExtent):
             groups.setdefault(family.classes[axis], []).append(axis)
-    for opened, program in _attempts(call, list(groups.values())):
+    if traced := _most_open(call, list(groups.values())):
+        opened, program = traced
         with suppress(Error):  # The fixed kernel says what is wrong, if it is wrong there too.
             kernel = _Kernel(opened, program, build(opened, program))
             if kernel.serves(call):
@@ -134,14 +135,13 @@ def opened_over(call: Call, others: Sequence[Call]) -> Call:
     return call.opened(_shapes_with(call, names)) if names else call
 
 
-def _attempts(call: Call, groups: Sequence[Sequence[Axis]]) -> Iterator[tuple[Call, Program]]:
+def _most_open(call: Call, groups: Sequence[Sequence[Axis]]) -> tuple[Call, Program] | None:
     """All the groups open; or else those that can be, since Python uses the others."""
-    if groups and (traced := _traced(call, groups)):
-        yield traced
-    elif len(groups) > 1:
-        free = [group for group in groups if _traced(call, [group])]
-        if 0 < len(free) < len(groups) and (traced := _traced(call, free)):
-            yield traced
+    traced = _traced(call, groups) if groups else None
+    if traced or len(groups) < 2:
+        return traced
+    free = [group for group in groups if _traced(call, [group])]
+    return _traced(call, free) if 0 < len(free) < len(groups) else None
 
 
 def _traced(call: Call, groups: Sequence[Sequence[Axis]]) -> tuple[Call, Program] | None:

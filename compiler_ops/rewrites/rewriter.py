@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compiler_ops.declaration.open_extents import open_extents_in
+from compiler_ops.declaration.open_extents import bare_names_in
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.interface.builder import NetBuilder
 
@@ -26,7 +26,7 @@ class Rewriter(NetBuilder):
             self._add(variable)
         self._inputs += program.inputs
         shapes = [variable.shape() for variable in program.inputs]
-        self.open_names = {extent.name for extent in open_extents_in(*shapes) if extent.name}
+        self.open_names = bare_names_in(*shapes)
         if self.open_names:
             table = self._tracer.table
             table.adopt(pair for variable in program.inputs for pair in variable.meanings())

@@ -33,26 +33,11 @@ def copy_rows(
         return [_copy(result, source, rows * columns * width)]
     row = tir.variable("segment")
     one = _copy(result.at(row * result_stride), source.at(row * source_stride), columns * width)
-    singly: Statements = [tir.For(row, rows, (one,))]
+    singly = tir.For(row, rows, (one,))
     sizes = (stride.maximum(stride * -1) for stride in (result_stride, source_stride))
     excess = functools.reduce(Linear.maximum, sizes) - _MAX_STRIDE_BYTES // width
     if excess.bounds[0] > 0:
-        return singly
-    together = _segments(result, source, rows, columns, result_stride, source_stride)
-    if excess.bounds[1] <= 0:
-        return together
-    return [tir.If((Linear(1) - excess,), tuple(together)), tir.If((excess,), tuple(singly))]
-
-
-def _segments(
-    result: Place,
-    source: Place,
-    rows: Linear,
-    columns: Linear,
-    result_stride: Linear,
-    source_stride: Linear,
-) -> Statements:
-    width = calls.width_of(result.dtype)
+        return [singly]
 
     def strided(first: Linear, count: Linear) -> tir.Native:
         places = result.at(first * result_stride), source.at(first * source_stride)
@@ -61,12 +46,17 @@ def _segments(
 
     on_chip = result if isinstance(result, tir.View) else source
     assert isinstance(on_chip, tir.View)
+    together: tir.Statement
     if calls.most(rows, on_chip) <= MAX_SEGMENTS:
-        return [strided(Linear(), rows)]
-    batch = tir.variable("batch")
-    first = batch * MAX_SEGMENTS
-    body = (strided(first, (rows - first).minimum(MAX_SEGMENTS)),)
-    return [tir.For(batch, (rows + (MAX_SEGMENTS - 1)) // MAX_SEGMENTS, body)]
+        together = strided(Linear(), rows)
+    else:
+        batch = tir.variable("batch")
+        first = batch * MAX_SEGMENTS
+        body = (strided(first, (rows - first).minimum(MAX_SEGMENTS)),)
+        together = tir.For(batch, (rows + (MAX_SEGMENTS - 1)) // MAX_SEGMENTS, body)
+    if excess.bounds[1] <= 0:
+        return [together]
+    return [tir.If((Linear(1) - excess,), (together,)), tir.If((excess,), (singly,))]
 
 
 def copy_elements(
