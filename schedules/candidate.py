@@ -81,6 +81,7 @@ class Candidate:
     declaration: Callable[..., Any] | None
     fits: Callable[..., bool] | None = None
     built_in: bool = False
+    matrix_unit: str = ""
 
     def serves(self, workload: Workload) -> bool:
         """Whether it was registered for this kernel's operator or pattern."""
@@ -156,6 +157,7 @@ def schedule(
     declaration: Callable[..., Any] | None = None,
     fits: Callable[..., bool] | None = None,
     built_in: bool = False,
+    matrix_unit: str = "",
 ) -> Callable[[Callable[..., None]], Candidate]:
     """Register a function over `s_tir.Schedule`, for one `operator` or for some pattern kinds.
 
@@ -173,6 +175,8 @@ def schedule(
             is within the hardware's limits.
         built_in: It comes with the target, which may then be a family. It is given the wide totals of
             long sums as blocks of their own, where any other has them widened afterwards.
+        matrix_unit: The hardware that it multiplies on, such as "the tensor cores". For a kernel
+            with a product, `explain()` then says that this is used, or else why not.
     """
     kinds = tuple(map(Pattern.named, [patterns] if isinstance(patterns, str) else patterns))
     definition = getattr(operator, "definition", None)
@@ -212,6 +216,7 @@ def schedule(
                 declaration,
                 fits,
                 built_in,
+                matrix_unit,
             )
         )
 

@@ -14,7 +14,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.device import Device
-from compiler_ops.targets.launches import Module
+from compiler_ops.targets.launches import Launch, Module
 
 if TYPE_CHECKING:  # A saved program runs without the compiler.
     from compiler_ops._tvm import tirx
@@ -175,6 +175,10 @@ class Target(ABC):
         """The dtype that adds up `terms` floats (None: not known yet) without losing accuracy."""
         is_short = terms is not None and terms <= _SHORT_SUM
         return dtypes.computed_in(dtype) if is_short or "float64" not in self.dtypes else "float64"
+
+    def cores_for(self, launch: Launch) -> tuple[int, str] | None:
+        """How many units could run a launch's blocks at once, and their name, for `explain()`."""
+        return None
 
     # Running
 

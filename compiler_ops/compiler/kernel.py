@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import re
 import textwrap
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
@@ -24,6 +25,7 @@ from compiler_ops.targets import HOST, get_target
 from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]*")
+_FEW_CORES = 0.5
 
 
 @dataclass(frozen=True)
@@ -92,9 +94,22 @@ class Kernel:
         for check in self.checks:
             subject = f"{check.condition.subject} of {check.node.definition.name}"
             parts.append(f"checks {subject} first, with {check.decision.winner.name}")
-        parts += [f"note: {note}" for note in self.binary.notes]
+        notes = (*self.decision.notes, *self.binary.notes, *self._idle_cores())
+        parts += [f"note: {note}" for note in notes]
         body = "\n".join([*map(str, self.nodes), *parts])
         return f"kernel {self.name} ({self.pattern}, on {self.target.name})\n{textwrap.indent(body, '  ')}"
+
+    def _idle_cores(self) -> Iterator[str]:
+        """A small launch beside a wide one only joins totals or checks labels, so the widest counts."""
+        shares = []
+        for launch in self.binary.module.launches if self.binary.module else ():
+            cores = self.target.cores_for(launch)
+            sides = [side for side in launch.grid if isinstance(side, int)]
+            if cores is None or len(sides) < len(launch.grid):
+                return
+            shares.append((math.prod(sides) / cores[0], math.prod(sides), *cores))
+        if shares and 0 < max(shares)[0] < _FEW_CORES:
+            yield "it runs on only {1} of the {2} {3}".format(*max(shares))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}: {self.pattern}, {self.schedule}>"

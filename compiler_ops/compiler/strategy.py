@@ -26,6 +26,8 @@ from compiler_ops.schedules.candidate import (
     registered,
     registered_for,
 )
+from compiler_ops.schedules.notes import taking_notes
+from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets import get_target
 from compiler_ops.targets.base import Target
 
@@ -84,6 +86,7 @@ class Decision:
     reason: str
     others: tuple[tuple[Candidate, str], ...]
     function: tirx.PrimFunc
+    notes: tuple[str, ...] = ()
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -113,13 +116,15 @@ def choose(
 
     def decide(winner: Candidate, knobs: Any, reason: str, rivals_lost: str = "") -> Decision:
         values = _knobs_for(winner, knobs)
-        function = _apply(winner, workload, values, redeclare)
+        with taking_notes() as notes:
+            function = _apply(winner, workload, values, redeclare)
         others = tuple(
             (other, fates.get(other) or _fate_of_loser(other, winner, workload, rivals_lost))
             for other in candidates
             if other is not winner
         )
-        return Decision(winner, values, reason, others, function)
+        unit = _use_of_matrix_unit(winner, others, workload)
+        return Decision(winner, values, reason, others, function, (*unit, *notes))
 
     def as_chosen(choice: Choice, reason: str) -> Decision:
         winner = _candidate_for(choice, candidates, workload)
@@ -301,3 +306,15 @@ def _fate_of_loser(loser: Candidate, winner: Candidate, workload: Workload, why_
     if loser.priority == winner.priority:
         return f"lost: {winner.name} has the same priority and was registered first"
     return f"lost: its priority, {loser.priority}, is lower"
+
+
+def _use_of_matrix_unit(
+    winner: Candidate, others: Sequence[tuple[Candidate, str]], workload: Workload
+) -> list[str]:
+    if winner.matrix_unit:
+        return [f"the matrix unit is used: {winner.matrix_unit}"]
+    losers = [f"{other.name} {fate}" for other, fate in others if other.matrix_unit]
+    blocks = find_all(workload.function.body, s_tir.SBlock) if losers else []
+    if any(block.annotations.get(STAGE_PATTERN) == Pattern.CONTRACTION for block in blocks):
+        return [f"the matrix unit is not used: {'; '.join(losers)}"]
+    return []

@@ -10,7 +10,7 @@ KIB = 1024
 @dataclass(frozen=True)
 class Gpu:
     capability: int  # 80 is compute capability 8.0.
-    multiprocessors: int  # Of a well-known card. Only cudaGetDeviceProperties reports it.
+    multiprocessors: int  # Of a well-known card.
     max_shared_bytes: int  # For a block of a kernel that has opted in.
     default_shared_bytes: int = 48 * KIB  # For one that has not, and for static variables.
     max_threads: int = 1024

@@ -12,7 +12,7 @@ from compiler_ops.lru import Lru
 from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Store, Target
 from compiler_ops.targets.cuda import driver, nvrtc, strided
 from compiler_ops.targets.cuda.chips import CHIPS, find_gpu
-from compiler_ops.targets.launches import Module
+from compiler_ops.targets.launches import Launch, Module
 
 MAX_BUILT_KERNELS = 256
 
@@ -46,6 +46,10 @@ class CudaTarget(Target):
 
         key = kernel.name, kernel.digest()
         return self._built.get(key) or self._built.put(key, self.binary(*lower(kernel)))
+
+    def cores_for(self, launch: Launch) -> tuple[int, str]:
+        chip = find_gpu(self.name)
+        return chip.multiprocessors, f"multiprocessors of a large {chip.arch} GPU"
 
     def binary(self, module: Module, notes: tuple[str, ...] = ()) -> Binary:
         def needs_a_device(*_: Any) -> int:

@@ -11,6 +11,7 @@ from compiler_ops._tvm import tirx, tvm
 from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.lru import Lru
 from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Target
+from compiler_ops.targets.launches import Launch
 from compiler_ops.targets.npu import scalars
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect
@@ -62,6 +63,9 @@ class NpuTarget(Target):
     def describe(self) -> str:
         how = "runs on the simulator" if self.simulated else "compiles and exports; add +sim to run"
         return f"{self.chip.cores} cores, {self.chip.on_chip_bytes:,} bytes on each; {how}"
+
+    def cores_for(self, launch: Launch) -> tuple[int, str]:
+        return self.chip.cores, "cores"
 
     def on_chip_bytes(self, function: tirx.PrimFunc, block: str, is_check: bool) -> int:
         """What one block's tiles take, for a schedule that is choosing their size."""

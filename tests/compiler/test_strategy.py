@@ -3,6 +3,8 @@ import pytest
 from tvm import te
 
 import compiler_ops as co
+from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.notes import note
 from compiler_ops.testing import check_operator
 
 X = np.arange(37 * 29, dtype=np.float32).reshape(37, 29)
@@ -143,3 +145,25 @@ def test_a_temporary_inside_one_vectorized_loop_is_still_right(register):
 def test_a_bad_registration_is_refused(options, message):
     with pytest.raises(co.ArgumentError, match=message):
         co.schedule("cpu", **options)
+
+
+def test_explain_says_whether_the_matrix_unit_is_used(register):
+    @register("cpu", patterns="contraction", priority=99, matrix_unit="the abacus")
+    def beads(sch, workload):
+        note("a row of beads is idle")
+        if workload.function.params[0].ty.shape[0] > 8:
+            raise Decline("it has too few beads")
+
+    used, unused = (co.matmul.compile(x, X.T).explain() for x in (X[:8], X))
+    assert "note: the matrix unit is used: the abacus\n  note: a row of beads is idle" in used
+    assert "the matrix unit is not used: beads declined: it has too few beads" in unused
+    assert "idle" not in unused and "matrix unit" not in square_plus_one.compile(X).explain()
+
+
+@pytest.mark.parametrize("target", ["cuda", "ascend"])
+def test_explain_says_when_a_kernel_runs_on_few_cores(target):
+    small, large = (
+        square_plus_one.compile(co.Spec((rows, 32), "float32"), target=target).explain()
+        for rows in (1, 2**16)
+    )
+    assert "note: it runs on only 1 of the " in small and "runs on only" not in large
