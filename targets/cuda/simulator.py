@@ -14,6 +14,7 @@ import numpy as np
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.targets.cuda.chips import CHIPS, Gpu, find_gpu
 from compiler_ops.targets.cuda.counters import Counters
+from compiler_ops.targets.cuda.ptx import with_ptx_as_calls
 from compiler_ops.targets.launches import Module
 from compiler_ops.targets.sim import arguments
 from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT, Job, Row, execute
@@ -127,7 +128,8 @@ class Library:
         self.chip = find_gpu(chip)
         self.entries = _plain_kernels(source) if entries is None else tuple(entries)
         self._sources = {name: source}
-        self._library = build_entries(VENDOR, self.chip.name, name, source, self.entries, include)
+        text = _for_the_host({name: source}, include)[name]
+        self._library = build_entries(VENDOR, self.chip.name, name, text, self.entries, include)
         self._parameters = [parameter_names(source, entry) for entry in self.entries]
 
     def run(
@@ -175,7 +177,9 @@ class Program:
         self, sources: Mapping[str, str], *, chip: Gpu | str = "cuda", include: Folders = ()
     ) -> None:
         self.chip = find_gpu(chip)
-        self._library = build_program(VENDOR, self.chip.name, sources, include)
+        self._library = build_program(
+            VENDOR, self.chip.name, _for_the_host(sources, include), include
+        )
         self._sources = dict(sources)
 
     def run(
@@ -204,6 +208,14 @@ def runner_of(module: Module, chip: str) -> SimulatedRunner:
         return [built().run(calls, timeout=TIMEOUT)]
 
     return SimulatedRunner(module, simulate)
+
+
+def _for_the_host(sources: Any, include: Any) -> Any:
+    """Arguments of the wrong types are left for the build to refuse."""
+    try:
+        return {name: with_ptx_as_calls(name, text, include) for name, text in sources.items()}
+    except (TypeError, AttributeError):
+        return sources
 
 
 def _plain_kernels(source: str) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def parameter_names(source: str, entry: str) -> list[str] | None:
 
 def declarations_of(source: str) -> str:
     """The source without what gets in the way of reading a function's declaration."""
-    return _ATTRIBUTE.sub(" ", _code_of(source))
+    return _ATTRIBUTE.sub(" ", code_of(source))
 
 
 def _build(
@@ -98,10 +98,10 @@ def rewrite_launches(source: str, form: str) -> str:
     """Turn each `<<<...>>>` into C++. Nothing else changes, and later lines keep their numbers."""
     if "<<<" not in source:
         return source
-    code = _code_of(source)
+    code = code_of(source)
     pieces, done = [], 0
     for launch in _LAUNCH.finditer(code):
-        end = _after_parentheses(code, launch.start("open"))
+        end = after_parentheses(code, launch.start("open"))
         if end is None or launch.start() < done:
             continue  # The compiler will say what is wrong with it.
         kernel, configuration = (
@@ -117,7 +117,7 @@ def rewrite_launches(source: str, form: str) -> str:
     return "".join(pieces) + source[done:]
 
 
-def _after_parentheses(code: str, start: int) -> int | None:
+def after_parentheses(code: str, start: int) -> int | None:
     depth = 0
     for position in range(start, len(code)):
         depth += (code[position] == "(") - (code[position] == ")")
@@ -126,6 +126,6 @@ def _after_parentheses(code: str, start: int) -> int | None:
     return None
 
 
-def _code_of(source: str) -> str:
+def code_of(source: str) -> str:
     """With spaces in place of comments and literals."""
     return _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source)

@@ -100,6 +100,12 @@ void observe_pieces(const void* address, size_t bytes, Access access, const void
 
 }  // namespace
 
+// The lane keeps its turn, since what its warp offered lasts only until the next meeting.
+void observe_for(const void* address, uint32_t bytes, Access access, const void* code) {
+  if (access != Access::Load) settle_stores();
+  observe((char*)address, bytes, access, code);
+}
+
 uint64_t atomic_load(const void* address, size_t bytes) {
   if (running && stacks.holds(address))
     sim::fail(Fault::BadArgument, site_of(CALLER), nullptr, "an atomic needs global or shared memory, not a local variable");

@@ -53,6 +53,8 @@ struct Thread {
 extern Thread* running;  // Null on the host.
 void run_grid(void (*body)(void*), void* context);
 void give_way();  // So that a thread which spins does not starve the one that it waits for.
+// For a call that all 32 lanes must make at one place. It gives what each lane offered.
+const uint64_t* meet_warp(const char* call, uint64_t value, const void* code);
 std::string name_of_thread(int number);
 std::string name_of_block(uint64_t number);
 
@@ -108,6 +110,12 @@ struct Instruction {
 };
 extern std::vector<Instruction*> instructions;
 extern Range parameters;
+// An access that the runtime makes for the call at `code`.
+void observe_for(const void* address, uint32_t bytes, Access access, const void* code);
+
+// ---- ptx.cpp
+
+void check_capability(const char* what, int capability, const void* code);
 
 // ---- races.cpp
 

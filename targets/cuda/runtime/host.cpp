@@ -82,7 +82,11 @@ cudaError_t allow_shared_bytes(const void* kernel, int bytes) {
 
 void launch_from_host(const Launch& request, void (*body)(void*), void* context, size_t bytes) {
   auto allowed = shared_allowed.find(request.kernel);
-  bool raised = allowed != shared_allowed.end() && (!request.kernel || request.shared_bytes <= allowed->second);
+  bool raised = allowed != shared_allowed.end();
+  if (raised && request.kernel && request.shared_bytes > allowed->second)
+    sim::fail(Fault::LaunchLimit, request.at, nullptr,
+              "a block asks for %zu bytes of dynamic shared memory; cudaFuncSetAttribute allowed this kernel %zu",
+              request.shared_bytes, allowed->second);
   parameters = {uintptr_t(context), bytes};
   launch(request, sim::figure(raised ? "max_shared_bytes" : "default_shared_bytes"), body, context);
 }
@@ -112,7 +116,8 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) { return *event = nullptr, cudaS
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   int capability = sim::figure("capability");
-  *properties = {"", size_t(sim::figure("default_shared_bytes")), size_t(sim::figure("max_shared_bytes")),
+  size_t most = sim::figure("max_shared_bytes"), reserved = capability < 80 ? 0 : 1024;  // For each block.
+  *properties = {"", size_t(sim::figure("default_shared_bytes")), most, most + reserved, gpu::kMaxAllocation,
                  capability / 10, capability % 10, int(sim::figure("multiprocessors")),
                  int(sim::figure("max_threads")), gpu::kLanes};
   snprintf(properties->name, sizeof properties->name, "simulated %s", sim::chip_name());
@@ -130,6 +135,10 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
     case cudaDevAttrComputeCapabilityMajor: *value = properties.major; break;
     case cudaDevAttrComputeCapabilityMinor: *value = properties.minor; break;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = properties.sharedMemPerBlockOptin; break;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = properties.sharedMemPerMultiprocessor; break;
+    case cudaDevAttrClockRate: *value = 1000000; break;  // In kHz. Programs only rank devices by it.
+    case cudaDevAttrIntegrated: *value = 0; break;
+    case cudaDevAttrComputeMode: *value = cudaComputeModeDefault; break;
     default: return gpu::failure(cudaErrorInvalidValue);
   }
   return cudaSuccess;

@@ -12,7 +12,7 @@ Thread* running = nullptr;
 namespace {
 
 constexpr int kAccessesInTurn = 1 << 16;
-const char* const kWarpCallNames[] = {"__syncwarp", "a shuffle", "a vote", "a match", "a reduction"};
+const char* const kWarpCallNames[] = {"__syncwarp", "a shuffle", "a vote", "a match", "a reduction", "a matrix call"};
 
 struct Warp {  // Sets of lanes.
   uint32_t present, ready, gave_way, gathering, polling, at_barrier, exited;
@@ -261,6 +261,18 @@ uint32_t active_lanes() {
 
 Gathered gather(WarpCall call, uint32_t mask, uint64_t value) {
   return gather_at(CALLER, call, mask, value);
+}
+
+const uint64_t* meet_warp(const char* call, uint64_t value, const void* code) {
+  Gathered gathered = gather_at(code, WarpCall::Matrix, ~0u, value);
+  if (running->number % kLanes != lowest(gathered.lanes)) return gathered.values;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (gathered.lanes >> lane & 1 && thread_of(lane).waits_at == code) continue;
+    bool exists = warps[warp_number].present >> lane & 1;
+    sim::fail(Fault::BadMask, site_of(code), nullptr, "all 32 lanes of a warp must reach this %s, but %s", call,
+              exists ? whereabouts_of(thread_of(lane).number).c_str() : format("the block has %d threads", thread_count).c_str());
+  }
+  return gathered.values;
 }
 
 uint64_t shuffle(Shuffle mode, uint32_t mask, uint64_t value, unsigned operand, int width) {

@@ -37,7 +37,7 @@ struct Tally {
 };
 Tally block_barrier(bool predicate);
 
-enum class WarpCall { Sync, Shuffle, Vote, Match, Reduce };
+enum class WarpCall { Sync, Shuffle, Vote, Match, Reduce, Matrix };
 struct Gathered {
   uint32_t lanes;          // Those that took part.
   const uint64_t* values;  // By lane.

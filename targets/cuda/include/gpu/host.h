@@ -18,24 +18,35 @@ enum cudaMemcpyKind {
   cudaMemcpyDeviceToDevice,
   cudaMemcpyDefault,
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
+using cudaError = cudaError_t;
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
+  cudaFuncAttributePreferredSharedMemoryCarveout = 9,
+};
+enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1 = 0, cudaSharedmemCarveoutMaxShared = 100 };
+enum cudaComputeMode { cudaComputeModeDefault = 0, cudaComputeModeProhibited = 2 };
 enum cudaDeviceAttr {
   cudaDevAttrMaxThreadsPerBlock = 1,
   cudaDevAttrMaxSharedMemoryPerBlock = 8,
   cudaDevAttrWarpSize = 10,
+  cudaDevAttrClockRate = 13,
   cudaDevAttrMultiProcessorCount = 16,
+  cudaDevAttrIntegrated = 18,
+  cudaDevAttrComputeMode = 20,
   cudaDevAttrComputeCapabilityMajor = 75,
   cudaDevAttrComputeCapabilityMinor = 76,
+  cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
   cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
 };
 struct cudaDeviceProp {
   char name[256];
-  size_t sharedMemPerBlock, sharedMemPerBlockOptin;
+  size_t sharedMemPerBlock, sharedMemPerBlockOptin, sharedMemPerMultiprocessor, totalGlobalMem;
   int major, minor, multiProcessorCount, maxThreadsPerBlock, warpSize;
 };
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
-constexpr unsigned cudaStreamNonBlocking = 1;
+constexpr unsigned cudaStreamNonBlocking = 1, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2;
+constexpr unsigned cudaHostAllocDefault = 0, cudaHostAllocPortable = 1, cudaHostAllocMapped = 2;
 
 cudaError_t cudaGetLastError();
 cudaError_t cudaPeekAtLastError();
@@ -75,6 +86,10 @@ template <class T>
 cudaError_t cudaMallocHost(T** address, size_t bytes, SIM_AT) {
   return cudaMallocManaged(address, bytes, at);
 }
+template <class T>
+cudaError_t cudaHostAlloc(T** address, size_t bytes, unsigned, SIM_AT) {
+  return cudaMallocManaged(address, bytes, at);
+}
 inline cudaError_t cudaFree(void* address, SIM_AT) { return gpu::release(address, at); }
 inline cudaError_t cudaFreeHost(void* address, SIM_AT) { return cudaFree(address, at); }
 inline cudaError_t cudaFreeAsync(void* address, cudaStream_t, SIM_AT) { return cudaFree(address, at); }
@@ -90,6 +105,11 @@ cudaError_t cudaMemcpyToSymbol(T& symbol, const void* from, size_t bytes, size_t
   if (offset > sizeof symbol || bytes > sizeof symbol - offset) return cudaErrorInvalidValue;
   return gpu::copy((char*)&symbol + offset, from, bytes, cudaMemcpyDefault, at);
 }
+template <class T>
+cudaError_t cudaMemcpyFromSymbol(void* to, const T& symbol, size_t bytes, size_t offset = 0, SIM_AT) {
+  if (offset > sizeof symbol || bytes > sizeof symbol - offset) return cudaErrorInvalidValue;
+  return gpu::copy(to, (const char*)&symbol + offset, bytes, cudaMemcpyDefault, at);
+}
 inline cudaError_t cudaMemset(void* to, int value, size_t bytes, SIM_AT) {
   return gpu::fill(to, value, bytes, at);
 }
@@ -97,13 +117,20 @@ inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream
   return gpu::fill(to, value, bytes, at);
 }
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
-  return gpu::allow_shared_bytes((const void*)kernel, bytes);
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
+  return gpu::allow_shared_bytes((const void*)kernel, value);
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream);
 cudaError_t cudaEventCreate(cudaEvent_t* event);
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned = 0) { return cudaSuccess; }
+inline cudaError_t cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaDeviceReset() { return cudaSuccess; }
+inline cudaError_t cudaProfilerStart() { return cudaSuccess; }
+inline cudaError_t cudaProfilerStop() { return cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
