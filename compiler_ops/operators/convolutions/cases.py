@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
-from compiler_ops.operators.linear_algebra.products import widened
+from compiler_ops.operators.linear_algebra.products import result_dtype, widened
 
 
 def conv(
@@ -25,8 +25,8 @@ def conv(
     first, second = widened(x), widened(w)
     image, filters, result = {
         "forward": (first, second, None),
-        "backward_data": (np.zeros(output_shape), first, second),
-        "backward_filter": (first, np.zeros(output_shape), second),
+        "backward_data": (np.zeros(output_shape, first.dtype), first, second),
+        "backward_filter": (first, np.zeros(output_shape, first.dtype), second),
     }[conv_type]
     order = (0, 3, 1, 2) if data_format == "NHWC" else (0, 1, 2, 3)
     image = image.transpose(order)
@@ -41,7 +41,7 @@ def conv(
     padded = np.pad(image, [(0, 0), (0, 0), *pads])
     starts = padded.shape[2:] - (taps - 1) * dilations
     if result is None:
-        result = np.zeros((len(image), len(filters), *-(-starts // strides)))
+        result = np.zeros((len(image), len(filters), *-(-starts // strides)), first.dtype)
     else:
         result = result.transpose(order)
 
@@ -60,10 +60,10 @@ def conv(
         else:
             weights += np.einsum("nohw,nchw->oc", sums, under)
     if conv_type == "backward_filter":
-        return filters.astype(x.dtype)
+        return filters.astype(result_dtype(x.dtype.name))
     if conv_type == "backward_data":
         result = padded[..., pads[0, 0] :, pads[1, 0] :][..., : pixels[0], : pixels[1]]
-    return result.transpose(np.argsort(order)).astype(x.dtype)
+    return result.transpose(np.argsort(order)).astype(result_dtype(x.dtype.name))
 
 
 def conv2d(
@@ -105,6 +105,8 @@ def conv2d_samples(make: Maker) -> Iterator[Sample]:
         make((1, 10, 9, 3)), make((17, 3, 3, 4)), 2, data_format="NHWC", padding_algorithm="SAME"
     )
     yield Sample(make((1, 21, 5, 7)), make((9, 21, 1, 1)), paddings=1, padding_algorithm="VALID")
+    if make.dtype == "int8":
+        yield Sample(make.anything((1, 37, 9, 11)), make.anything((21, 37, 3, 3)), paddings=1)
 
 
 def depthwise_samples(make: Maker) -> Iterator[Sample]:
@@ -129,7 +131,7 @@ def conv_samples(make: Maker) -> Iterator[Sample]:
 
 def _invalid_options(x: np.ndarray, w: np.ndarray) -> Iterator[Invalid]:
     yield Invalid(Sample(x[0], w), "four axes")
-    yield Invalid(Sample(x, w.astype(np.int8)), "one dtype")
+    yield Invalid(Sample(x, w.astype(np.int16)), "one dtype")
     yield Invalid(Sample(x, w, strides=[1, 0]), "strides is")
     yield Invalid(Sample(x, w, paddings=[1, 1, 1]), "paddings is")
     yield Invalid(Sample(x, w, dilations=3), "fit the image")

@@ -15,6 +15,8 @@ from compiler_ops.operators.linear_algebra.products import sum_of_products, tole
 
 Read = Callable[..., ir.Expr]
 
+_DTYPES = (*dtypes.FLOATS, "int8")
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -126,7 +128,7 @@ def _backward_filter(
 
 @operator(
     reference=cases.conv2d,
-    dtypes=dtypes.FLOATS,
+    dtypes=_DTYPES,
     check=checks.check_conv2d,
     fixed_shapes=["w"],
     samples=cases.conv2d_samples,
@@ -150,7 +152,7 @@ def conv2d(
     `paddings` adds zeros: `[rows, columns]` on both sides, or `[top, bottom, left, right]`.
     `padding_algorithm="VALID"` pads nothing. "SAME" pads so that the result has
     `ceil(size / stride)` pixels a side, more at the end than at the start, and as in Paddle it
-    ignores `dilations`. 16-bit floats are summed in float32.
+    ignores `dilations`. 16-bit floats are summed in float32, and int8 gives int32.
     """
     geometry = Geometry(strides, paddings, dilations, groups, data_format)
     return _forward(x, w, list(map(int, w.shape)), geometry)
@@ -158,7 +160,7 @@ def conv2d(
 
 @operator(
     reference=cases.depthwise_conv2d,
-    dtypes=dtypes.FLOATS,
+    dtypes=_DTYPES,
     check=checks.check_depthwise,
     fixed_shapes=["w"],
     samples=cases.depthwise_samples,
@@ -191,7 +193,7 @@ def depthwise_conv2d(
 
 @operator(
     reference=cases.conv,
-    dtypes=dtypes.FLOATS,
+    dtypes=_DTYPES,
     check=checks.check_conv,
     samples=cases.conv_samples,
     invalid=cases.conv_invalid,

@@ -16,13 +16,14 @@ from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.broadcasting import at_broadcast, broadcast_shape
 from compiler_ops.operators.linear_algebra.products import (
     mismatch,
+    result_dtype,
     sum_of_products,
     tolerance_from,
     widened,
 )
 from compiler_ops.operators.movement.shapes import unravelled
 
-_DTYPES = (*dtypes.FLOATS, "int32", "int64")
+_DTYPES = (*dtypes.FLOATS, "int8", "int32", "int64")
 
 
 def _depth(shape: Sequence[Any], is_last: bool) -> Any:
@@ -49,10 +50,10 @@ def _check_matmul(
         )
     if broadcast_shape([x.shape[:-2], y.shape[:-2]]) is None:
         raise mismatch("leading axes that broadcast", x=x, y=y)
-    low, high = dtypes.extremes(x.dtype)
+    low, high = dtypes.extremes(dtype := result_dtype(x.dtype))
     if x.dtype in dtypes.INTEGERS:
         if not (factor.is_integer() and low <= int(alpha) <= high):
-            raise arguments.refuse("alpha", alpha, f"a whole number that fits {x.dtype}")
+            raise arguments.refuse("alpha", alpha, f"a whole number that fits {dtype}")
         factor = int(alpha)
     return {"transpose_x": transpose_x, "transpose_y": transpose_y, "alpha": factor}
 
@@ -67,7 +68,7 @@ def _matmul_reference(
     left = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     right = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
     product = np.atleast_1d(widened(left) @ widened(right))
-    return (product * product.dtype.type(alpha)).astype(x.dtype)
+    return (product * product.dtype.type(alpha)).astype(result_dtype(x.dtype.name))
 
 
 def _matmul_samples(make: Maker) -> Iterator[Sample]:
@@ -76,6 +77,9 @@ def _matmul_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(make((37,)), make((2, 37, 11)))
     yield Sample(make((9,)), make((9,)))
     yield Sample(make((3, 0)), make((0, 5)))
+    if make.dtype == "int8":
+        yield Sample(make.anything((35, 300)), make.anything((70, 300)), transpose_y=True)
+        yield Sample(make((19, 67), -128, -127), make((67, 33), -128, -127), alpha=1000)
     if make.dtype == "int64":
         yield Sample(make((3, 2)), make((2, 5)), alpha=2**53 + 1)
 
@@ -84,7 +88,7 @@ def _matmul_invalid(make: Maker) -> Iterator[Invalid]:
     x = make((2, 3))
     yield Invalid(Sample(x, x), f"x is {make.dtype}[2, 3] and y is {make.dtype}[2, 3]")
     yield Invalid(Sample(x, make((3, 4)), transpose_x=True), "not 2 and 3")
-    yield Invalid(Sample(x, make((3, 2), dtype="int8")), "one dtype")
+    yield Invalid(Sample(x, make((3, 2), dtype="int16")), "one dtype")
     yield Invalid(Sample(x, make(())), "at least one axis")
     yield Invalid(Sample(make((2, 2, 2)), make((3, 2, 2))), "broadcast")
     yield Invalid(Sample(x, x, transpose_y="yes"), "transpose_y is")
@@ -110,7 +114,7 @@ def matmul(
 
     Leading axes broadcast. A 1-d `x` is a row and a 1-d `y` a column, whatever its transpose flag,
     and the result lacks that axis; two 1-d operands give shape `[1]`. 16-bit floats are summed in
-    float32. Integers wrap, and need a whole `alpha`.
+    float32. int8 operands give an int32 result. Integers wrap, and need a whole `alpha`.
     """
     rows = [x.shape[-1 if transpose_x else -2]] if x.ndim > 1 else []
     columns = [y.shape[-2 if transpose_y else -1]] if y.ndim > 1 else []
@@ -179,7 +183,7 @@ def _mul_invalid(make: Maker) -> Iterator[Invalid]:
     x = make((2, 3, 4))
     yield Invalid(Sample(x, make((4, 5))), "not 12 and 4")
     yield Invalid(Sample(x, make((12, 5)), x_num_col_dims=4), "x_num_col_dims is 4")
-    yield Invalid(Sample(x, make((12, 5), dtype="int8")), "one dtype")
+    yield Invalid(Sample(x, make((12, 5), dtype="int16")), "one dtype")
 
 
 @operator(

@@ -14,6 +14,11 @@ from compiler_ops.errors import ArgumentError
 Factors = Callable[[Sequence[Any], Sequence[Any]], tuple[ir.Expr, ir.Expr]]
 
 
+def result_dtype(dtype: str) -> str:
+    """Of a sum of products of operands in `dtype`."""
+    return "int32" if dtype == "int8" else dtype
+
+
 def mismatch(expected: str, **operands: Spec) -> ArgumentError:
     found = " and ".join(f"{name} is {spec}" for name, spec in operands.items())
     return ArgumentError(f"{found}; expected {expected}")
@@ -24,7 +29,7 @@ def sum_of_products(
 ) -> te.Tensor:
     """`alpha` times the sum of the products of `factors(i, k)`, for each `k` within `extents`.
 
-    16-bit floats are multiplied and added in float32, and rounded once.
+    16-bit floats are multiplied and added in float32, and rounded once. int8 gives int32.
     """
     axes = [te.reduce_axis((index(0), extent), f"k{n}") for n, extent in enumerate(extents)]
     stored = ""
@@ -32,7 +37,7 @@ def sum_of_products(
     def total(*i: Any) -> ir.Expr:
         nonlocal stored
         left, right = factors(i, [axis.var for axis in axes])
-        stored = str(left.ty.dtype)
+        stored = result_dtype(str(left.ty.dtype))
         wide = dtypes.computed_in(stored)
         return te.sum(left.astype(wide) * right.astype(wide), axis=axes)
 
@@ -48,8 +53,9 @@ def sum_of_products(
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    """For references, which work in float64."""
-    return array.astype(np.float64) if array.dtype.name in dtypes.FLOATS else array
+    """For references, which work in float64, or in the result's integers."""
+    name = array.dtype.name
+    return array.astype("float64" if name in dtypes.FLOATS else result_dtype(name))
 
 
 def tolerance_from(reference: Callable[..., np.ndarray]) -> Callable[[str, Sample], Tolerance]:

@@ -8,6 +8,7 @@ from typing import Any
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.operators.linear_algebra.products import result_dtype
 from compiler_ops.rewrites.convolutions import built_in_name, has_constant_weights, is_convolution
 from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
@@ -40,11 +41,12 @@ def times_panels(
 def _panel_width(target: CpuTarget, x: Variable, rows: Sequence[Any], columns: int) -> int:
     """The fastest tile's, unless padding to it would add much to the weights and another does not."""
     count = ANY_ROWS if any(map(is_open, rows)) else math.prod(rows)
+    dtype = result_dtype(x.type())
     for vectors in (0, 2, 4):
-        tile = register_tile(Settings(target, tile_vectors=vectors), x.type(), count, columns)
+        tile = register_tile(Settings(target, tile_vectors=vectors), dtype, count, columns)
         if -columns % tile.columns <= _MOST_PADDING * columns:
             return tile.columns
-    return register_tile(Settings(target), x.type(), count, columns).columns
+    return register_tile(Settings(target), dtype, count, columns).columns
 
 
 def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | None:
@@ -55,7 +57,7 @@ def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | Non
     *rows, columns = node.outputs[0].shape()
     options = node.attributes
     # Weights with another reader would be held twice.
-    if rewriter.uses(weights) > 1 or columns < target.lanes(x.type()):
+    if rewriter.uses(weights) > 1 or columns < target.lanes(node.outputs[0].type()):
         return None
     if built_in_name(node) == "matmul":
         if len(weights.shape()) != 2 or len(x.shape()) < 2 or options["transpose_x"]:
