@@ -87,7 +87,7 @@ class Candidate:
         """Whether it was registered for this kernel's operator or pattern."""
         if self.operator:
             return self.operator in workload.operators
-        return workload.pattern in self.patterns
+        return any(kind in self.patterns for kind in workload.pattern.served_as)
 
     def objection(self, workload: Workload) -> str | None:
         """Why it declines a kernel that it serves, if it does."""

@@ -83,16 +83,25 @@ def loops_of(sch: s_tir.Schedule, block: Block) -> list[Loop]:
 
 def open_variables(sch: s_tir.Schedule) -> list[ir.Var]:
     """The kernel's open extents, and the strides of its views that are known only at the call."""
-    buffers = filter(tirx.is_buffer_var, sch.mod["main"].params)
+    return _open_variables_of(sch.mod["main"])
+
+
+def _open_variables_of(function: tirx.PrimFunc) -> list[ir.Var]:
+    buffers = filter(tirx.is_buffer_var, function.params)
     return find_all([[buffer.ty.shape, buffer.ty.strides] for buffer in buffers], ir.Var)
 
 
 def stand_ins(sch: s_tir.Schedule) -> dict[int, Linear]:
     """A prime for each of the `open_variables`. Strides that agree for these agree for any size."""
+    return stand_ins_for(sch.mod["main"])
+
+
+def stand_ins_for(function: tirx.PrimFunc) -> dict[int, Linear]:
     primes = (
         n for n in itertools.count(USUAL_EXTENT) if all(n % d for d in range(2, math.isqrt(n) + 1))
     )
-    return {identity(var): Linear(n) for var, n in zip(open_variables(sch), primes, strict=False)}
+    variables = _open_variables_of(function)
+    return {identity(var): Linear(n) for var, n in zip(variables, primes, strict=False)}
 
 
 def total_trips(sch: s_tir.Schedule, loops: Sequence[Loop]) -> ir.Expr:

@@ -15,11 +15,17 @@ class Pattern(StrEnum):
     WINDOW = "window"
     CONTRACTION = "contraction"
     OPAQUE = "opaque"
+    ATTENTION = "attention"
     SEQUENTIAL = "sequential"
 
     @property
     def rank(self) -> int:
         return list(Pattern).index(self)
+
+    @property
+    def served_as(self) -> tuple["Pattern", ...]:
+        """The kinds whose schedules can take it: an attention is opaque to those that do not know it."""
+        return (self, Pattern.OPAQUE) if self is Pattern.ATTENTION else (self,)
 
     @staticmethod
     def named(name: object) -> "Pattern":
@@ -31,7 +37,7 @@ class Pattern(StrEnum):
 MAPS = (Pattern.ELEMENTWISE, Pattern.BROADCAST, Pattern.INJECTIVE)
 """The kinds with no reduction."""
 
-NEVER_FUSED = (Pattern.OPAQUE, Pattern.SEQUENTIAL)
+NEVER_FUSED = (Pattern.OPAQUE, Pattern.ATTENTION, Pattern.SEQUENTIAL)
 
 STAGE_PATTERN = "compiler_ops.pattern"
 """The annotation that holds the kind of each block of a kernel.

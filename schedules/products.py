@@ -211,9 +211,7 @@ def read_contraction(sch: s_tir.Schedule, block: Block, taken: Collection[str]) 
     }
     spatial, reduced = (
         tuple(
-            _dimension(axis.var, axis.dom.extent, known)
-            for axis in moving
-            if axis.iter_type == kind
+            dimension(axis.var, axis.dom.extent, known) for axis in moving if axis.iter_type == kind
         )
         for kind in (tirx.IterVar.DataPar, tirx.IterVar.CommReduce)
     )
@@ -227,7 +225,7 @@ def read_contraction(sch: s_tir.Schedule, block: Block, taken: Collection[str]) 
     return _with_depth_fused(found)
 
 
-def _dimension(var: ir.Var, extent: ir.Expr, known: Mapping[int, Linear]) -> Dimension:
+def dimension(var: ir.Var, extent: ir.Expr, known: Mapping[int, Linear]) -> Dimension:
     if static(extent) is not None:
         return Dimension(var, int(extent))
     form = linear_form(extent, known)

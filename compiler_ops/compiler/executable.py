@@ -7,8 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from compiler_ops.compiler.check_data import check_data
-from compiler_ops.compiler.fusion import fuse
-from compiler_ops.compiler.kernel import Kernel, compile_kernels
+from compiler_ops.compiler.kernel import Kernel, compile_kernels, groups_for
 from compiler_ops.compiler.pickling import PickledAsTraced
 from compiler_ops.compiler.planning import plan_of
 from compiler_ops.compiler.strategy import Request
@@ -44,7 +43,7 @@ class Executable(Runnable, PickledAsTraced):
         self.inputs = program.inputs
         self.outputs = tuple(outputs)
         copies, self.results = _distinct_results(program, self.outputs)
-        groups = fuse([*program.nodes, *copies], self.results, fused)
+        groups = groups_for([*program.nodes, *copies], self.results, request.target, fused)
         wanted = {*self.results, *(variable for group in groups for variable in group.inputs)}
         with compiling:
             self.kernels: tuple[Kernel, ...] = tuple(compile_kernels(groups, wanted, request))

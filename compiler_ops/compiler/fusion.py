@@ -1,14 +1,21 @@
 """Groups the nodes of a program into kernels, by their pattern kinds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from compiler_ops._tvm import ir, tirx
 from compiler_ops.compiler.binding import ExtentBinding
-from compiler_ops.declaration.stage import has_plain_epilogue
+from compiler_ops.compiler.blocks import to_function
+from compiler_ops.compiler.chains import Chain, chains_in, may_be_attention
+from compiler_ops.declaration.stage import Stage, has_plain_epilogue, needed_for
 from compiler_ops.graph import Node, Variable
+from compiler_ops.schedules.attention import read_attention
+from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.pattern import MAPS, NEVER_FUSED, Pattern
+from compiler_ops.targets import HOST, get_target
+from compiler_ops.targets.base import Target
 
 MAX_NODES = 64
 """A longer chain is cut, which keeps compile time linear in the size of the graph."""
@@ -22,7 +29,36 @@ class Group:
 
     @property
     def pattern(self) -> Pattern:
-        return max((node.pattern for node in self.nodes), key=lambda kind: kind.rank)
+        if may_be_attention(self.stages) and self._is_attention:
+            return Pattern.ATTENTION
+        return _highest(self.nodes)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for node in self.nodes for stage in node.trace.stages]
+
+    def function(
+        self,
+        stages: Sequence[Stage],
+        results: Sequence[ir.Var],
+        target: Target,
+        widens: bool = True,
+    ) -> tirx.PrimFunc:
+        """Computes `results` from the group's inputs, with its own stages or with others."""
+        scalars = [scalar for node in self.nodes for scalar in node.scalars.values()]
+        binding = self.binding
+        parameters = [*binding.inputs, *map(binding.buffer, results), *scalars]
+        return to_function(binding.stages(needed_for(stages, results)), parameters, target, widens)
+
+    @cached_property
+    def _is_attention(self) -> bool:
+        try:
+            read_attention(
+                self.function(self.stages, self.nodes[-1].trace.outputs, get_target(HOST))
+            )
+        except Decline:
+            return False
+        return True
 
     @cached_property
     def inputs(self) -> list[Variable]:
@@ -41,11 +77,46 @@ class Group:
         return {variable: slot for slot, variable in enumerate((*self.inputs, *made))}
 
 
-def fuse(nodes: Sequence[Node], outputs: Sequence[Variable], enabled: bool = True) -> list[Group]:
-    """Group the nodes that `outputs` need. A node joins the group that holds all of its readers."""
+def fuse(
+    nodes: Sequence[Node],
+    outputs: Sequence[Variable],
+    enabled: bool = True,
+    takes_attention: Callable[[Group], bool] = lambda group: False,
+) -> list[Group]:
+    """Group the nodes that `outputs` need. A node joins the group that holds all of its readers.
+
+    The nodes of an attention form one group if the target `takes_attention`: with the maps around
+    them if it takes those too, and else alone.
+    """
+    chains = dict.fromkeys(chains_in(nodes, outputs) if enabled else (), True)
+    while True:
+        groups = _grouped(nodes, outputs, enabled, chains)
+        homes = {node: group for group in groups for node in group.nodes}
+        refused = [
+            chain
+            for chain in chains
+            if (home := homes.get(chain[-1])) is None
+            or not (home.pattern == Pattern.ATTENTION and takes_attention(home))
+        ]
+        if not refused:
+            return groups
+        for chain in refused:
+            if chain[-1] in homes and len(homes[chain[-1]].nodes) > len(chain):
+                chains[chain] = False
+            else:
+                del chains[chain]
+
+
+def _grouped(
+    nodes: Sequence[Node], outputs: Sequence[Variable], enabled: bool, chains: Mapping[Chain, bool]
+) -> list[Group]:
+    """`chains` says of each whether it takes in the maps around it."""
     readers: defaultdict[Variable, set[Group]] = defaultdict(set)
     returned = set(outputs)
     epilogues = _epilogues(nodes, returned)
+    chain_of = {node: chain for chain in chains for node in chain}
+    group_of: dict[Chain, Group] = {}
+    takes_maps: dict[Group, bool] = {}
     groups = []
     for node in reversed(nodes):
         is_output = not returned.isdisjoint(node.outputs)
@@ -53,12 +124,30 @@ def fuse(nodes: Sequence[Node], outputs: Sequence[Variable], enabled: bool = Tru
         if not homes and not is_output:
             continue
         home = homes.pop() if enabled and len(homes) == 1 and not is_output else None
-        if home is None or not _can_join(node, home, node in epilogues):
+        chain = chain_of.get(node)
+        if chain in group_of:
+            home, joins = group_of[chain], True
+        elif home is None:
+            joins = False
+        elif home in takes_maps:
+            is_free = not chain and node.pattern in MAPS and node not in epilogues
+            joins = takes_maps[home] and is_free and len(home.nodes) < MAX_NODES
+        elif chain:
+            joins = chains[chain] and _finishes(home, node)
+        else:
+            joins = _can_join(node, home, node in epilogues)
+        if home is None or not joins:
             groups.append(home := Group())
+        if chain:
+            group_of[chain], takes_maps[home] = home, chains[chain]
         home.nodes.insert(0, node)
         for variable in node.inputs.values():
             readers[variable].add(home)
     return groups[::-1]
+
+
+def _highest(nodes: Sequence[Node]) -> Pattern:
+    return max((node.pattern for node in nodes), key=lambda kind: kind.rank)
 
 
 def _epilogues(nodes: Sequence[Node], returned: set[Variable]) -> set[Node]:
@@ -82,10 +171,14 @@ def _epilogues(nodes: Sequence[Node], returned: set[Variable]) -> set[Node]:
 
 
 def _can_join(node: Node, group: Group, is_epilogue: bool) -> bool:
-    if len(group.nodes) >= MAX_NODES or node.pattern in NEVER_FUSED or group.pattern in NEVER_FUSED:
+    kind = _highest(group.nodes)
+    if len(group.nodes) >= MAX_NODES or node.pattern in NEVER_FUSED or kind in NEVER_FUSED:
         return False
     if node.pattern in MAPS:
         # In conv, relu, conv, the relu is better left for the first to take.
-        return group.pattern in MAPS or not is_epilogue
-    stages = [stage for member in group.nodes for stage in member.trace.stages]
-    return group.pattern in MAPS and has_plain_epilogue(stages, node.trace.outputs)
+        return kind in MAPS or not is_epilogue
+    return _finishes(group, node)
+
+
+def _finishes(group: Group, node: Node) -> bool:
+    return _highest(group.nodes) in MAPS and has_plain_epilogue(group.stages, node.trace.outputs)

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops._tvm import ir, tirx
-from compiler_ops.compiler.blocks import to_function
-from compiler_ops.compiler.fusion import Group
-from compiler_ops.compiler.strategy import Decision, Request, choose
+from compiler_ops.compiler.fusion import Group, fuse
+from compiler_ops.compiler.strategy import Decision, Request, accepting, choose
 from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in, with_open_extents
 from compiler_ops.declaration.spec import Spec, describe, identifier
-from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 from compiler_ops.graph import Node, Variable
@@ -115,6 +113,18 @@ class Kernel:
         return f"<Kernel {self.name}: {self.pattern}, {self.schedule}>"
 
 
+def groups_for(
+    nodes: Sequence[Node], outputs: Sequence[Variable], target: Target, fused: bool = True
+) -> list[Group]:
+    """The nodes of each kernel. An attention is one only where a schedule would gain from that."""
+
+    def takes_attention(group: Group) -> bool:
+        workload = workload_of(group, group.nodes[-1].outputs, target)
+        return any(each.patterns == (Pattern.ATTENTION,) for each in accepting(workload))
+
+    return fuse(nodes, outputs, fused, takes_attention)
+
+
 def compile_kernels(
     groups: Sequence[Group], wanted: Set[Variable], request: Request
 ) -> Iterator[Kernel]:
@@ -139,7 +149,7 @@ def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Wo
     def workload(widens: bool) -> Workload:
         return Workload(
             _name(group),
-            _function(group, _stages(group), results, target, widens),
+            group.function(group.stages, results, target, widens),
             group.pattern,
             target,
             tuple(node.definition for node in nodes),
@@ -190,7 +200,7 @@ def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request)
             )
         group.binding.include(twin)
         results = [twin.trace.outputs[node.outputs.index(output)] for output in outputs]
-        return _function(group, twin.trace.stages, results, request.target, widens)
+        return group.function(twin.trace.stages, results, request.target, widens)
 
     return choose(workload_of(group, outputs, request.target), request, redeclare)
 
@@ -199,8 +209,8 @@ def text_of(node: Node) -> str:
     """Equal for two nodes just if they were traced to the same stages."""
     group, target, trace = Group([node]), get_target(HOST), node.trace
     functions = [
-        _function(group, trace.stages, trace.outputs, target),
-        *(_function(group, c.stages, c.stages[-1].outputs, target) for c in trace.conditions),
+        group.function(trace.stages, trace.outputs, target),
+        *(group.function(c.stages, c.stages[-1].outputs, target) for c in trace.conditions),
     ]
     messages = [f"{c.expected} {[*map(node.table.meaning, c.extents)]}" for c in trace.conditions]
     assumed = [f"{each.form} {each.relation}" for each in trace.assumptions]
@@ -211,29 +221,12 @@ def _name(group: Group) -> str:
     return identifier("_".join(node.definition.name for node in group.nodes))
 
 
-def _stages(group: Group) -> list[Stage]:
-    return [stage for node in group.nodes for stage in node.trace.stages]
-
-
-def _function(
-    group: Group,
-    stages: Sequence[Stage],
-    results: Sequence[ir.Var],
-    target: Target,
-    widens: bool = True,
-) -> tirx.PrimFunc:
-    scalars = [scalar for node in group.nodes for scalar in node.scalars.values()]
-    binding = group.binding
-    parameters = [*binding.inputs, *map(binding.buffer, results), *scalars]
-    return to_function(binding.stages(needed_for(stages, results)), parameters, target, widens)
-
-
 def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Kernel:
     nodes, target, name = tuple(group.nodes), request.target, _name(group)
 
     def check(node: Node, condition: Condition) -> Check:
-        stages = list({id(s): s for s in (*_stages(group), *condition.stages)}.values())
-        scan = _function(group, stages, condition.stages[-1].outputs, target)
+        stages = list({id(s): s for s in (*group.stages, *condition.stages)}.values())
+        scan = group.function(stages, condition.stages[-1].outputs, target)
         workload = Workload(f"{name}_check", scan, Pattern.REDUCTION, target, (), {})
         return Check(node, condition, choose(workload, Request(target)))
 

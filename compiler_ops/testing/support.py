@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from compiler_ops.compiler.fusion import Group
 from compiler_ops.declaration.samples import Maker
 from compiler_ops.errors import ArgumentError, Error
 from compiler_ops.interface.eager import trace_call
@@ -23,7 +24,7 @@ def patterns_of(operator: Operator) -> list[Pattern]:
     samples, problem = samples_of(operator, Maker((definition.dtypes or ["float32"])[0]))
     if not samples:
         raise ArgumentError(f"{operator.name}: {problem}")
-    found = {trace_call(definition, sample.args, sample.kwargs).pattern for sample in samples}
+    found = {Group([trace_call(definition, x.args, x.kwargs)]).pattern for x in samples}
     return [kind for kind in Pattern if kind in found]
 
 
@@ -34,7 +35,7 @@ def is_supported(operator: Operator, target: str) -> bool:
     """
     own = registered_for(get_target(target))
     served = {pattern for candidate in own for pattern in candidate.patterns}
-    return served.issuperset(patterns_of(operator)) or any(
+    return all(served.intersection(kind.served_as) for kind in patterns_of(operator)) or any(
         candidate.operator is operator.definition for candidate in own
     )
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler_ops.compiler.executable import Executable
-from compiler_ops.compiler.fusion import Group, fuse
-from compiler_ops.compiler.kernel import description_of
+from compiler_ops.compiler.fusion import Group
+from compiler_ops.compiler.kernel import description_of, groups_for
 from compiler_ops.compiler.passes import optimise
 from compiler_ops.compiler.pickling import OperatorPickler
 from compiler_ops.compiler.strategy import Request
@@ -196,7 +196,7 @@ def tasks_of_program(
     optimised = optimise(program.returning(None), target, prefer)
     program = replace(optimised, nodes=tuple(node.seeded() for node in optimised.nodes))
     sample = Sample(*sample.args, **named)
-    groups = fuse(program.nodes, program.outputs)
+    groups = groups_for(program.nodes, program.outputs, target)
     read = list(dict.fromkeys(variable for group in groups for variable in group.inputs))
     on_cpu = Executable(program, read or program.outputs, Request.of(HOST))
     tasks: dict[str, list[Task]] = {}
