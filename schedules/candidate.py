@@ -4,7 +4,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops._tvm import s_tir, tirx
@@ -15,7 +15,7 @@ from compiler_ops.schedules.symbolic import scheduled
 from compiler_ops.schedules.totals import widen_totals
 from compiler_ops.schedules.versions import in_versions
 from compiler_ops.targets import backend_of, get_target
-from compiler_ops.targets.base import Target
+from compiler_ops.targets.base import PREFERENCES, Target
 
 DEFAULT_PRIORITY = 10
 """The priority of each target's default schedules."""
@@ -41,6 +41,8 @@ class Workload:
     """Its operators, types and attributes, as tuning records name it. A check has none."""
     declared: "Callable[[], Workload] | None" = None
     """Gives the same with a block for each stage. Here a long sum has one more, to narrow its total."""
+    prefer: str = PREFERENCES[1]
+    """What the program was compiled with. Only "fast" allows a product to drop bits of its factors."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class Candidate:
         return in_versions(lambda: widen_totals(scheduled(workload.function, steps)))
 
     def _view_of(self, workload: Workload) -> Workload:
-        return workload if self.built_in or workload.declared is None else workload.declared()
+        if self.built_in or workload.declared is None:
+            return workload
+        return replace(workload.declared(), prefer=workload.prefer)
 
     def unregister(self) -> None:
         _replace_candidates([other for other in _candidates if other is not self])

@@ -20,6 +20,7 @@ from compiler_ops._tvm import (
     tirx,
     tvm_ffi,
 )
+from compiler_ops.dtypes import HALVES
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.loops import Block, stand_ins
 from compiler_ops.schedules.pattern import MAPS
@@ -147,8 +148,11 @@ class Contraction:
         return stride(accesses, walked, (*self.spatial, *self.reduced), self.stand_ins)
 
 
-def factors_of(block: s_tir.SBlock) -> tuple[ir.Expr, ir.Expr] | None:
-    """The two factors, if the block adds their products to a total that starts at zero."""
+def factors_of(block: s_tir.SBlock, is_wide: bool = False) -> tuple[ir.Expr, ir.Expr] | None:
+    """The two factors, if the block adds their products to a total that starts at zero.
+
+    With `is_wide`, float32 products may go to a float64 total, as those of one long row do.
+    """
     update = block.body
     if not isinstance(update, tirx.BufferStore) or not isinstance(block.init, tirx.BufferStore):
         return None
@@ -157,6 +161,9 @@ def factors_of(block: s_tir.SBlock) -> tuple[ir.Expr, ir.Expr] | None:
     so_far, term = update.value.a, update.value.b
     if not (isinstance(so_far, ir.TensorLoad) and so_far.source.same_as(update.buffer)):
         return None
+    if is_wide and isinstance(term, tirx.Cast) and dtype_of(term) == "float64":
+        is_narrow = dtype_of(term.value) in ("float32", *HALVES)
+        term = term.value.astype("float32") if is_narrow else term
     dtype = dtype_of(term)
     # 16-bit factors: their product is exact in the total's float32.
     if (
@@ -190,14 +197,16 @@ def sides_of(block: s_tir.SBlock) -> tuple[list[int], list[int], list[int]] | No
     return sorted(set(range(len(axes))) - rows - columns), sorted(rows), sorted(columns)
 
 
-def read_contraction(sch: s_tir.Schedule, block: Block, taken: Collection[str]) -> Contraction:
+def read_contraction(
+    sch: s_tir.Schedule, block: Block, taken: Collection[str], is_wide: bool = False
+) -> Contraction:
     """The blocks named in `taken` belong to other contractions."""
     body = sch.get(block)
-    factors = factors_of(body)
+    factors = factors_of(body, is_wide)
     if factors is None:
         raise Decline("it is not a sum of products of two operands")
     known = stand_ins(sch)
-    total = tirx.Var("total", dtype_of(factors[0]))
+    total = tirx.Var("total", dtype_of(body.body.value))
     epilogue = _epilogue(sch, block, total)
     if epilogue and str(sch.get(epilogue[0]).name_hint) in taken:
         epilogue = None

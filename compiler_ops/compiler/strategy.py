@@ -29,7 +29,7 @@ from compiler_ops.schedules.candidate import (
 from compiler_ops.schedules.notes import taking_notes
 from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets import get_target
-from compiler_ops.targets.base import Target
+from compiler_ops.targets.base import PREFERENCES, Target
 
 Redeclare = Callable[[Callable[..., Any], bool], tirx.PrimFunc]
 """Gives the kernel's function for an equivalent declaration, with its totals widened or not."""
@@ -48,6 +48,7 @@ class Request:
     knobs: tuple[tuple[str, Any], ...] = ()
     choice: Choice | None = None
     """The tuner's, for the main function of a kernel."""
+    prefer: str = PREFERENCES[1]
 
     @staticmethod
     def of(target: Any, schedule: Any = None, knobs: Any = None) -> "Request":
@@ -112,6 +113,7 @@ def choose(
     redeclare: Redeclare | None = None,
 ) -> Decision:
     """Apply the forced schedule, or a tuning record's, or the one of highest priority that accepts."""
+    workload = replace(workload, prefer=request.prefer)
     candidates = _serving(workload)
 
     def decide(winner: Candidate, knobs: Any, reason: str, rivals_lost: str = "") -> Decision:

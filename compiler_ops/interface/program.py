@@ -36,15 +36,15 @@ class Program(Graph, PickledAsTraced):
 
         `schedule` names a schedule for every kernel that it is registered for, and `knobs` sets
         the knobs of the schedules that have them. `fuse=False` gives each operator its own kernel,
-        and `optimize=False` leaves out the graph passes. `prefer="fast"` allows passes that
-        trade accuracy for speed, such as Winograd's algorithm.
+        and `optimize=False` leaves out the graph passes. `prefer="fast"` allows what
+        trades accuracy for speed, such as Winograd's algorithm and TF32.
         """
         program: Graph = self.returning(outputs)
         request = Request.of(target, schedule, knobs)
         arguments.one_of("compile: prefer", prefer, PREFERENCES[:2])
         if optimize:
             program = optimise(program, request.target, prefer)
-        return Executable(program, program.outputs, request, fuse)
+        return Executable(program, program.outputs, replace(request, prefer=prefer), fuse)
 
     def __getitem__(self, position: int) -> Node:
         return self.nodes[position]

@@ -21,7 +21,8 @@ from typing import Any
 from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of
-from compiler_ops.schedules.cpu.contractions.writer import (
+from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
+from compiler_ops.schedules.writer import (
     Index,
     Writer,
     ceil_divide,
@@ -29,8 +30,7 @@ from compiler_ops.schedules.cpu.contractions.writer import (
     load,
     most,
 )
-from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
-from compiler_ops.targets.cpu.annotations import prefetch
+from compiler_ops.targets.cpu.annotations import MASKED, prefetch
 
 _MOST_UNROLLED = 7
 _MOST_BORDER_TILES = 4
@@ -58,7 +58,7 @@ def write_nest(found: Contraction, plan: Plan) -> tirx.Stmt:
 class _Nest:
     def __init__(self, found: Contraction, plan: Plan) -> None:
         self._found, self._plan, self._roles, self._tile = found, plan, plan.roles, plan.tile
-        self._out = Writer()
+        self._out = Writer(MASKED)
         self._zero = tirx.const(0, found.dtype)
         self._rows, self._columns = size(plan.roles.rows), size(plan.roles.columns)
         self._tiles = ceil_divide(self._rows, plan.tile.rows)

@@ -12,9 +12,9 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.cpu.contractions.writer import ceil_divide, least, most
 from compiler_ops.schedules.loops import size_of
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, size, span
+from compiler_ops.schedules.writer import ceil_divide, least, most
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
 

@@ -5,20 +5,21 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from compiler_ops._tvm import INDEX, index, ir, sequence, static, tirx
-from compiler_ops.targets.cpu.annotations import MASKED
 
 Index: TypeAlias = ir.Expr | int
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, masked: str = "") -> None:
+        """`masked` is the target's annotation for lanes whose number is known only at run time."""
+        self._masked = masked
         self.statements: list[tirx.Stmt] = []
 
     def emit(self, statement: tirx.Stmt) -> None:
         self.statements.append(statement)
 
-    def allocate(self, name: str, shape: Sequence[Index], dtype: str) -> ir.Var:
-        buffer = tirx.decl_buffer(list(map(index, shape)), dtype, name, layout=None)
+    def allocate(self, name: str, shape: Sequence[Index], dtype: str, scope: str = "") -> ir.Var:
+        buffer = tirx.decl_buffer(list(map(index, shape)), dtype, name, scope=scope, layout=None)
         self.emit(tirx.AllocBuffer(buffer))
         return buffer
 
@@ -35,7 +36,7 @@ class Writer:
         with self._scope() as body:
             yield var
         is_cut = kind == tirx.ForKind.VECTORIZED and static(extent) is None
-        notes = {MASKED: 1} if is_cut else {}
+        notes = {self._masked: 1} if is_cut else {}
         self.emit(tirx.For(var, index(0), index(extent), kind, sequence(body), annotations=notes))
 
     def lanes(self, count: Index, name: str = "lane") -> Any:
