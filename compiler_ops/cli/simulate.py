@@ -1,4 +1,4 @@
-"""Run a hand-written Ascend C, BANG C or CUDA kernel on a checking simulator."""
+"""Run a hand-written Ascend C, BANG C or CUDA kernel or program on a checking simulator."""
 
 import argparse
 import io
@@ -21,14 +21,16 @@ _FORMS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", help="a .cpp, .asc, .mlu or .cu file")
-    add("--entry", required=True, help="the kernel function, as in add or 'add<float, 2>'")
+    add("files", nargs="+", metavar="FILE", help="a .cpp, .asc, .mlu or .cu file, or a program's")
+    add("--entry", help="the kernel function, as in 'add<float, 2>' (default: run main)")
     add("--target", help="as in mlu:590 (default: mlu for .mlu, cuda for .cu, else ascend)")
-    add("--args", nargs="*", default=[], metavar="ARG", help=f"each one of: {_FORMS}")
+    add("--args", nargs="*", default=[], metavar="ARG", help=f"for main, words; else {_FORMS}")
     add("--blocks", nargs="+", type=int, default=[1], metavar="N", help="cores, or a grid")
     add("--threads", nargs="+", type=int, metavar="N", help="the size of a CUDA block")
     add("--shared-bytes", type=int, default=0, metavar="N", help="CUDA's dynamic shared memory")
     add("-I", "--include", action="append", default=[], metavar="FOLDER")
+    add("-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="a macro")
+    add("--estimate-only", action="store_true", help="cycles and synchronisation, but no numbers")
     add("--no-auto-sync", action="store_true", help="without the compiler's synchronisation")
     add("--carry-on", action="store_true", help="report each fault and still write the outputs")
     add(
@@ -44,14 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Returns 1 if the kernel has a fault."""
+    """Returns 1 if the kernel has a fault, and else what a program's main() returns."""
     import numpy as np
 
     from compiler_ops.simulation import check_destination, simulate
     from compiler_ops.targets.sim import KernelFault
 
-    parsed = [_argument(text) for text in args.args]
-    outputs = [(path, value) for value, path in parsed if path]
+    if args.entry and len(args.files) > 1:
+        raise ArgumentError("--entry takes one file; several make a program with a main()")
+    parsed = [_argument(text) if args.entry else (text, None) for text in args.args]
+    outputs = [(path, value) for value, path in parsed if path and not args.estimate_only]
     for path, _ in outputs:
         check_destination("an output", path)
     if len({Path(path).resolve() for path, _ in outputs}) < len(outputs):
@@ -59,14 +63,16 @@ def run(args: argparse.Namespace) -> int:
     dumps = [_dump(text) for text in args.dump]
     try:
         profile = simulate(
-            args.file,
-            target=args.target or _target_for(Path(args.file).suffix),
+            args.files[0] if args.entry else args.files,
+            target=args.target or _target_for([Path(file).suffix for file in args.files]),
             entry=args.entry,
             args=[value for value, _ in parsed],
             blocks=args.blocks,
             threads=args.threads,
             shared_bytes=args.shared_bytes,
             include=args.include,
+            defines=dict(map(_macro, args.define)),
+            estimate_only=args.estimate_only,
             auto_sync=not args.no_auto_sync,
             carry_on=args.carry_on,
             dumps=dumps,
@@ -88,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     print(profile)
     for finding in profile.findings:
         print(finding, file=sys.stderr)
-    return 1 if profile.findings else 0
+    return 1 if profile.findings else profile.status
 
 
 def _argument(text: str) -> tuple[Any, str | None]:
@@ -141,6 +147,11 @@ def _dump(text: str) -> "Dump":
     return Dump(parts[1], int(parts[2] or 0), int(parts[3] or 0), _dtype(parts[4] or "float32"))
 
 
+def _macro(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    return name, value if equals else "1"
+
+
 def _option(text: str) -> tuple[str, int]:
     if not (parts := re.fullmatch(r"(\w+)=(-?\d{1,18})", text)):
         raise ArgumentError(f"--option is {brief(text)}; expected NAME=INTEGER")
@@ -159,10 +170,11 @@ def _save(path: str, array: Any) -> None:
         raise ArgumentError(f"cannot write {brief(path)}: {error.strerror}") from None
 
 
-def _target_for(suffix: str) -> str:
-    """A file that no vendor claims is taken as plain C++."""
+def _target_for(suffixes: list[str]) -> str:
+    """Files that no vendor claims are taken as plain C++."""
     from compiler_ops import targets
     from compiler_ops.targets.sim.vendor import vendor_of
 
     simulated = [kind for kind in targets.kinds() if targets.backend_of(kind).simulator]
-    return next(k for s in (suffix, ".cpp") for k in simulated if s in vendor_of(k).suffixes)
+    ranked = [*(suffix for suffix in suffixes if suffix != ".cpp"), ".cpp"]
+    return next(k for s in ranked for k in simulated if s in vendor_of(k).suffixes)

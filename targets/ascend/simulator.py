@@ -4,20 +4,54 @@ from pathlib import Path
 
 from compiler_ops.targets.ascend.chips import CHIPS
 from compiler_ops.targets.ascend.conversions import refused_conversions
-from compiler_ops.targets.sim.kernel import run_entry
+from compiler_ops.targets.ascend.qualifiers import declare_cores
+from compiler_ops.targets.sim.kernel import run_entry, run_program
 from compiler_ops.targets.sim.vendor import NPU_FLAGS, NPU_RUNTIME, Vendor, launch_through
 
-# The vendor's compiler is built on Clang, which refuses narrowing within braces.
-_FLAGS = ("-D__NPU_ARCH__=2201", "-D__CCE_AICORE__=220", "-Wnarrowing", "-Werror=narrowing")
+_FLAGS = (
+    "-D__NPU_ARCH__=2201",
+    "-D__CCE_AICORE__=220",
+    # The vendor's compiler is built on Clang, which refuses narrowing within braces, and even in
+    # C++17 finds `ReduceSum<float>(...)` by the namespace of its arguments.
+    "-Wnarrowing",
+    "-Werror=narrowing",
+    "-std=c++20",
+    "-Wno-volatile",
+)
+_PARTS = [
+    *("atomic", "block_sync", "cache", "common", "data_copy", "determine_compute_sync"),
+    *("dump_tensor", "fixpipe", "list_tensor", "mm", "proposal", "scalar", "set_atomic", "sys_var"),
+    *("swap_mem", "utils", "vec_binary", "vec_binary_scalar", "vec_brcb", "vec_cmpsel"),
+    *("vec_createvecindex", "vec_duplicate", "vec_gather", "vec_gather_mask", "vec_mulcast"),
+    *("vec_reduce", "vec_ternary_scalar", "vec_transpose", "vec_unary", "vec_vconv"),
+]
+_HEADERS = [
+    *(f"kernel_operator_{part}_intf.h" for part in _PARTS),
+    *(f"kernel_{part}.h" for part in ("basic_intf", "common", "tensor", "tpipe", "type", "utils")),
+]
+_MATMUL = (
+    "the Matmul class and its tiling are not simulated; write the product with LoadData, Mmad "
+    "and Fixpipe, or declare it and let the compiler write them"
+)
 
 VENDOR = Vendor(
     chips=CHIPS,
     run_entry=run_entry,
+    run_program=run_program,
     suffixes=(".asc", ".cpp"),
     include=Path(__file__).with_name("include"),
     header="kernel_operator.h",
     runtime=(NPU_RUNTIME, Path(__file__).with_name("runtime")),
     launch=launch_through("::sim::ascend::Launcher"),
     flags={chip.name: NPU_FLAGS + _FLAGS for chip in CHIPS},
+    # `poison` fills what aclrtMalloc returns with NaN.
+    options={"tiling_key": 0, "poison": 0},
     lint=refused_conversions,
+    rewrite=declare_cores,
+    aliases=(
+        *(folder + header for folder in ("", "basic_api/") for header in _HEADERS),
+        *("cpu_debug_launch.h", "kernel_tiling/kernel_tiling.h"),
+        *(f"utils/debug/asc_{part}.h" for part in ("assert", "dump", "printf")),
+    ),
+    left_out={r".*matmul.*\.h|Matmul\w*|matmul|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL},
 )

@@ -63,6 +63,7 @@ build/self_check
 class AscendToolkit(NpuToolkit):
     device_header = _DEVICE_HEADER
     instructions = _INSTRUCTIONS
+    launch_headers = '#ifdef ASCENDC_CPU_DEBUG\n#include "cpu_debug_launch.h"\n#endif\n'
 
     def launch(
         self,

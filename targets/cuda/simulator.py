@@ -21,6 +21,7 @@ from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT, Job, Row, execute
 from compiler_ops.targets.sim.runner import TIMEOUT, Queued, Recording, SimulatedRunner
 from compiler_ops.targets.sim.sources import (
     Folders,
+    Macros,
     build_entries,
     build_program,
     declarations_of,
@@ -78,8 +79,23 @@ def _run_entry(
     )
 
 
+def _run_program(
+    sources: Mapping[str, str],
+    built: dict[str, Any],
+    *,
+    command_line: Sequence[str],
+    carry_on: bool,
+    timeout: float,
+    auto_sync: bool,
+    **others: object,
+) -> Counters:
+    arguments.refuse_options("an NPU", auto_sync=not auto_sync, **others)
+    return Program(sources, **built).run(command_line, carry_on=carry_on, timeout=timeout)
+
+
 VENDOR = Vendor(
     run_entry=_run_entry,
+    run_program=_run_program,
     suffixes=(".cu",),
     include=Path(__file__).with_name("include"),
     header="cuda_runtime.h",
@@ -120,6 +136,7 @@ class Library:
         chip: Gpu | str = "cuda",
         name: str = "kernel.cu",
         include: Folders = (),
+        defines: Macros = None,
     ) -> None:
         if not isinstance(entries, list | tuple | None):
             raise ArgumentError(f"entries is {brief(entries)}; expected a list of names")
@@ -129,7 +146,9 @@ class Library:
         self.entries = _plain_kernels(source) if entries is None else tuple(entries)
         self._sources = {name: source}
         text = _for_the_host({name: source}, include)[name]
-        self._library = build_entries(VENDOR, self.chip.name, name, text, self.entries, include)
+        self._library = build_entries(
+            VENDOR, self.chip.name, name, text, self.entries, include, defines
+        )
         self._parameters = [parameter_names(source, entry) for entry in self.entries]
 
     def run(
@@ -174,11 +193,16 @@ class Program:
     """Host code with a main(). `sources` maps file names to text, compiled in order as one unit."""
 
     def __init__(
-        self, sources: Mapping[str, str], *, chip: Gpu | str = "cuda", include: Folders = ()
+        self,
+        sources: Mapping[str, str],
+        *,
+        chip: Gpu | str = "cuda",
+        include: Folders = (),
+        defines: Macros = None,
     ) -> None:
         self.chip = find_gpu(chip)
         self._library = build_program(
-            VENDOR, self.chip.name, _for_the_host(sources, include), include
+            VENDOR, self.chip.name, _for_the_host(sources, include), include, defines
         )
         self._sources = dict(sources)
 

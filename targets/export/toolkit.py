@@ -50,6 +50,9 @@ class Toolkit(ABC):
     waits: bool
     """Whether the entry point always waits. If not, the kernels test their own status."""
 
+    launch_headers: str = ""
+    """Lines that a file with launches needs."""
+
     descriptions: Mapping[str, str] = {}
     """For those of its `files` that the README lists."""
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from compiler_ops.targets.mlu.chips import CHIPS, KIB
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.sim.kernel import run_entry
+from compiler_ops.targets.sim.kernel import run_entry, run_program
 from compiler_ops.targets.sim.vendor import NPU_FLAGS, NPU_RUNTIME, Vendor, launch_through
 
 _FOLDER = Path(__file__).resolve().parent
@@ -31,6 +31,7 @@ def _flags(chip: Chip) -> tuple[str, ...]:
 VENDOR = Vendor(
     chips=CHIPS,
     run_entry=run_entry,
+    run_program=run_program,
     suffixes=(".mlu",),
     include=_FOLDER / "include",
     header="bang.h",

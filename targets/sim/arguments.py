@@ -39,12 +39,12 @@ def named(args: Sequence[object], names: Sequence[str] | None) -> list[tuple[str
 def lay_out(args: Sequence[tuple[str, object]], *, for_gpu: bool = False) -> list[Argument]:
     """Give each argument pages of its own. An array that is passed twice gets them once.
 
-    For a GPU, None is a null pointer, and a view stays as far off a boundary as it is.
+    None is a null pointer. For a GPU, a view stays as far off a boundary as it is.
     """
     arguments: list[Argument] = []
     end = 0
     for name, given in args:
-        if for_gpu and given is None:
+        if given is None:
             arguments.append(Argument(name, np.empty(0, "V1"), "null", end, False))
             continue
         value = _as_array(name, given)
@@ -99,7 +99,7 @@ def _as_array(name: str, given: object) -> np.ndarray:
         return np.frombuffer(data, [("bytes", np.uint8, len(data))])
     raise ArgumentError(
         f"{name} is {brief(given)}; expected a NumPy array, a NumPy scalar such as np.uint32(8), "
-        "or a struct (a NumPy record, a ctypes.Structure or bytes)"
+        "a struct (a NumPy record, a ctypes.Structure or bytes), or None for a null pointer"
     )
 
 

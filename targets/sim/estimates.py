@@ -58,6 +58,8 @@ def _profile(results: Results, chip: Chip, has_timeline: bool, dumps: Sequence[D
         bytes_written=totals["bytes_written"],
         on_chip_bytes=totals["on_chip"],
         cores=totals["cores"],
+        cores_on_chip=totals["cores_on_chip"] or chip.cores,
+        matrix_cycles=totals["matrix_cycles"],
         calls=calls,
         findings=results.findings,
         dumps=tuple(_dumped(dumps, {r["dump"]: r for r in having("dump")}, names)),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,13 @@ from compiler_ops.targets.sim.estimates import estimate
 from compiler_ops.targets.sim.process import DEFAULT_TIMEOUT, Job, Row
 from compiler_ops.targets.sim.profile import Profile
 from compiler_ops.targets.sim.reports import Dump
-from compiler_ops.targets.sim.sources import Folders, build_entries, build_program, parameter_names
+from compiler_ops.targets.sim.sources import (
+    Folders,
+    Macros,
+    build_entries,
+    build_program,
+    parameter_names,
+)
 from compiler_ops.targets.sim.vendor import find_chip, vendor_of
 
 
@@ -28,11 +35,14 @@ class Kernel:
         chip: Chip | str,
         name: str = "kernel.cpp",
         include: Folders = (),
+        defines: Macros = None,
     ) -> None:
         self.chip = find_chip(chip)
         self._vendor = vendor_of(self.chip)
         self._sources = {name: source}
-        self._library = build_entries(self._vendor, self.chip.name, name, source, [entry], include)
+        self._library = build_entries(
+            self._vendor, self.chip.name, name, source, [entry], include, defines
+        )
         self._parameters = parameter_names(source, entry)
 
     def run(
@@ -47,6 +57,7 @@ class Kernel:
         timeout: float = DEFAULT_TIMEOUT,
         options: Mapping[str, int] | None = None,
         chip: Chip | None = None,
+        estimate_only: bool = False,
     ) -> Profile:
         """Run on `blocks` logical cores, and update the writable arrays in `args`.
 
@@ -54,17 +65,26 @@ class Kernel:
         that can be survived go to the profile's `findings`. `auto_sync` assumes the vendor
         compiler's automatic synchronisation. `timeout` is in seconds of processor time. `options`
         are the vendor's own. `chip` is a copy of the kernel's chip with other figures.
+        `estimate_only` counts cycles and checks synchronisation, and leaves the arrays alone.
         """
         if chip is not None and (not isinstance(chip, Chip) or chip.name != self.chip.name):
             raise ArgumentError(f"chip is {brief(chip)}; the kernel is for {self.chip.name}")
         if not isinstance(dumps, list | tuple) or not all(isinstance(d, Dump) for d in dumps):
             raise ArgumentError(f"dumps is {brief(dumps)}; expected a list of Dump")
+        if estimate_only and dumps:
+            raise ArgumentError("dumps need the numbers, which estimate_only does not compute")
         rows = _options(
-            self.chip, options, auto_sync=auto_sync, carry_on=carry_on, timeline=timeline
+            self.chip,
+            options,
+            auto_sync=auto_sync,
+            carry_on=carry_on,
+            timeline=timeline,
+            estimate_only=estimate_only,
         )
         laid_out = arguments.lay_out(arguments.named(args, self._parameters))
         rows.append(("launch", 0, 0, len(laid_out), *_grid(blocks)))
         job = Job(self._vendor, self._library, self._sources, rows, timeout, laid_out)
+        job = replace(job, updates_arrays=not estimate_only)
         return estimate(job, chip or self.chip, timeline, dumps)
 
 
@@ -76,11 +96,16 @@ class Program:
     """
 
     def __init__(
-        self, sources: Mapping[str, str], *, chip: Chip | str, include: Folders = ()
+        self,
+        sources: Mapping[str, str],
+        *,
+        chip: Chip | str,
+        include: Folders = (),
+        defines: Macros = None,
     ) -> None:
         self.chip = find_chip(chip)
         self._vendor = vendor_of(self.chip)
-        self._library = build_program(self._vendor, self.chip.name, sources, include)
+        self._library = build_program(self._vendor, self.chip.name, sources, include, defines)
         self._sources = dict(sources)
 
     def run(
@@ -93,16 +118,19 @@ class Program:
         timeline: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
         options: Mapping[str, int] | None = None,
+        estimate_only: bool = False,
     ) -> Profile:
         """Run main() in `folder`. The profile sums its launches, and has its status and output."""
+        rows = _options(
+            self.chip,
+            options,
+            auto_sync=auto_sync,
+            carry_on=carry_on,
+            timeline=timeline,
+            estimate_only=estimate_only,
+        )
         job = Job(
-            self._vendor,
-            self._library,
-            self._sources,
-            _options(self.chip, options, auto_sync=auto_sync, carry_on=carry_on, timeline=timeline),
-            timeout,
-            command_line=command_line,
-            folder=folder,
+            self._vendor, self._library, self._sources, rows, timeout, (), command_line, folder
         )
         return estimate(job, self.chip, timeline)
 
@@ -113,12 +141,22 @@ def run_entry(
     *,
     threads: object,
     shared_bytes: int,
-    timeline: str | os.PathLike[str] | None,
     **options: Any,
 ) -> Profile:
     """A `Vendor.run_entry`. `built` has the keywords of `Kernel`."""
     arguments.refuse_options("a CUDA", threads=threads is not None, shared_bytes=shared_bytes)
-    profile = Kernel(source, **built).run(timeline=timeline is not None, **options)
+    return _run(Kernel(source, **built), **options)
+
+
+def run_program(sources: Mapping[str, str], built: Mapping[str, Any], **options: Any) -> Profile:
+    """A `Vendor.run_program`. `built` has the keywords of `Program`."""
+    return _run(Program(sources, **built), **options)
+
+
+def _run(
+    compiled: Kernel | Program, *, timeline: str | os.PathLike[str] | None, **options: Any
+) -> Profile:
+    profile = compiled.run(timeline=timeline is not None, **options)
     if timeline is not None:
         profile.write_timeline(timeline)
     return profile

@@ -39,6 +39,7 @@ class Job:
     command_line: Sequence[str] = ()
     folder: str | os.PathLike[str] | None = None  # To run in.
     encoded_rows: bytes = b""  # More of them, which many jobs share.
+    updates_arrays: bool = True
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def execute(job: Job, interpret: Callable[[Results], T]) -> T:
         _write_job(job, folder)
         status, output = _spawn(job, folder)
         profile = interpret(_results(job, _read_records(folder / "results"), status, output))
-        receive(job.arguments, folder / "data")
+        if job.updates_arrays:
+            receive(job.arguments, folder / "data")
     return profile
 
 

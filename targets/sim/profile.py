@@ -54,6 +54,8 @@ class Profile:
     status: int = 0  # What a program's main() returned.
     events: tuple[Event, ...] | None = field(default=None, repr=False)
     events_dropped: int = 0
+    cores_on_chip: int = 0  # Of the kind that `cores` counts.
+    matrix_cycles: float = 0.0  # What its products would take at the chip's peak rate.
 
     @property
     def cycles(self) -> int:
@@ -69,20 +71,26 @@ class Profile:
         return {name: busy / max(self.kernel_cycles, 1) for name, busy in self.busy_cycles.items()}
 
     @property
+    def share_of_peak(self) -> float:
+        """The useful multiply-adds in `kernel_cycles`, over the most that the matrix units can do."""
+        return self.matrix_cycles / max(self.kernel_cycles, 1)
+
+    @property
     def bound(self) -> str:
         """The busiest resource: a pipe, or "memory"."""
         return max(self.busy_cycles, key=self.busy_cycles.__getitem__)
 
     def __str__(self) -> str:
         label = "estimated" if self.chip.calibrated else "estimated, uncalibrated"
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in self.busy.items())
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in self.busy.items() if share)
+        matrix = f"\n  matrix   {self.share_of_peak:.0%} of peak" if self.matrix_cycles else ""
         return (
-            f"{self.chip.name}, {self.cores} of {self.chip.cores} cores: {self.cycles:,} cycles "
+            f"{self.chip.name}, {self.cores} of {self.cores_on_chip} cores: {self.cycles:,} cycles "
             f"({label}), {self.microseconds:,.1f} us\n"
             f"  cycles   {self.kernel_cycles:,} in the kernel, {self.launch_cycles:,} to launch\n"
             f"  busy     {shares}; bound by {self.bound}\n"
             f"  moved    {self.bytes_read:,} bytes in, {self.bytes_written:,} bytes out\n"
-            f"  on chip  {self.on_chip_bytes:,} of {self.chip.on_chip_bytes:,} bytes"
+            f"  on chip  {self.on_chip_bytes:,} of {self.chip.on_chip_bytes:,} bytes{matrix}"
         )
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
@@ -91,12 +99,14 @@ class Profile:
             raise ArgumentError("this run recorded no timeline; run it with timeline=True")
         pipes, clock = self.chip.pipes, self.chip["clock_mhz"]
         records: list[dict[str, object]] = []
-        for core in sorted({event.core for event in self.events}):
+        used = {(event.core, event.call.pipe) for event in self.events}
+        for core in sorted({core for core, _ in used}):
             label = {"ph": "M", "pid": core + 1}
             records.append({**label, "name": "process_name", "args": {"name": f"core {core}"}})
             records += (
                 {**label, "tid": _track(core, i), "name": "thread_name", "args": {"name": pipe}}
                 for i, pipe in enumerate(pipes)
+                if (core, pipe) in used
             )
         for call, core, start, end in self.events:
             # Perfetto counts nanoseconds, and drops slices that rounding makes overlap.
@@ -142,6 +152,7 @@ def in_sequence(chip: Chip, launches: Sequence[Profile], timeline: bool) -> Prof
     def total(name: str) -> int:
         return sum(getattr(launch, name) for launch in launches)
 
+    fullest = max(launches, key=lambda launch: launch.cores / launch.cores_on_chip, default=None)
     whole = Profile(
         chip,
         total("kernel_cycles"),
@@ -150,8 +161,10 @@ def in_sequence(chip: Chip, launches: Sequence[Profile], timeline: bool) -> Prof
         total("bytes_read"),
         total("bytes_written"),
         max((launch.on_chip_bytes for launch in launches), default=0),
-        max((launch.cores for launch in launches), default=0),
+        fullest.cores if fullest else 0,
         tuple(call for launch in launches for call in launch.calls),
+        cores_on_chip=fullest.cores_on_chip if fullest else chip.cores,
+        matrix_cycles=sum(launch.matrix_cycles for launch in launches),
     )
     if not timeline:
         return whole

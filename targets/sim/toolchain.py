@@ -10,12 +10,13 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from compiler_ops.errors import SimulationError
 from compiler_ops.files import write_atomically
 from compiler_ops.targets import disk_cache
+from compiler_ops.targets.sim.diagnostics import explain
 from compiler_ops.targets.sim.reports import KernelFault
 from compiler_ops.targets.sim.vendor import Vendor
 from compiler_ops.targets.versions import digest_of, stamp_of
@@ -24,7 +25,6 @@ COMPILER_VARIABLE = "COMPILER_OPS_CXX"
 INCLUDE = Path(__file__).resolve().parent / "include"
 _RUNTIME = INCLUDE.with_name("runtime")
 _COMPILE_SECONDS = 600
-_MAX_MESSAGE_LINES = 30
 _INSTALL = (
     "the simulators need Linux and g++ 12 or later: install it (`apt install g++`, "
     f"`dnf install gcc-c++` or `conda install gxx`), or name it in {COMPILER_VARIABLE}"
@@ -42,7 +42,7 @@ _KERNEL_FLAGS = (
     "-fsanitize=thread",
     "--param=tsan-instrument-func-entry-exit=0",
     "-fdiagnostics-color=never",
-    "-fmax-errors=5",
+    "-fmax-errors=40",
     "-Werror=return-type",
     "-Wno-narrowing",
     *(f"-fno-builtin-{name}" for name in _WRAPPED),
@@ -64,9 +64,14 @@ def simulator_path(vendor: Vendor) -> Path:
 
 
 def compile_kernel(
-    vendor: Vendor, flags: Sequence[str], text: str, name: str, include: Sequence[Path]
+    vendor: Vendor,
+    flags: Sequence[str],
+    text: str,
+    name: str,
+    include: Sequence[Path],
+    rewrite: Callable[[str], str],
 ) -> bytes:
-    """The shared library for one translation unit."""
+    """The shared library for one translation unit. `rewrite` sees it after the preprocessor."""
     flags = [*flags, f"-DSIM_PIPES={vendor.pipes}"]
     key = _key([vendor.include], *flags, text, *map(str, include))
     entry = disk_cache.read(key)
@@ -77,14 +82,21 @@ def compile_kernel(
     with tempfile.TemporaryDirectory(dir=scratch()) as name_of_folder:
         folder = Path(name_of_folder)
         (folder / "unit.cpp").write_bytes(text.encode(errors="surrogateescape"))
-        command: list[str | Path] = [
+        flags.append(f"-fdebug-prefix-map={folder.resolve()}=/kernel")
+        preprocess: list[str | Path] = [
             *flags,
             *(f"-I{path}" for path in include),
-            *("-include", prelude, f"-fdebug-prefix-map={folder.resolve()}=/kernel"),
-            *([_DUMP_FLAG] if vendor.lint else []),
-            *("-MMD", "-MF", "headers", "unit.cpp", *_LINK_FLAGS, "-o", "library"),
+            f"-I{_aliases(vendor)}",
+            *("-include", prelude, "-fpch-preprocess", "-E", "-MMD", "-MF", "headers"),
+            *("unit.cpp", "-o", "unit.ii"),
         ]
-        _compile(command, name, folder)
+        _compile(preprocess, name, folder, vendor.left_out)
+        unit = folder / "unit.ii"
+        rewritten = rewrite(unit.read_bytes().decode(errors="surrogateescape"))
+        unit.write_bytes(rewritten.encode(errors="surrogateescape"))
+        dumps = [_DUMP_FLAG] if vendor.lint else []
+        command = [*flags, *dumps, unit.name, *_LINK_FLAGS, "-o", "library"]
+        _compile(command, name, folder, vendor.left_out)
         library = (folder / "library").read_bytes()
         paths = _with_rivals(_users_headers(folder / "headers"), include)
         headers = {str(path): digest_of(path) for path in paths}
@@ -164,6 +176,16 @@ def _prelude(vendor: Vendor, flags: Sequence[str]) -> Path:
     return header
 
 
+def _aliases(vendor: Vendor) -> Path:
+    """A folder of empty headers."""
+    folder = scratch() / f"aliases-{vendor.header}"
+    for path in (folder / name for name in vendor.aliases):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    return folder
+
+
 def _users_headers(rule: Path) -> list[Path]:
     """The files that a Make rule depends on, without those of this build."""
     words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule.read_bytes()).replace("\\\n", " "))
@@ -205,10 +227,16 @@ def _identify(compiler: str) -> str:
     return "\n".join([stamp_of(compiler), *sorted(macros.splitlines()), *platform.libc_ver()])
 
 
-def _compile(arguments: Sequence[str | Path], what: str, folder: Path | None = None) -> None:
+def _compile(
+    arguments: Sequence[str | Path],
+    what: str,
+    folder: Path | None = None,
+    left_out: Mapping[str, str] | None = None,
+) -> None:
     with subprocess.Popen(
         [_compiler()[0], *arguments],
         cwd=folder,
+        env={**os.environ, "LC_ALL": "C"},  # Its messages are read.
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -222,7 +250,4 @@ def _compile(arguments: Sequence[str | Path], what: str, folder: Path | None = N
             if process.poll() is None:  # The driver's children must stop with it.
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        lines = output.decode(errors="replace").splitlines()
-        first = next((i for i, line in enumerate(lines) if "error" in line), 0)
-        shown = [line[:300] for line in lines[max(0, first - 5) :][:_MAX_MESSAGE_LINES]]
-        raise SimulationError("\n".join([f"{what} does not compile:", *shown]))
+        raise SimulationError(explain(what, output.decode(errors="replace"), left_out or {}))

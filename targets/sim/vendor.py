@@ -25,11 +25,18 @@ class Vendor:
     launch: str  # What `kernel<<<configuration>>>arguments` becomes, with those three in braces.
     flags: Mapping[str, tuple[str, ...]]  # For kernels, by chip name.
     run_entry: Callable[..., Any]  # `co.simulate`, for the text of a file.
+    run_program: Callable[..., Any]  # The same for files with a main().
     suffixes: tuple[str, ...]  # Of the files that are for it unless a target is given.
     chips: tuple[Chip, ...] = ()  # An NPU's. The first is what the bare target name means.
     options: Mapping[str, int] = field(default_factory=dict)  # For sim::setting, with defaults.
     # What the vendor's compiler would refuse, given g++'s dump of the code and the source text.
     lint: Callable[[str, str], Sequence[Finding]] | None = None
+    # Turns what else its language adds to C++ into C++, in preprocessed text.
+    rewrite: Callable[[str], str] = lambda text: text
+    # The vendor's other headers, whose contents are all in `header`.
+    aliases: tuple[str, ...] = ()
+    # Why the simulator lacks a name or a header, by a regular expression for it.
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def pipes(self) -> int:

@@ -227,14 +227,15 @@ void create_index(Type type, const View& dst, const void* first, int64_t count, 
     auto* values = reinterpret_cast<decltype(zero)*>(dst.data);
     for (int32_t i = 0; i < count; ++i) {
       int32_t step = i < block ? i : i < repeat ? block : repeat;
-      values[i] = (i < block ? *static_cast<const decltype(zero)*>(first) : values[i - step]) + step;
+      values[i] =
+          (i < block ? *static_cast<const decltype(zero)*>(first) : values[i - step]) + step;
     }
   });
 }
 
 void set_dequantise_scale(float scale) {
-  device.has_dequantise_scale = true;
-  device.dequantise_scale = scale;
+  device->has_dequantise_scale = true;
+  device->dequantise_scale = scale;
 }
 
 void cast(Type to, Type from, const View& dst, const View& src, AscendC::RoundMode mode,
@@ -250,7 +251,7 @@ void cast(Type to, Type from, const View& dst, const View& src, AscendC::RoundMo
                {"Cast.CAST_TRUNC", Rounding::TowardZero},
                {"Cast.CAST_ODD", Rounding::Odd}};
   if (!check_range("Cast", "the mode", int(mode), 0, 6, at)) return;
-  bool dequantises = from == Type::I32 && to == Type::F16 && device.has_dequantise_scale;
+  bool dequantises = from == Type::I32 && to == Type::F16 && device->has_dequantise_scale;
   Rounding rounding = dequantises ? Rounding::NearestEven : modes[int(mode)].rounding;
   size_t dst_size = size_of(to), src_size = size_of(from);
   Cost cost = cost_of(dequantises ? "Cast.SetDeqScale" : modes[int(mode)].name, from, to, at);
@@ -263,7 +264,7 @@ void cast(Type to, Type from, const View& dst, const View& src, AscendC::RoundMo
     for (int64_t i = 0; i < count; ++i) {
       long double value = load(from, a.data + i * src_size);
       if (from == to) value = round_to_integer(value, rounding);
-      if (dequantises) value *= device.dequantise_scale;
+      if (dequantises) value *= device->dequantise_scale;
       store(to, out + i * dst_size, value, rounding);
     }
   });

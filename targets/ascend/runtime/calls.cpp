@@ -125,7 +125,7 @@ void Call::check_overlap(int position, bool may_accumulate) {
     for (Run run : runs) {
       if (lanes.counted)
         run.count = std::min(lanes_per_repeat, lanes.count - repeat * lanes_per_repeat);
-      size_t begin = operand.at(repeat, run.lane) - device.bytes,
+      size_t begin = operand.at(repeat, run.lane) - device->bytes,
              end = begin + run.count * operand.size;
       for (size_t block = begin / kBlock; block * kBlock < end; ++block) visit(written[block]);
     }

@@ -46,18 +46,11 @@ struct Transfer {
   bool copy_row(char* to, const char* from, size_t length) {
     ++rows;
     bytes += length;
-    if (route != Route::Store || device.atomic_type == Type::Other)
+    if (route != Route::Store || device->atomic_type == Type::Other)
       return instruction.copy(to, from, length, dst_within, src_within);
-    if (!(instruction.read(from, length, src_within) &
-          instruction.accumulate(to, length, dst_within)))
-      return false;
+    if (!instruction.read(from, length, src_within)) return false;
     instruction.require_defined(from, length, to);
-    return with_type<int8_t, int16_t, int32_t, Half, BFloat16, float>(
-        device.atomic_type, [&](auto zero) {
-          using T = decltype(zero);
-          for (size_t i = 0; i < length / sizeof(T); ++i)
-            reinterpret_cast<T*>(to)[i] += reinterpret_cast<const T*>(from)[i];
-        });
+    return store_global(instruction, to, from, length, dst_within);
   }
 
   void copy_rows(size_t count, size_t length, size_t dst_pitch, size_t src_pitch) {
@@ -70,6 +63,9 @@ struct Transfer {
 
 void copy_aligned(Route route, Type type, const View& dst, const View& src, size_t count,
                   size_t length, size_t dst_gap, size_t src_gap, Site at) {
+  if (memory_of(dst) > Hardware::UB || memory_of(src) > Hardware::UB)
+    return copy_on_cube(type, type, dst, src, count, length / kBlock, dst_gap / kBlock,
+                        src_gap / kBlock, at);
   Transfer transfer("DataCopy", route, dst, src, at);
   const View& global = route == Route::Load ? src : dst;
   if (route != Route::Move && uintptr_t(global.data) % size_of(type))
@@ -98,6 +94,12 @@ void fill(char* to, size_t bytes, const void* element, size_t size, bool undefin
 
 void copy_elements(Route route, Type type, const View& dst, const View& src, uint32_t count,
                    Site at) {
+  size_t unit = memory_of(dst) == Hardware::BIAS     ? 64
+                : memory_of(dst) == Hardware::FIXBUF ? 128
+                                                     : 0;
+  if (unit)  // Copies to these count larger blocks.
+    return copy_on_cube(type, type, dst, src, 1, count * size_of(type) / unit, 0, 0, at);
+  if (type == Type::I4) count /= 2;
   copy_aligned(route, type, dst, src, 1, count * size_of(type) / kBlock * kBlock, 0, 0, at);
 }
 
@@ -118,7 +120,7 @@ void load_padded(Type type, const View& dst, const View& src, Rows rows, Padding
     report(Fault::BadArgument, at, dst.buffer,
            "DataCopyPad: a 64-bit type can be padded only with 0");
   if (!transfer.ok || !rows.length) return;
-  if (!padding.has_value) padding.value = device.has_pad_value ? &device.pad_value : nullptr;
+  if (!padding.has_value) padding.value = device->has_pad_value ? &device->pad_value : nullptr;
 
   size_t width = round_up(left + rows.length + right, kBlock);
   size_t dst_pitch = width + size_t(rows.dst_gap) * kBlock,
@@ -151,15 +153,31 @@ void store_exactly(Type type, const View& dst, const View& src, Rows rows, Site 
                      round_up(rows.length, kBlock) + size_t(rows.src_gap) * kBlock);
 }
 
+bool store_global(Instruction& store, char* to, const char* from, size_t bytes,
+                  const Buffer* within) {
+  if (device->atomic_type == Type::Other) {
+    bool ok = store.write(to, bytes, within);
+    if (ok && computes()) memcpy(to, from, bytes);
+    return ok;
+  }
+  return store.accumulate(to, bytes, within) &&
+         with_type<int8_t, int16_t, int32_t, Half, BFloat16, float>(
+             device->atomic_type, [&](auto zero) {
+               using T = decltype(zero);
+               for (size_t i = 0; i < bytes / sizeof(T); ++i)
+                 reinterpret_cast<T*>(to)[i] += reinterpret_cast<const T*>(from)[i];
+             });
+}
+
 void set_pad_value(const void* value, size_t bytes) {
-  device.has_pad_value = true;
-  memcpy(&device.pad_value, value, std::min(bytes, sizeof device.pad_value));
+  device->has_pad_value = true;
+  memcpy(&device->pad_value, value, std::min(bytes, sizeof device->pad_value));
 }
 
 void set_atomic_add(Type type, Site at) {
-  if (cost_of("SetAtomicAdd", type, at).supported) device.atomic_type = type;
+  if (cost_of("SetAtomicAdd", type, at).supported) device->atomic_type = type;
 }
 
-void set_atomic_none() { device.atomic_type = Type::Other; }
+void set_atomic_none() { device->atomic_type = Type::Other; }
 
 }  // namespace sim::ascend

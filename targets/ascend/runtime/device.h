@@ -5,24 +5,38 @@
 #include <cmath>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "kernel_operator.h"
+#include "sim/waits.h"
 
 namespace sim::ascend {
 
-constexpr int kBlock = 32, kRepeat = 256, kEventIds = 8;
+using AscendC::Hardware;
+constexpr int kBlock = 32, kRepeat = 256, kEventIds = 8, kMemories = int(Hardware::MAX);
 
 struct Figures {
   size_t unified_buffer, scratch;
   int64_t max_repeats, max_copy_rows, max_buffers, max_queue_buffers;
   double load_repeat, store_repeat, move_repeat, load_latency, store_latency, copy, row;
-  double vector_call, vector_latency, count_mode_latency, flag, scalar_local;
+  double vector_call, vector_latency, count_mode_latency, flag, core_flag_latency, scalar_local;
   AutoSync vector_sync, copy_sync, scalar_sync;
 };
 extern Figures chip;
-extern Space* unified_buffer;
+
+struct Memory {
+  const char* name;
+  size_t bytes;
+  Space* space;
+};
+extern Memory memories[kMemories];
+
+struct Mix {  // The cores in each block of the launch. The Cube core is the first.
+  int cubes, vectors;
+};
+extern Mix mix;
 
 struct Slot {  // One buffer of a queue.
   const Buffer* buffer;
@@ -43,14 +57,21 @@ struct Flag {
   Site at{nullptr, 0};
 };
 
-// The running core. Ascend's cores never take turns, so there is just one of these.
+struct Cube;
+
+// A core's state.
 struct Device {
+  Cube* cube = nullptr;  // Null on a vector core.
+  uint32_t pipe_number =
+      1;  // Counts resets, so that a handle from before one is known to be stale.
   AscendC::TPipe* pipe = nullptr;
   std::deque<Queue> queues;
-  std::vector<const Buffer*> placed;
-  size_t next_address = 0, top = 0;
-  int64_t buffers = 0, queue_buffers[4] = {};
-  Flag flags[16][kEventIds];
+  std::map<std::tuple<Hardware, size_t, size_t>, const Buffer*> placed;  // By address and size.
+  std::deque<Buffer> absent;  // In memories that this kind of core lacks.
+  size_t next_address[kMemories] = {}, top[kMemories] = {};
+  int64_t buffers = 0;
+  std::map<std::pair<int, int>, int64_t> queue_buffers;  // By the pipes that they lie between.
+  std::map<std::pair<AscendC::HardEvent, int>, Flag> flags;
   Type atomic_type = Type::Other;  // Other: stores are plain.
   bool has_dequantise_scale = false, has_pad_value = false;
   uint64_t pad_value = 0;
@@ -58,24 +79,35 @@ struct Device {
   const char* bytes = nullptr;  // The Unified Buffer, and its uninitialised bits.
   uint8_t* undefined = nullptr;
 };
-extern Device device;
+extern Device* device;  // Of the running core.
 
 const std::string& name_at(Site at);
 void check_queues_are_empty();
 void check_flags_are_clear();
-// Reports a tensor that has no memory, or is misaligned. False if the call cannot go on.
+void check_core_flags_are_clear();
+void require_kernel(Site at);
+inline Hardware memory_of(const View& view) { return AscendC::GetPhyType(view.position); }
+inline bool core_has(Hardware memory) { return (memory == Hardware::UB) == !device->cube; }
+// Reports a tensor that has no memory, lies in another, or is misaligned. False if the call cannot
+// go on; so also, with no report, on the other kind of core of a mixed kernel, which skips it.
 bool check_local(const char* call, const char* role, const View& view, Site at,
-                 size_t alignment = kBlock);
+                 size_t alignment = kBlock, Hardware memory = Hardware::UB);
 bool check_range(const char* call, const char* what, int64_t value, int64_t low, int64_t high,
                  Site at);
 
 inline size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
-inline uint8_t* state_of(const char* data) { return device.undefined + (data - device.bytes); }
+inline uint8_t* state_of(const char* data) { return device->undefined + (data - device->bytes); }
 
 inline bool all_zero(const uint8_t* bytes, size_t count) {
   if (count == 4) return !*reinterpret_cast<const uint32_t*>(bytes);
   return !count || (!bytes[0] && !memcmp(bytes, bytes + 1, count - 1));
 }
+
+// ---- copies.cpp
+
+// Stores to global memory as the atomic mode says. `from` need not be on the chip.
+bool store_global(Instruction& store, char* to, const char* from, size_t bytes,
+                  const Buffer* within);
 
 // ---- calls.cpp
 

@@ -7,18 +7,19 @@ namespace {
 using AscendC::HardEvent;
 constexpr int kUsableIds = 6;  // The last two are reserved.
 
-int source_of(HardEvent event) { return int(event) / 4; }
-int waiter_of(HardEvent event) { return int(event) % 4; }
+int source_of(HardEvent event) { return int(event) / PIPE_ALL; }
+int waiter_of(HardEvent event) { return int(event) % PIPE_ALL; }
 
 std::string flag_name(HardEvent event, int id) {
-  const char* const pipes[] = {"S", "V", "MTE2", "MTE3"};
+  const char* const pipes[] = {"S", "V", "MTE2", "MTE3", "MTE1", "M", "FIX"};
   return std::string(pipes[source_of(event)]) + "_" + pipes[waiter_of(event)] + " " +
          std::to_string(id);
 }
 
 Flag& flag_of(const char* call, HardEvent event, int32_t id, Site at) {
+  require_kernel(at);
   check_range(call, "the event id", id, 0, kUsableIds - 1, at);
-  return device.flags[int(event)][id & (kEventIds - 1)];
+  return device->flags[{event, id & (kEventIds - 1)}];
 }
 
 }  // namespace
@@ -53,7 +54,7 @@ void pipe_barrier(pipe_t pipe, Site at) {
 
 int8_t free_event_id(HardEvent event, bool take, Site at) {
   for (int id = 0; id < kUsableIds; ++id) {
-    Flag& flag = device.flags[int(event)][id];
+    Flag& flag = device->flags[{event, id}];
     if (flag.is_allocated) continue;
     flag.is_allocated = take;
     return id;
@@ -72,12 +73,11 @@ void release_event_id(HardEvent event, int32_t id, Site at) {
 }
 
 void check_flags_are_clear() {
-  for (int event = 0; event < 16; ++event)
-    for (int id = 0; id < kEventIds; ++id)
-      if (const Flag& flag = device.flags[event][id]; flag.is_set)
-        report(Fault::QueueMisuse, flag.at, nullptr,
-               "no WaitFlag clears %s, so it would leak into the next kernel",
-               flag_name(HardEvent(event), id).c_str());
+  for (const auto& [key, flag] : device->flags)
+    if (flag.is_set)
+      report(Fault::QueueMisuse, flag.at, nullptr,
+             "no WaitFlag clears %s, so it would leak into the next kernel",
+             flag_name(key.first, key.second).c_str());
 }
 
 }  // namespace sim::ascend

@@ -86,11 +86,11 @@ void select(Type type, const View& dst, const View& bits, const View& src, Secon
     report(Fault::BadArgument, at, nullptr,
            "Select: src1 is a scalar with VSEL_TENSOR_SCALAR_MODE, and a tensor otherwise");
   bool advances = mode != SELMODE::VSEL_CMPMASK_SPR;
-  if (advances && device.top > chip.unified_buffer - chip.scratch)
-    report(Fault::Overflow, at, buffer_at(device.bytes + device.top - 1),
+  if (advances && device->top[int(Hardware::UB)] > chip.unified_buffer - chip.scratch)
+    report(Fault::Overflow, at, buffer_at(device->bytes + device->top[int(Hardware::UB)] - 1),
            "this mode of Select needs the top %zu bytes of the Unified Buffer, and buffers reach "
            "byte %zu of %zu",
-           chip.scratch, device.top, chip.unified_buffer);
+           chip.scratch, device->top[int(Hardware::UB)], chip.unified_buffer);
   call.bind(0, &dst, size);
   call.bind(1, &src, size);
   call.bind(2, second.tensor, size);

@@ -44,7 +44,6 @@ void meet(const char* call, Members members, Scope scope, Site at) {
   for (int cluster = 0; cluster < clusterDim; ++cluster)
     if (scope == kJob || cluster == clusterId) expected |= in_cluster << cluster * (coreDim + 1);
   sim::barrier(call, expected * 2 + scope, __builtin_popcountll(expected), at, expected);
-  refresh_built_in_variables();
 }
 
 }  // namespace

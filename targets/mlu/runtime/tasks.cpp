@@ -86,6 +86,7 @@ void launch_grid(int64_t x, int64_t y, int64_t z, int64_t clusters, Site at, voi
   launch.raw_pointers = ordering(false);
   launch.core_name = core_name;
   launch.core_number = core_number;
+  launch.resumed = refresh_built_in_variables;
   sim::launch(launch, run_task, context);
   task = {};
 }

@@ -35,6 +35,13 @@ Cost checked_cost(const char* call, Type from, Type to, bool converts, Site at) 
 
 const char* pipe_name(int pipe) { return rows("pipes")[0][pipe].c_str(); }
 
+bool computes() {
+  static const bool wanted = !option("estimate_only");
+  return wanted;
+}
+
+void count_matrix_work(double peak_cycles) { totals.matrix_cycles += peak_cycles; }
+
 Cost cost_of(const char* call, Type type, Site at) {
   return checked_cost(call, type, type, false, at);
 }

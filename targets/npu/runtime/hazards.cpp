@@ -4,20 +4,10 @@
 namespace sim {
 
 std::vector<Origin> origins;
-std::vector<Segment> segments;
 
 namespace {
 
 const char* verb(Access access) { return access == Access::Read ? "reads" : "writes"; }
-
-// By another core, with no barrier between that access and now.
-bool is_concurrent(const Touch& touch) {
-  if (!touch.number || touch.segment == running->segment) return false;
-  const Segment& segment = segments[touch.segment];
-  if (segment.core == running->index) return false;
-  if (segment.core / active.group != running->index / active.group) return true;
-  return running->phases_seen[segment.core % active.group] <= segment.phase;
-}
 
 // The first span that starts at or after `offset`, splitting one that straddles it.
 History::iterator split(History& history, size_t offset) {
@@ -39,26 +29,49 @@ void merge_with_previous(History& history, History::iterator span) {
   history.erase(span);
 }
 
-std::string place(const char* address) {
+// From the buffer's end up to `end`.
+bool is_unclaimed(const Buffer& buffer, const char* end) {
+  const Space& space = *buffer.space;
+  auto is_met = [&](const Buffer& other) {
+    return other.data >= buffer.data + buffer.bytes && other.data < end;
+  };
+  return end <= space.data + space.bytes &&
+         std::none_of(space.view->buffers.begin(), space.view->buffers.end(), is_met);
+}
+
+}  // namespace
+
+std::string place_of(const char* address) {
   const Buffer* buffer = buffer_at(address);
   if (buffer) return format("byte %td of %s", address - buffer->data, buffer->name);
   Space* space = space_at(address);
   return format("byte %td of %s", address - space->data, space->name.c_str());
 }
 
-}  // namespace
+bool is_concurrent(const Touch& touch) {
+  if (!touch.number || touch.core == running->index) return false;
+  const auto& done = running->seen->done;
+  auto known = done.find(touch.core);
+  return known == done.end() || known->second.done[origins[touch.origin].pipe] < touch.number;
+}
+
+void report_race(const char* call, const char* verb, Site at, const char* address,
+                 const Touch& earlier, const char* earlier_verb) {
+  if (is_reported(Fault::CoreRace, at)) return;
+  const Origin& origin = origins[earlier.origin];
+  report(Fault::CoreRace, at, buffer_at(address), "%s %s %s, which %s %s with %s at %s", call, verb,
+         place_of(address).c_str(), core_name(earlier.core).c_str(), earlier_verb, origin.call,
+         describe(origin.at).c_str());
+}
 
 void Checker::conflict(Instruction& now, Access access, const Touch& earlier,
                        const char* earlier_verb, Space& space, size_t offset) {
   if (!earlier.number) return;
   const Origin& origin = origins[earlier.origin];
   const char* address = space.data + offset;
-  int64_t core = segments[earlier.segment].core;
-  if (core != running->index) {
-    if (is_concurrent(earlier) && !is_reported(Fault::CoreRace, now.at_))
-      report(Fault::CoreRace, now.at_, buffer_at(address), "%s %s %s, which %s %s with %s at %s",
-             now.call_, verb(access), place(address).c_str(), core_name(core).c_str(), earlier_verb,
-             origin.call, describe(origin.at).c_str());
+  if (earlier.core != running->index) {
+    if (!origin.polls && is_concurrent(earlier))
+      report_race(now.call_, verb(access), now.at_, address, earlier, earlier_verb);
     return;
   }
   if (origin.pipe == now.pipe_ &&
@@ -69,7 +82,7 @@ void Checker::conflict(Instruction& now, Access access, const Touch& earlier,
   if (is_reported(Fault::MissingSync, now.at_)) return;
   report(Fault::MissingSync, now.at_, buffer_at(address),
          "%s %s %s, which %s at %s %s; nothing makes pipe %s wait for %s%s", now.call_,
-         verb(access), place(address).c_str(), origin.call, describe(origin.at).c_str(),
+         verb(access), place_of(address).c_str(), origin.call, describe(origin.at).c_str(),
          earlier_verb, pipe_name(now.pipe_),
          origin.pipe == now.pipe_ ? "its own earlier work" : "pipe ",
          origin.pipe == now.pipe_ ? "" : pipe_name(origin.pipe));
@@ -77,7 +90,7 @@ void Checker::conflict(Instruction& now, Access access, const Touch& earlier,
 
 void Checker::order(Instruction& now, Access access, Space& space, size_t begin, size_t end) {
   History& history = space.view->history;
-  Touch touch{now.number_, now.origin_, running->segment};
+  Touch touch{now.number_, now.origin_, uint32_t(running->index)};
   auto last = split(history, end), first = split(history, begin);
   if (first == history.end() || first->first > begin)
     first = history.emplace_hint(first, begin, Span{first == last ? end : first->first});
@@ -116,39 +129,23 @@ void Checker::check_scalar_lines(Instruction& now, Space& space, size_t begin, s
     report(Fault::CoreRace, now.at_, &space.lasting[0],
            "%s writes %s, in a %zu-byte line that %s writes with %s at %s; a scalar store writes "
            "its whole line back, so one update is lost",
-           now.call_, place(space.data + begin).c_str(), line,
-           core_name(segments[other.segment].core).c_str(), origin.call,
-           describe(origin.at).c_str());
+           now.call_, place_of(space.data + begin).c_str(), line, core_name(other.core).c_str(),
+           origin.call, describe(origin.at).c_str());
   };
   auto& dirty = space.scalar_lines;
   for (auto at = dirty.lower_bound(first); at != dirty.end() && at->first < end; ++at)
     check(at->second);
-  if (now.pipe_ != kScalarPipe) return;
+  if (now.pipe_ != kScalarPipe || now.bypasses_cache_) return;
   History& history = space.view->history;
   for (; first < end; first += line) {
-    if (!dirty.insert_or_assign(first, Touch{now.number_, now.origin_, running->segment}).second)
+    if (!dirty.insert_or_assign(first, Touch{now.number_, now.origin_, uint32_t(running->index)})
+             .second)
       continue;
     for (auto at = split(history, first); at != history.end() && at->first < first + line; ++at) {
       check(at->second.touches.write);
       check(at->second.touches.atomic);
     }
   }
-}
-
-void Checker::count_traffic(Instruction& now, Access access, Space& space, size_t begin,
-                            size_t end) {
-  (access == Access::Read ? totals.bytes_read : totals.bytes_written) += end - begin;
-  if (now.pipe_ == kScalarPipe) return;  // A scalar access has one price, wherever its data is.
-  if (access != Access::Read) now.stored_to_ = &space.lasting[0];
-  size_t first = begin / rates.granule, count = (end - 1) / rates.granule + 1 - first, hits = 0;
-  if (!space.cached.empty()) {
-    for (size_t granule = first; granule < first + count; ++granule) {
-      hits += space.cached[granule];
-      space.cached[granule] = true;
-    }
-  }
-  now.cache_bytes_ += hits * rates.granule;
-  now.memory_bytes_ += (count - hits) * rates.granule;
 }
 
 bool Checker::access(Instruction& now, Access access, const void* address, size_t bytes,
@@ -169,7 +166,8 @@ bool Checker::access(Instruction& now, Access access, const void* address, size_
            "%s %s bytes %td to %td of %s, where there is no buffer", now.call_, verb(access), begin,
            end - 1, space->name.c_str());
   } else if (ptrdiff_t offset = start - within->data;
-             offset < 0 || bytes > within->bytes || offset + bytes > within->bytes) {
+             (offset < 0 || bytes > within->bytes || offset + bytes > within->bytes) &&
+             (offset < 0 || !within->is_open_ended || !is_unclaimed(*within, start + bytes))) {
     report(Fault::OutOfBounds, now.at_, within, "%s %s bytes %td to %td of %s, which has %zu",
            now.call_, verb(access), offset, ptrdiff_t(offset + bytes - 1), within->name,
            within->bytes);
@@ -182,8 +180,16 @@ bool Checker::access(Instruction& now, Access access, const void* address, size_
   begin = std::max<ptrdiff_t>(begin, 0);
   end = std::min(end, size);
   if (begin >= end) return true;
-  if (space->writable) order(now, access, *space, begin, end);
+  bool is_poll = false;
+  if (space->global && access != Access::Read)
+    running->polls.write(now, access == Access::Write ? "writes" : "adds to", space->data + begin,
+                         end - begin);
+  else if (space->global && space->writable)
+    is_poll = running->polls.read(now, space->data + begin, end - begin);
+  else if (access != Access::Read && now.pipe_ == kScalarPipe) running->polls.move_on();
+  if (space->writable && !is_poll) order(now, access, *space, begin, end);
   if (!space->global) return true;
+  now.is_first_access_ = false;
   if (access != Access::Read && rates.scalar_line) check_scalar_lines(now, *space, begin, end);
   count_traffic(now, access, *space, begin, end);
   return access == Access::Read || space->writable;
@@ -207,14 +213,15 @@ void Instruction::require_defined(const void* from, size_t bytes, const void* to
   for (const uint8_t* bits = undefined_bits(from); !bits[offset];) ++offset;
   const char* source = static_cast<const char*>(from) + offset;
   report(Fault::Uninitialised, at_, buffer_at(source), "%s stores uninitialised data from %s to %s",
-         call_, place(source).c_str(), place(static_cast<const char*>(to) + offset).c_str());
+         call_, place_of(source).c_str(), place_of(static_cast<const char*>(to) + offset).c_str());
 }
 
 bool Instruction::copy(void* to, const void* from, size_t bytes, const Buffer* to_within,
                        const Buffer* from_within) {
   bool readable = read(from, bytes, from_within);
   if (!write(to, bytes, to_within) || !readable) return false;
-  if (uint8_t* bits = undefined_bits(to); !bits) require_defined(from, bytes, to);
+  uint8_t* bits = undefined_bits(to);
+  if (!bits) require_defined(from, bytes, to);
   else if (const uint8_t* source_bits = undefined_bits(from)) memmove(bits, source_bits, bytes);
   else memset(bits, 0, bytes);
   memmove(to, from, bytes);

@@ -1,5 +1,7 @@
-// Runs a kernel's cores, one at a time. Those of a group take turns between barriers.
+// Runs a kernel's cores, one at a time. When one waits, the others that the chip holds take turns.
 #include <sys/mman.h>
+
+#include <list>
 
 #include "state.h"
 
@@ -8,92 +10,164 @@ namespace sim {
 Core* running = nullptr;
 Launch active;
 Rates rates;
+double earliest_time = 0;
 
 namespace {
 
 constexpr size_t kStackBytes = 8 << 20, kGuardBytes = 1 << 20;
+constexpr double kTurnCycles = 512;  // How far a core in step may run ahead of the others.
 
 struct Lane {  // A physical core.
   double busy[kPipes] = {}, memory_busy = 0;
 };
 
+struct Group {
+  int slot, seat;  // Its place on the chip, and in the simulator's memory.
+  std::vector<Core> cores;
+};
+
 ucontext_t scheduler;
-std::vector<Core> members;
 void (*kernel_body)(void*);
 void* kernel_context;
+bool is_abandoned = false;
 
-char* stack_of(size_t member) {
+char* stack_of(size_t place) {
   static std::vector<char*> stacks;
-  while (stacks.size() <= member) {
+  while (stacks.size() <= place) {
     void* start = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) refuse("there is no memory for a core's stack");
     mprotect(start, kGuardBytes, PROT_NONE);
     stacks.push_back(static_cast<char*>(start) + kGuardBytes);
   }
-  return stacks[member];
-}
-
-void begin_segment(Core& core) {
-  core.segment = segments.size();
-  segments.push_back({core.index, core.phases_seen[core.member]});
+  return stacks[place];
 }
 
 void run_core() {
   kernel_body(kernel_context);
+  Polls::undo_stale_read();
+  running->polls.move_on();
   settle_raw_store();
   drain_all();
   running->ended = true;
 }
 
-// Returns when the last of its cores ends.
-double run_group(int64_t first, int slot, double start, std::vector<Lane>& lanes) {
-  members.assign(std::min<int64_t>(active.group, active.cores - first), Core());
-  reset_on_chip_memory();
-  for (size_t member = 0; member < members.size(); ++member) {
-    Core& core = members[member];
-    core.index = first + member;
-    core.member = member;
-    core.lane = slot * active.group + member;
-    core.last = active.at;
-    core.pipes[kScalarPipe].free_at = start;
-    core.phases_seen.assign(active.group, 0);
-    begin_segment(core);
-    getcontext(&core.context);
-    core.context.uc_stack = {stack_of(member), 0, kStackBytes};
-    core.context.uc_link = &scheduler;
-    makecontext(&core.context, run_core, 0);
-  }
-  for (bool progress = true; std::exchange(progress, false);) {
-    for (Core& core : members) {
-      if (core.ended || core.waiting) continue;
-      running = &core;
-      show_memory_of(core.member);
-      swapcontext(&scheduler, &core.context);
-      progress = true;
+// The groups that have begun and not ended, and the physical cores that they run on.
+class Residents {
+ public:
+  explicit Residents(int slots) : free_at_(slots, totals.cycles), lanes_(slots * active.group) {}
+
+  // Unless they are in step, a group begins only when no earlier one can go on.
+  void run() {
+    while (!is_abandoned && (next_core_ < active.cores || !groups_.empty())) {
+      bool has_room = next_core_ < active.cores && groups_.size() < free_at_.size();
+      auto [group, core] = active.in_step && has_room ? Choice() : choose();
+      if (core) resume(group, *core);
+      else if (has_room) begin_group();
+      else if (!wake_deferred()) report_deadlock();
     }
   }
-  double end = start;
-  for (Core& core : members) {
+
+  void add_to_totals() const {
+    Lane busiest;
+    for (const Lane& lane : lanes_) {
+      for (int pipe = 0; pipe < kPipes; ++pipe)
+        busiest.busy[pipe] = std::max(busiest.busy[pipe], lane.busy[pipe]);
+      busiest.memory_busy = active.in_step ? busiest.memory_busy + lane.memory_busy
+                                           : std::max(busiest.memory_busy, lane.memory_busy);
+    }
+    for (int pipe = 0; pipe < kPipes; ++pipe) totals.busy[pipe] += busiest.busy[pipe];
+    totals.memory_busy += busiest.memory_busy;
+    totals.cycles = *std::max_element(free_at_.begin(), free_at_.end());
+  }
+
+ private:
+  using Choice = std::pair<std::list<Group>::iterator, Core*>;
+
+  Choice choose() {
+    Choice choice;
+    earliest_time = INFINITY;
+    for (auto group = groups_.begin(); group != groups_.end(); ++group) {
+      for (Core& core : group->cores) {
+        if (core.ended) continue;
+        earliest_time = std::min(earliest_time, scalar_time(core));
+        if (core.deferred || (core.ready && !core.ready())) continue;
+        if (!active.in_step) return {group, &core};
+        if (!choice.second || core.clock < choice.second->clock) choice = {group, &core};
+      }
+    }
+    return choice;
+  }
+
+  void begin_group() {
+    int slot = std::min_element(free_at_.begin(), free_at_.end()) - free_at_.begin(), seat = 0;
+    auto has_seat = [&](const Group& group) { return group.seat == seat; };
+    while (std::any_of(groups_.begin(), groups_.end(), has_seat)) ++seat;
+    Group& group = groups_.emplace_back(Group{slot, seat});
+    group.cores.resize(std::min<int64_t>(active.group, active.cores - next_core_));
+    reset_on_chip_memory(seat);
+    double start = std::exchange(free_at_[slot], INFINITY);
+    for (Core& core : group.cores) {
+      core.index = next_core_++;
+      core.member = &core - group.cores.data();
+      core.lane = slot * active.group + core.member;
+      core.seat = seat;
+      core.last = active.at;
+      core.clock = core.pipes[kScalarPipe].free_at = start;
+      char* stack = stack_of(seat * active.group + core.member);
+      core.stack_end = stack + kStackBytes;
+      getcontext(&core.context);
+      core.context.uc_stack = {stack, 0, kStackBytes};
+      core.context.uc_link = &scheduler;
+      makecontext(&core.context, run_core, 0);
+    }
+  }
+
+  void resume(std::list<Group>::iterator group, Core& core) {
     running = &core;
-    if (core.waiting) {
-      auto absent = std::find_if(members.begin(), members.end(), [&](const Core& other) {
-        bool expected = other.member >= 64 || core.barrier_members >> other.member & 1;
-        return expected && (!other.waiting || other.barrier_key != core.barrier_key);
-      });
-      fail(Fault::Deadlock, core.last, nullptr, "%s can never end: %s does not reach it",
-           core.barrier_call,
-           absent == members.end() ? "a core outside this launch"
-                                   : core_name(absent->index).c_str());
-    }
-    end = std::max(end, mark(kScalarPipe).time);
-    for (int pipe = 0; pipe < kPipes; ++pipe)
-      lanes[core.lane].busy[pipe] += core.pipes[pipe].busy;
-    lanes[core.lane].memory_busy += core.memory_busy;
+    core.ready = nullptr;
+    core.turn_ends = core.clock + kTurnCycles;
+    show_memory_of(core.seat, core.member);
+    swapcontext(&scheduler, &core.context);
+    auto has_ended = [](const Core& core) { return core.ended; };
+    if (std::all_of(group->cores.begin(), group->cores.end(), has_ended)) end_group(group);
+    running = nullptr;
   }
-  running = nullptr;
-  return end;
-}
+
+  void end_group(std::list<Group>::iterator group) {
+    double end = 0;
+    for (const Core& core : group->cores) {
+      end = std::max(end, scalar_time(core));
+      for (int pipe = 0; pipe < kPipes; ++pipe)
+        lanes_[core.lane].busy[pipe] += core.pipes[pipe].busy;
+      lanes_[core.lane].memory_busy += core.memory_busy;
+    }
+    free_at_[group->slot] = end;
+    reset_on_chip_memory(group->seat);
+    groups_.erase(group);
+  }
+
+  bool wake_deferred() {
+    bool any = false;
+    for (Group& group : groups_)
+      for (Core& core : group.cores) any |= std::exchange(core.deferred, false);
+    return any;
+  }
+
+  [[noreturn]] void report_deadlock() {
+    for (running = groups_.front().cores.data(); running->ended;) ++running;
+    std::string why = running->why();
+    if (next_core_ < active.cores)
+      why += "; the launch has more blocks than the chip has cores, so the last cannot begin";
+    fail(Fault::Deadlock, running->last, nullptr, "%s can never end: %s", running->waits_in,
+         why.c_str());
+  }
+
+  std::list<Group> groups_;
+  std::vector<double> free_at_;  // For each slot; infinite while a group has it.
+  std::vector<Lane> lanes_;
+  int64_t next_core_ = 0;
+};
 
 void set_rates(int memory_users) {
   size_t footprint = 0;
@@ -110,6 +184,7 @@ void set_rates(int memory_users) {
   rates.granule = std::max(1.0, figure("memory_granule"));
   rates.scalar_line = figure("scalar_line_bytes", 0);
   rates.unaligned_on_chip = figure("scalar_unaligned_on_chip", 0);
+  rates.cache_granules = figure("cache_bytes", 0) / rates.granule;
   rates.fits_cache = footprint <= figure("cache_bytes", 0);
 }
 
@@ -125,28 +200,32 @@ void launch(const Launch& request, void (*body)(void*), void* context) {
       active.groups_at_once ? active.groups_at_once : int(figure("cores")) / active.group;
   int slots = std::max<int64_t>(1, std::min<int64_t>(groups, capacity));
   int users = active.memory_users ? active.memory_users : slots * active.group;
-  set_rates(users);
-  segments.clear();
+  set_rates(active.in_step ? 1 : users);
   reset_global_history();
+  reset_traffic();
+  reset_barriers();
+  Polls::reset();
 
-  std::vector<double> free_at(slots, totals.cycles);
-  std::vector<Lane> lanes(slots * active.group);
-  for (int64_t group = 0; group < groups; ++group) {
-    auto slot = std::min_element(free_at.begin(), free_at.end());
-    *slot = run_group(group * active.group, slot - free_at.begin(), *slot, lanes);
-  }
-
-  Lane busiest;
-  for (const Lane& lane : lanes) {
-    for (int pipe = 0; pipe < kPipes; ++pipe)
-      busiest.busy[pipe] = std::max(busiest.busy[pipe], lane.busy[pipe]);
-    busiest.memory_busy = std::max(busiest.memory_busy, lane.memory_busy);
-  }
-  for (int pipe = 0; pipe < kPipes; ++pipe) totals.busy[pipe] += busiest.busy[pipe];
-  totals.memory_busy += busiest.memory_busy;
-  totals.cycles = *std::max_element(free_at.begin(), free_at.end());
+  Residents residents(slots);
+  residents.run();
+  if (std::exchange(is_abandoned, false)) return;
+  residents.add_to_totals();
   totals.launch_cycles += figure("launch_cycles") * active.overhead_share;
-  totals.cores = std::max<uint64_t>(totals.cores, users);
+  uint64_t on_chip = active.cores_on_chip ? active.cores_on_chip : figure("cores");
+  if (users * totals.cores_on_chip >= totals.cores * on_chip)  // The profile shows the fullest.
+    totals.cores = users, totals.cores_on_chip = on_chip;
+}
+
+void abandon_launch() {
+  is_abandoned = true;
+  give_way();
+}
+
+void give_way() {
+  Polls::undo_stale_read();
+  settle_raw_store();
+  swapcontext(&running->context, &scheduler);
+  if (active.resumed) active.resumed();
 }
 
 void prepare_library(const std::string&) {}
@@ -170,36 +249,9 @@ std::string whereabouts() {
 
 Site last_site() { return running ? running->last : Site(nullptr, 0); }
 bool in_kernel() { return running; }
+double cycles_so_far() { return totals.cycles + totals.launch_cycles; }
 int64_t core_index() { return running ? running->index : 0; }
 int64_t core_count() { return active.cores; }
-
-void barrier(const char* call, int64_t key, int participants, Site at, uint64_t expected) {
-  Core& self = current(at);
-  settle_raw_store();
-  drain_all();
-  self.last = at;
-  self.waiting = true;
-  self.barrier_key = key;
-  self.barrier_members = expected;
-  self.barrier_call = call;
-  ++self.phases_seen[self.member];
-  std::vector<Core*> arrived;
-  for (Core& core : members)
-    if (core.waiting && core.barrier_key == key) arrived.push_back(&core);
-  if (int(arrived.size()) < participants) return void(swapcontext(&self.context, &scheduler));
-
-  double& time = self.pipes[kScalarPipe].after.time;
-  for (Core* core : arrived) {
-    time = std::max(time, core->pipes[kScalarPipe].after.time);
-    for (int member = 0; member < active.group; ++member)
-      self.phases_seen[member] = std::max(self.phases_seen[member], core->phases_seen[member]);
-  }
-  for (Core* core : arrived) {
-    core->pipes[kScalarPipe].after.time = time;
-    core->phases_seen = self.phases_seen;
-    core->waiting = false;
-    begin_segment(*core);
-  }
-}
+void*& core_state() { return current(Site(nullptr, 0)).state; }
 
 }  // namespace sim

@@ -72,6 +72,13 @@ Space* add_space(const char* name, void* data, size_t bytes, int sharers) {
   return space;
 }
 
+Space* add_private_space(const char* name, size_t bytes) {
+  Space* space = add_space(name, nullptr, bytes);
+  space->is_private = true;
+  return space;
+}
+
+void give_space(Space* space, uint64_t members) { space->members = members; }
 char* data_of(const Space* space) { return space->data; }
 bool is_global(const Space* space) { return space && space->global; }
 void drop_buffers(Space* space) { space->view->buffers.clear(); }
@@ -140,7 +147,7 @@ uint8_t* undefined_bits(const void* address) {
 }
 
 bool any_undefined(const void* address, size_t bytes) {
-  const uint8_t* bits = undefined_bits(address);
+  const uint8_t* bits = computes() ? undefined_bits(address) : nullptr;
   return bits && bytes && (bits[0] || memcmp(bits, bits + 1, bytes - 1));
 }
 
@@ -149,33 +156,37 @@ void reset_global_history() {
     if (!space->global) continue;
     space->view->history.clear();
     space->scalar_lines.clear();
-    space->cached.assign(rates.fits_cache ? space->bytes / rates.granule + 1 : 0, false);
   }
 }
 
-void reset_on_chip_memory() {
+static size_t views_in_a_seat(const Space& space) {
+  return (active.group + space.sharers - 1) / space.sharers;
+}
+
+void reset_on_chip_memory(int seat) {
   for (Space* space : spaces) {
     if (space->global) continue;
-    space->view = nullptr;
-    for (Contents& view : space->views) view.fresh = true;
+    size_t count = views_in_a_seat(*space), end = (seat + 1) * count;
+    if (space->views.size() < end) space->views.resize(end);
+    for (size_t index = end - count; index < end; ++index) space->views[index].fresh = true;
   }
 }
 
-void show_memory_of(int member) {
+void show_memory_of(int seat, int member) {
   for (Space* space : spaces) {
-    if (space->global) continue;
-    size_t index = member / space->sharers;
+    if (space->global || (member < 64 && !(space->members >> member & 1))) continue;
+    size_t index = seat * views_in_a_seat(*space) + member / space->sharers;
     if (space->views.size() <= index) space->views.resize(index + 1);
-    Contents& view = space->views[index];
-    if (space->view == &view) continue;
-    if (space->view) space->view->parked.assign(space->data, space->data + space->bytes);
-    space->view = &view;
-    if (!std::exchange(view.fresh, false)) {
-      memcpy(space->data, view.parked.data(), space->bytes);
-      continue;
+    Contents &view = space->views[index], *before = std::exchange(space->view, &view);
+    if (space->is_private) {
+      space->data = view.own ? view.own : view.own = reserve(space->bytes, space->margin);
+    } else if (before != &view) {
+      if (before && !before->fresh) before->parked.assign(space->data, space->data + space->bytes);
+      if (!view.fresh) memcpy(space->data, view.parked.data(), space->bytes);
     }
-    memset(space->data, kGarbage, space->bytes);
-    view.undefined.assign(space->bytes, 0xFF);
+    if (!std::exchange(view.fresh, false)) continue;
+    memset(space->data, computes() ? kGarbage : 0, space->bytes);
+    view.undefined.assign(space->bytes, computes() ? 0xFF : 0);
     view.history.clear();
     view.buffers.clear();
   }
@@ -193,7 +204,7 @@ void note_store(const Buffer* array) {
   if (running->first_output != array) return;
   int64_t tile = running->tiles[""]++;
   for (Space* space : spaces)
-    if (!space->global)
+    if (!space->global && space->view)
       for (auto* list : {&space->lasting, &space->view->buffers})
         for (const Buffer& buffer : *list)
           if (!buffer.dumped_by_vendor) dump_if_asked(buffer, tile);

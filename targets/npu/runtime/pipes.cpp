@@ -2,7 +2,6 @@
 #include "state.h"
 
 namespace sim {
-namespace {
 
 void join(Mark& mark, const Mark& other) {
   for (int pipe = 0; pipe < kPipes; ++pipe)
@@ -10,16 +9,20 @@ void join(Mark& mark, const Mark& other) {
   mark.time = std::max(mark.time, other.time);
 }
 
-double scalar_time() {
-  const Pipe& scalar = running->pipes[kScalarPipe];
+double scalar_time(const Core& core) {
+  const Pipe& scalar = core.pipes[kScalarPipe];
   return std::max(scalar.free_at, scalar.after.time);
 }
+
+namespace {
+
+constexpr size_t kSmallCopy = 4096;
 
 // Whatever the scalar unit has waited for is done before the work that it issues next. Its own
 // stores are not: they may still be on their way.
 void follow_scalar_unit(Pipe& pipe) {
   Mark issue = running->pipes[kScalarPipe].after;
-  issue.time = scalar_time();
+  issue.time = scalar_time(*running);
   join(pipe.after, issue);
 }
 
@@ -34,22 +37,6 @@ uint32_t origin_of(const char* call, int pipe, Site at, uint8_t kind) {
   }
   origins.push_back({call, at, pipe, kind});
   return known.emplace(hash, origins.size() - 1)->second;
-}
-
-// Takes `cycles` of the core's share of the bandwidth, from `start` on, and returns the end. Copies
-// are not issued in the order that they run in, so one may fill the gaps between earlier ones.
-double take_bandwidth(double start, double cycles) {
-  auto& slots = running->memory_slots;
-  running->memory_busy += cycles;
-  while (!slots.empty() && slots.begin()->second < scalar_time()) slots.erase(slots.begin());
-  auto next = slots.upper_bound(start);
-  double begin = start, end = start;
-  if (next != slots.begin() && std::prev(next)->second >= start) begin = (--next)->first;
-  for (; next != slots.end() && next->first < end + cycles; next = slots.erase(next)) {
-    cycles -= std::max(0.0, next->first - end);
-    end = next->second;
-  }
-  return slots[begin] = end + cycles;
 }
 
 }  // namespace
@@ -67,6 +54,7 @@ Instruction::Instruction(const char* call, int pipe, Site at, AutoSync sync)
       sync_(sync),
       origin_(origin_of(call, pipe, at, sync.kind)) {
   Core& core = current(at);
+  Polls::undo_stale_read();
   if (core.holds_undefined) settle_raw_store();
   core.last = at;
   Pipe& queue = core.pipes[pipe];
@@ -83,13 +71,18 @@ Instruction::Instruction(const char* call, int pipe, Site at, AutoSync sync)
   follow_scalar_unit(queue);
 }
 
+double Instruction::start() const {
+  const Pipe& queue = running->pipes[pipe_];
+  return std::max(queue.free_at, queue.after.time);
+}
+
 void Instruction::finish(double busy, double latency) {
   Pipe& queue = running->pipes[pipe_];
-  double start = std::max(queue.free_at, queue.after.time), end = start + busy;
+  double start = this->start(), end = start + busy;
   if (traffic())
     end = std::max(end, take_bandwidth(start, (memory_bytes_ * rates.memory_cycles_per_byte +
                                                cache_bytes_ * rates.cache_cycles_per_byte) /
-                                                  shares_));
+                                                  (active.in_step ? 1 : shares_)));
   queue.free_at = end;
   queue.done_at = std::max(queue.done_at, end + latency);
   queue.busy += busy;
@@ -103,11 +96,14 @@ void Instruction::finish(double busy, double latency) {
   origins[origin_].cycles += busy;
   trace(origin_, start, end);
   if (stored_to_) note_store(stored_to_);
+  // A small copy may be a loop's first look at a flag, which must be followed by its second.
+  if (active.in_step && traffic() > kSmallCopy && (running->clock = end) > running->turn_ends)
+    give_way();
 }
 
 void spend_scalar_cycles(double cycles) {
   Pipe& scalar = current(Site(nullptr, 0)).pipes[kScalarPipe];
-  scalar.free_at = scalar_time() + cycles;
+  scalar.free_at = scalar_time(*running) + cycles;
   scalar.busy += cycles;
 }
 

@@ -39,14 +39,14 @@ void emit_profile() {
     list += format("%s[%u, %d, %.3f, %.3f]", list.empty() ? "" : ", ", event.origin, event.lane,
                    event.start, event.end);
   emit("{\"events\": [" + list + format("], \"dropped\": %lu}", events_dropped));
-  emit(
-      format("{\"totals\": true, \"cycles\": %.17g, \"launch_cycles\": %.17g, \"busy\": [%.17g, "
-             "%.17g, %.17g, %.17g], "
-             "\"memory_busy\": %.17g, \"bytes_read\": %lu, \"bytes_written\": %lu, \"on_chip\": "
-             "%lu, \"cores\": %lu}",
-             totals.cycles, totals.launch_cycles, totals.busy[0], totals.busy[1], totals.busy[2],
-             totals.busy[3], totals.memory_busy, totals.bytes_read, totals.bytes_written,
-             totals.on_chip, totals.cores));
+  std::string busy;
+  for (double cycles : totals.busy) busy += format("%s%.17g", busy.empty() ? "" : ", ", cycles);
+  emit(format(
+      "{\"totals\": true, \"cycles\": %.17g, \"launch_cycles\": %.17g, \"busy\": [%s], "
+      "\"memory_busy\": %.17g, \"matrix_cycles\": %.17g, \"bytes_read\": %lu, "
+      "\"bytes_written\": %lu, \"on_chip\": %lu, \"cores\": %lu, \"cores_on_chip\": %lu}",
+      totals.cycles, totals.launch_cycles, busy.c_str(), totals.memory_busy, totals.matrix_cycles,
+      totals.bytes_read, totals.bytes_written, totals.on_chip, totals.cores, totals.cores_on_chip));
 }
 
 }  // namespace sim

@@ -78,14 +78,16 @@ void raw_element(void* address, size_t bytes, bool writes, void* caller) {
   raw_access(address, bytes, writes, caller);
 }
 
-void branch() {
-  if (running && !std::exchange(running->waives_comparison, false))
-    spend_scalar_cycles(rates.branch);
+// Inlined into each hook, whose caller is the kernel.
+__attribute__((always_inline)) inline void branch() {
+  if (!running) return;
+  running->polls.frame = static_cast<char*>(__builtin_dwarf_cfa());
+  if (!std::exchange(running->waives_comparison, false)) spend_scalar_cycles(rates.branch);
 }
 
 // Unoptimised, g++ "constructs" an array of halves with a loop for each of its axes, which counts
 // down to -1 and does nothing. No device runs such a loop, so its time is given back when it ends.
-void compare_with_zero(int64_t value, void* caller) {
+__attribute__((always_inline)) inline void compare_with_zero(int64_t value, void* caller) {
   if (!running) return;
   Pipe& scalar = running->pipes[kScalarPipe];
   std::vector<Countdown>& loops = running->countdowns;
@@ -101,7 +103,7 @@ void compare_with_zero(int64_t value, void* caller) {
   running->busy_at_countdown = scalar.busy;
 }
 
-void compare_floats(float a, float b, void* caller) {
+__attribute__((always_inline)) inline void compare_floats(float a, float b, void* caller) {
   branch();
   if (running && running->holds_undefined && (is_marked(a) || is_marked(b)))
     report_undefined("a comparison depends on", site_of(caller));
@@ -198,8 +200,16 @@ void __sanitizer_cov_trace_switch() { branch(); }
 void __sanitizer_cov_trace_cmpf(float a, float b) { compare_floats(a, b, CALLER); }
 void __sanitizer_cov_trace_cmpd(double a, double b) { compare_floats(a, b, CALLER); }
 
-// The guard of a static variable, in host code. Only one thread ever runs.
-char __tsan_atomic8_load(const volatile char* address) { return *address; }
+// For static variables and the standard library, in host code. Only one thread ever runs.
+#define ATOMIC_HOOKS(n)                                                      \
+  int##n##_t __tsan_atomic##n##_load(int##n##_t* at) { return *at; }         \
+  void __tsan_atomic##n##_store(int##n##_t* at, int##n##_t to) { *at = to; } \
+  int##n##_t __tsan_atomic##n##_fetch_add(int##n##_t* at, int##n##_t step) { \
+    return std::exchange(*at, *at + step);                                   \
+  }
+ATOMIC_HOOKS(8)
+ATOMIC_HOOKS(32)
+ATOMIC_HOOKS(64)
 
 void* __wrap_memmove(void* to, const void* from, size_t bytes) {
   raw_access(const_cast<void*>(from), bytes, false, CALLER);

@@ -10,7 +10,8 @@
 namespace sim {
 namespace {
 
-// An "argument" row: a name, "array", "value" or "null", a dtype, the place in the data file, writable.
+// An "argument" row: a name, "array", "value" or "null", a dtype, the place in the data file,
+// writable.
 struct Argument {
   std::string name, dtype;
   bool is_array, is_null, writable;
@@ -96,7 +97,6 @@ int main(int count, char** arguments) {
   void* library = dlopen(rows("library")[0][0].c_str(), RTLD_LAZY | RTLD_GLOBAL);
   if (!library)
     fail(Fault::Crash, Site(nullptr, 0), nullptr, "the kernel does not load: %s", dlerror());
-  int status = 0;
   if (void* entry = dlsym(library, "sim_run_entry")) {
     for (const Row& row : rows("launch")) {
       launch.clear();
@@ -104,10 +104,11 @@ int main(int count, char** arguments) {
       reinterpret_cast<void (*)(int)>(entry)(launch[0]);
     }
   } else if (void* host = dlsym(library, "main")) {
-    status = reinterpret_cast<int (*)(int, char**)>(host)(count - 1, arguments + 1);
+    on_exit([](int code, void*) { emit_profile(), end_run(code); }, nullptr);
+    exit(reinterpret_cast<int (*)(int, char**)>(host)(count - 1, arguments + 1));
   } else {
-    refuse("the program has no main()");
+    refuse("the program has no main(); name a kernel function as the entry");
   }
   emit_profile();
-  end_run(status);
+  end_run(0);
 }

@@ -70,12 +70,12 @@ float round_to_float(long double value, Rounding rounding) {
 const char* name_of(Type type) {
   static const char* const names[] = {"bool",     "int8",    "uint8",   "int16",  "uint16",
                                       "int32",    "uint32",  "int64",   "uint64", "float16",
-                                      "bfloat16", "float32", "float64", "struct"};
+                                      "bfloat16", "float32", "float64", "int4",   "struct"};
   return names[int(type)];
 }
 
 size_t size_of(Type type) {
-  static const uint8_t sizes[] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1};
+  static const uint8_t sizes[] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1, 1};
   return sizes[int(type)];
 }
 

@@ -109,7 +109,7 @@ def test_the_self_check_fails_on_a_wrong_kernel(tmp_path):
     folder = co.exp.compile(IMAGE, target="ascend").export(tmp_path / "project", [IMAGE])
     kernels = folder / "kernels.asc"
     kernels.write_text(kernels.read_text().replace("Exp(", "Abs("))
-    profile = project_program(folder).run(folder=folder)
+    profile = project_program(folder).run(folder=folder, options={"poison": 1})
     assert profile.status != 0
     assert "expected" in profile.output
 

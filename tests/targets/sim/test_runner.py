@@ -232,7 +232,7 @@ def compilations(monkeypatch, tmp_path):
     commands, start = [], subprocess.Popen
 
     def counted(command, **options):
-        commands.extend([command] * ("-o" in command))
+        commands.extend([command] * ("-o" in command and "-E" not in command))
         return start(command, **options)
 
     monkeypatch.setattr(subprocess, "Popen", counted)

@@ -4,13 +4,47 @@
 #include "ascend/sync.h"
 
 namespace AscendC {
-enum class TPosition : uint8_t { GM, VECIN, VECOUT, VECCALC };
+enum class TPosition : uint8_t {
+  GM,
+  A1,
+  A2,
+  B1,
+  B2,
+  C1,
+  C2,
+  CO1,
+  CO2,
+  VECIN,
+  VECOUT,
+  VECCALC,
+  LCM = VECCALC,
+  SPM,
+  TSCM,
+  C2PIPE2GM
+};
 using QuePosition = TPosition;
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
 enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
-enum class Hardware { UB };
+enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF, MAX };
 class TPipe;
+
+SIM_API constexpr Hardware GetPhyType(TPosition position) {
+  switch (position) {
+    case TPosition::GM:
+    case TPosition::CO2: return Hardware::GM;
+    case TPosition::A1:
+    case TPosition::B1:
+    case TPosition::C1:
+    case TPosition::TSCM: return Hardware::L1;
+    case TPosition::A2: return Hardware::L0A;
+    case TPosition::B2: return Hardware::L0B;
+    case TPosition::CO1: return Hardware::L0C;
+    case TPosition::C2: return Hardware::BIAS;
+    case TPosition::C2PIPE2GM: return Hardware::FIXBUF;
+    default: return Hardware::UB;
+  }
+}
 }  // namespace AscendC
 
 namespace sim::ascend {
@@ -20,7 +54,16 @@ struct View {
   char* data = nullptr;
   const Buffer* buffer = nullptr;
   uint64_t bytes = 0;
+  AscendC::TPosition position = AscendC::TPosition::GM;
+  SIM_API View after(uint64_t offset) const {
+    return {data + offset, buffer, bytes - offset, position};
+  }
 };
+
+template <class T>
+SIM_API constexpr uint64_t bytes_of(uint64_t count) {
+  return std::is_same_v<T, Int4> ? count / 2 : count * sizeof(T);
+}
 
 // A TQue or a TBuf. Its state is in the runtime, and lasts until the pipe ends.
 struct Handle {
@@ -41,7 +84,7 @@ void enqueue(const Handle& queue, const View& tensor, Site at);
 View dequeue(const Handle& queue, Site at);
 void free_tensor(const Handle& queue, const View& tensor, Site at);
 View part_of(const Handle& buffer, int64_t bytes, uint32_t offset, Site at);  // -1 bytes is all.
-View placed_at(uint32_t address, uint64_t bytes, Site at);
+View placed_at(AscendC::TPosition position, uint32_t address, uint64_t bytes, Site at);
 
 }  // namespace sim::ascend
 
@@ -54,12 +97,11 @@ struct LocalTensor {
 
   LocalTensor() = default;
   SIM_API explicit LocalTensor(const sim::ascend::View& view) : view(view) {}
-  SIM_API LocalTensor(TPosition, uint32_t address, uint32_t size, SIM_AT)
-      : view(sim::ascend::placed_at(address, size * sizeof(T), at)) {}
+  SIM_API LocalTensor(TPosition position, uint32_t address, uint32_t size, SIM_AT)
+      : view(sim::ascend::placed_at(position, address, sim::ascend::bytes_of<T>(size), at)) {}
 
   SIM_API LocalTensor operator[](uint32_t offset) const {
-    return LocalTensor(
-        {view.data + offset * sizeof(T), view.buffer, view.bytes - offset * sizeof(T)});
+    return LocalTensor(view.after(sim::ascend::bytes_of<T>(offset)));
   }
   SIM_API T GetValue(uint32_t index, SIM_AT) const {
     T value;
@@ -73,32 +115,38 @@ struct LocalTensor {
   SIM_API LocalTensor<U> ReinterpretCast() const {
     return LocalTensor<U>(view);
   }
-  SIM_API uint32_t GetSize() const { return view.bytes / sizeof(T); }
-  SIM_API void SetSize(uint32_t size) { view.bytes = size * sizeof(T); }
+  SIM_API int32_t GetPosition() const { return int32_t(view.position); }
+  SIM_API uint32_t GetSize() const { return 2 * view.bytes / sim::ascend::bytes_of<T>(2); }
+  SIM_API void SetSize(uint32_t size) { view.bytes = sim::ascend::bytes_of<T>(size); }
   SIM_API uint64_t GetPhyAddr(uint32_t offset = 0) const {
     return uint64_t(view.data) + offset * sizeof(T);
   }
 };
 
 // Hands out tensors one after another, with no TPipe and no synchronisation.
-template <Hardware = Hardware::UB>
+template <Hardware Memory = Hardware::UB>
 class LocalMemAllocator {
+  using At = TPosition;
+  static constexpr At kPositions[] = {At::GM, At::VECCALC, At::A1, At::A2,
+                                      At::B2, At::CO1,     At::C2, At::C2PIPE2GM};
+
  public:
-  template <class T>
+  template <TPosition Position, class T>
   SIM_API LocalTensor<T> Alloc(uint32_t size, SIM_AT) {
-    LocalTensor<T> tensor(TPosition::VECCALC, next_, size, at);
-    next_ += tensor.view.buffer->bytes;
+    static_assert(GetPhyType(Position) == Memory, "the position lies in another memory");
+    LocalTensor<T> tensor(Position, next_, size, at);
+    next_ += (tensor.view.bytes + 31) / 32 * 32;
     return tensor;
   }
-  template <class T, uint32_t Size>
+  template <TPosition Position, class T, uint32_t Size>
   SIM_API LocalTensor<T> Alloc(SIM_AT) {
-    return Alloc<T>(Size, at);
+    return Alloc<Position, T>(Size, at);
   }
-  template <TPosition, class T>
+  template <class T>
   SIM_API LocalTensor<T> Alloc(uint32_t size, SIM_AT) {
-    return Alloc<T>(size, at);
+    return Alloc<kPositions[int(Memory)], T>(size, at);
   }
-  template <TPosition, class T, uint32_t Size>
+  template <class T, uint32_t Size>
   SIM_API LocalTensor<T> Alloc(SIM_AT) {
     return Alloc<T>(Size, at);
   }
@@ -114,10 +162,10 @@ struct GlobalTensor {
   sim::ascend::View view;
 
   SIM_API void SetGlobalBuffer(T* address, uint64_t size = 0) {
-    view = {(char*)address, nullptr, size * sizeof(T)};
+    view = {(char*)address, nullptr, sim::ascend::bytes_of<T>(size)};
   }
   SIM_API GlobalTensor operator[](uint64_t offset) const {
-    return {{view.data + offset * sizeof(T), nullptr, view.bytes - offset * sizeof(T)}};
+    return {view.after(sim::ascend::bytes_of<T>(offset))};
   }
   SIM_API T GetValue(uint64_t index, SIM_AT) const {
     T value;
@@ -159,9 +207,18 @@ struct TQueBind {
   }
 };
 
+// Where a queue at this position is filled from, and where its tensors go.
+SIM_API constexpr TPosition source_of(TPosition position) {
+  if (position == TPosition::VECIN || GetPhyType(position) == Hardware::L1) return TPosition::GM;
+  bool is_computed = position == TPosition::CO1 || GetPhyType(position) == Hardware::UB;
+  return is_computed ? position : TPosition::A1;
+}
+SIM_API constexpr TPosition destination_of(TPosition position) {
+  return position == TPosition::VECOUT || position == TPosition::CO1 ? TPosition::GM : position;
+}
+
 template <TPosition Position, int32_t Depth>
-struct TQue : TQueBind<Position == TPosition::VECIN ? TPosition::GM : Position,
-                       Position == TPosition::VECOUT ? TPosition::GM : Position, Depth> {};
+struct TQue : TQueBind<source_of(Position), destination_of(Position), Depth> {};
 
 template <TPosition Position = TPosition::VECCALC>
 struct TBuf {

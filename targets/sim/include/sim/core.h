@@ -27,12 +27,24 @@ struct Cost {
 Cost cost_of(const char* call, Type type, Site at);
 Cost cost_of(const char* call, Type from, Type to, Site at);
 
+// False when only cycles and synchronisation are asked for. Calls then skip their floating-point
+// arithmetic, and no data counts as uninitialised.
+bool computes();
+// For the profile's share of peak: the cycles that this work would take the whole chip's matrix
+// units, with no padding and no pause.
+void count_matrix_work(double peak_cycles);
+
 // ---- Memory
 
 // On-chip memory, at host addresses that the vendor chooses (null: allocated here, with a margin
 // that catches strays). Each run of `sharers` consecutive cores of a group sees its own contents
 // at these addresses, which start as garbage. Call it outside a launch.
 Space* add_space(const char* name, void* data, size_t bytes, int sharers = 1);
+// The same for a memory that kernels reach only through the vendor's calls. Each core has it at an
+// address of its own, so that taking turns copies nothing.
+Space* add_private_space(const char* name, size_t bytes);
+// From the next launch on, only these members of a group have it; a bit for each.
+void give_space(Space* space, uint64_t members);
 char* data_of(const Space* space);
 // A buffer added by a running core lasts until that core ends or calls drop_buffers(); any other
 // lasts for good. The name is copied. Checking the capacity is the vendor's job.
@@ -88,18 +100,23 @@ class Instruction {
   size_t traffic() const { return memory_bytes_ + cache_bytes_; }
   // For a copy made on behalf of several cores, which gets the shares of them all.
   void use_bandwidth_of(int cores) { shares_ = cores; }
+  // For a scalar access that goes straight to memory, and so leaves no cache line dirty.
+  void bypass_cache() { bypasses_cache_ = true; }
+  double start() const;  // When its pipe can begin it.
   // Occupies the pipe for `busy` cycles, or for longer if this core's share of the memory
   // bandwidth cannot keep up. The result is ready `latency` cycles later. Call it exactly once.
   void finish(double busy, double latency = 0);
 
  private:
   friend struct Checker;
+  friend struct Polls;
   const char* call_;
   int pipe_, shares_ = 1;
   Site at_;
   AutoSync sync_;
   uint32_t origin_, number_;
   size_t memory_bytes_ = 0, cache_bytes_ = 0;
+  bool bypasses_cache_ = false, is_first_access_ = true;
   const Buffer* stored_to_ = nullptr;
 };
 
@@ -141,12 +158,21 @@ struct Launch {
   AutoSync raw_pointers;      // For the scalar unit's accesses through raw pointers.
   const char* (*core_name)(int64_t core) = nullptr;  // For reports, if a number will not do.
   int64_t (*core_number)(int64_t core) = nullptr;    // For reports and dumps, if not the index.
+  void (*resumed)() = nullptr;  // Called when a core goes on after others have run.
+  int cores_on_chip = 0;        // Of the launch's kind, for the profile; 0 is the chip's cores.
+  // For cores that read the same data. They take turns in the order of their clocks, so that the
+  // cache sees their accesses as it would on the chip, and they queue for the whole bandwidth.
+  bool in_step = false;
 };
-// Runs body(context) on each core, one at a time, switching only at barriers.
+// Runs body(context) on each core, one at a time. A core runs until it ends or waits for another.
 void launch(const Launch& launch, void (*body)(void*), void* context);
+// For a kernel that says first of all what cores it needs: launch() returns, with nothing done.
+void abandon_launch();
 bool in_kernel();
+double cycles_so_far();  // Of the launches that have ended, with their overheads.
 int64_t core_index();
 int64_t core_count();
+void*& core_state();  // The vendor's own, for the running core.
 // Drains this core's pipes, then waits until `participants` cores of its group have called with
 // this `key`. One that can never fill is reported, and blames an absent core of `expected`, which
 // has a bit for each of the group's first 64.

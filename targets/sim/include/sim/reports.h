@@ -37,6 +37,7 @@ struct Buffer {  // A named part of an on-chip space, or a global array.
   size_t bytes;
   Space* space;
   bool dumped_by_vendor = false;  // Set it to decide with tile_ready() what a tile is.
+  bool is_open_ended = false;     // An access may run on past its end, as far as the next buffer.
 };
 
 // Ends the run, unless the user asked to carry on. `buffer` may be null.

@@ -69,6 +69,14 @@ struct Float16 {
 using Half = Float16<true>;
 using BFloat16 = Float16<false>;
 
+// Two lie in a byte, the first in its low half.
+struct Int4 {
+  int8_t value;
+  Int4() = default;
+  constexpr Int4(int value) : value(int8_t(value << 4) >> 4) {}
+  constexpr operator int() const { return value; }
+};
+
 enum class Type : uint8_t {
   Bool,
   I8,
@@ -83,11 +91,12 @@ enum class Type : uint8_t {
   BF16,
   F32,
   F64,
+  I4,
   Other
 };
 
 const char* name_of(Type type);  // As NumPy spells it.
-size_t size_of(Type type);
+size_t size_of(Type type);       // 1 for int4.
 bool is_floating(Type type);
 
 template <class Qualified>
@@ -96,6 +105,7 @@ constexpr Type classify() {
   if constexpr (std::is_same_v<T, bool>) return Type::Bool;
   else if constexpr (std::is_same_v<T, Half>) return Type::F16;
   else if constexpr (std::is_same_v<T, BFloat16>) return Type::BF16;
+  else if constexpr (std::is_same_v<T, Int4>) return Type::I4;
   else if constexpr (std::is_same_v<T, float>) return Type::F32;
   else if constexpr (std::is_same_v<T, double>) return Type::F64;
   else if constexpr (std::is_enum_v<T>) return classify<std::underlying_type_t<T>>();
