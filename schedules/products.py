@@ -22,7 +22,7 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.dtypes import HALVES
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.loops import Block, stand_ins
+from compiler_ops.schedules.loops import Block, size_of, stand_ins
 from compiler_ops.schedules.pattern import MAPS
 from compiler_ops.schedules.stages import is_output, pattern_of
 from compiler_ops.targets.linear import Linear, linear_form, offset_of
@@ -108,6 +108,11 @@ class Operand:
     @cached_property
     def loads(self) -> list[ir.TensorLoad]:
         return find_all(self.value, ir.TensorLoad)
+
+    @property
+    def largest_load(self) -> ir.TensorLoad | None:
+        """The operand itself, as against its scales or its table of positions."""
+        return max(self.loads, key=lambda load: size_of(load.source), default=None)
 
     @property
     def is_plain(self) -> bool:

@@ -88,6 +88,7 @@ def fuse(
     The nodes of an attention form one group if the target `takes_attention`: with the maps around
     them if it takes those too, and else alone.
     """
+    nodes = _needed(nodes, outputs)
     chains = dict.fromkeys(chains_in(nodes, outputs) if enabled else (), True)
     while True:
         groups = _grouped(nodes, outputs, enabled, chains)
@@ -95,16 +96,25 @@ def fuse(
         refused = [
             chain
             for chain in chains
-            if (home := homes.get(chain[-1])) is None
-            or not (home.pattern == Pattern.ATTENTION and takes_attention(home))
+            if homes[chain[-1]].pattern != Pattern.ATTENTION
+            or not takes_attention(homes[chain[-1]])
         ]
         if not refused:
             return groups
         for chain in refused:
-            if chain[-1] in homes and len(homes[chain[-1]].nodes) > len(chain):
+            if len(homes[chain[-1]].nodes) > len(chain):
                 chains[chain] = False
             else:
                 del chains[chain]
+
+
+def _needed(nodes: Sequence[Node], outputs: Sequence[Variable]) -> list[Node]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            kept.append(node)
+            wanted.update(node.inputs.values())
+    return kept[::-1]
 
 
 def _grouped(
@@ -121,8 +131,6 @@ def _grouped(
     for node in reversed(nodes):
         is_output = not returned.isdisjoint(node.outputs)
         homes = set().union(*(readers[variable] for variable in node.outputs))
-        if not homes and not is_output:
-            continue
         home = homes.pop() if enabled and len(homes) == 1 and not is_output else None
         chain = chain_of.get(node)
         if chain in group_of:

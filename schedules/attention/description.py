@@ -79,3 +79,8 @@ class Attention:
 
     def stride(self, accesses: Sequence[Any], walked: Sequence[Dimension]) -> int | None:
         return stride(accesses, walked, self.axes, self.stand_ins)
+
+    def runs_along_keys(self, operand: Operand) -> bool:
+        """Whether `k` or `v` is stored transposed, going by the largest array that it reads."""
+        main = operand.largest_load
+        return main is not None and self.stride([main], [self.key]) == 1

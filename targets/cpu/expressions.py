@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from compiler_ops._tvm import INDEX, identity, ir
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cpu import memory
+from compiler_ops.targets.cpu import memory, operations
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Register
@@ -47,6 +47,10 @@ class Frame(Legaliser[Register]):
 
     def index(self, form: Linear, dtype: str) -> Register:
         return self.lanes.value(form, dtype)
+
+    def value(self, expr: ir.Expr) -> Register:
+        rule = operations.rule_of(expr)
+        return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
 
     def load(self, load: ir.TensorLoad) -> Register:
         storage = self.storages[identity(load.source)]

@@ -59,6 +59,23 @@ def stack_vector(code: Code, name: str, dtype: str, count: int, volatile: bool =
     return Storage(flat, dtype, (Linear(count),), Linear(count), unchanging=False)
 
 
+def allocate_in_lines(code: Code, flat: Any) -> None:
+    """Put a buffer on the stack, at the start of a cache line.
+
+    TVM aligns the stack to 16 bytes, which would leave half of the vectors across two lines.
+    """
+    dtype, (count,) = str(flat.ty.dtype), flat.ty.shape
+    spare = _CACHE_LINE // dtypes.itemsize(dtype)
+    room = tirx.decl_buffer((count + spare,), dtype, flat.name, scope="local", layout=None)
+    code.allocate(room)
+    address = code.bind(
+        None, lambda: tirx.call_intrin("uint64", "tirx.reinterpret", room.data), "uint64"
+    )
+    skipped = ((~address & _CACHE_LINE - 1) + 1) / dtypes.itemsize(dtype)
+    start = tirx.address_of(tirx.BufferLoad(room, [skipped.convert(INDEX).expr]))
+    code.emit(tirx.DeclBuffer(flat, data=start))
+
+
 def load(lanes: Lanes, storage: Storage, position: Linear | Register, guarded: bool) -> Register:
     """Load each lane's element.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -305,11 +305,16 @@ class Code:
             lambda *scalars: self.operation(make, dtype, *scalars, key=symbol), *operands
         )
 
-    def shuffle(self, parts: Sequence[Register], lanes: Sequence[int]) -> Register:
+    def shuffle(self, parts: Sequence[Register], lanes: Iterable[Any]) -> Register:
         """The chosen lanes of `parts` laid end to end."""
         chosen = tuple(int(lane) for lane in lanes)
         if len(parts) == 1 and chosen == tuple(range(parts[0].lanes)):
             return parts[0]
+        side = len(parts)
+        if side in (4, 8) and all(part.lanes == side for part in parts):
+            square = np.arange(side * side).reshape(side, side)
+            if chosen == tuple(square.T.flat):
+                return self.shuffle(self._transposed(parts), square.flat)
         # TVM wants at least as many lanes going in as coming out.
         copies = math.ceil(len(chosen) / sum(part.lanes for part in parts))
         return self.bind(
@@ -318,6 +323,21 @@ class Code:
             parts[0].dtype,
             len(chosen),
         )
+
+    def _transposed(self, rows: Sequence[Register]) -> list[Register]:
+        """In steps that are one instruction each. From a single shuffle LLVM makes twice as many."""
+        side, rows = len(rows), list(rows)
+        # Within each four lanes, pairs of rows are interleaved, and then pairs of pairs.
+        for gap, lanes in ((1, [0, side, 1, side + 1]), (2, [0, 1, side, side + 1])):
+            low = np.concatenate([np.add(lanes, start) for start in range(0, side, 4)])
+            for first in (n for n in range(side) if not n & gap):
+                pair = rows[first], rows[first + gap]
+                rows[first], rows[first + gap] = (self.shuffle(pair, low + n) for n in (0, 2))
+        rows = [rows[start + n] for start in range(0, side, 4) for n in (0, 2, 1, 3)]
+        if side == 4:
+            return rows
+        halves = np.array([0, 1, 2, 3, 8, 9, 10, 11])
+        return [self.shuffle(rows[n::4], halves + start) for start in (0, 4) for n in range(4)]
 
     def lane_by_lane(self, function: Callable[..., Register], *operands: Register) -> Register:
         """Apply a scalar function to each lane."""

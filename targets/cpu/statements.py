@@ -143,11 +143,13 @@ class StatementLowering:
             room = _SMALL_BYTES // dtypes.itemsize(dtype)
             is_large = (size - room).maximum(0).minimum(1)
             small, large = declared(Linear(room), "local"), declared(size * is_large, "global")
-            self._code.allocate(small)
+            memory.allocate_in_lines(self._code, small)
             self._code.allocate(large)
             words = (tirx.call_intrin("uint64", "tirx.reinterpret", b.data) for b in (large, small))
             word = tirx.Select((frame.lanes.value(is_large) > 0).expr, *words)
             self._code.emit(tirx.DeclBuffer(flat, data=tirx.reinterpret(large.data.ty, word)))
+        elif on_stack and (size.value or 0) > _MOST_TOTALS:
+            memory.allocate_in_lines(self._code, flat)
         else:
             self._code.allocate(flat)
         return frame.with_storage(
@@ -234,6 +236,8 @@ class StatementLowering:
     def _loop(self, loop: tirx.For, frame: Frame) -> None:
         if loop.kind == tirx.ForKind.THREAD_BINDING:
             raise UnsupportedError("cpu: a loop is bound to a GPU thread axis; use parallel()")
+        if (extent := frame.form(loop.extent)) is not None and extent.bounds[1] <= 0:
+            return
         if LANE_PARTIALS in loop.annotations and self._partials is None:
             self._reduce_in_lanes(loop, frame)
             return

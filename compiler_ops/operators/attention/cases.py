@@ -29,8 +29,8 @@ def reference(
     if causal:
         scores = np.where(np.tri(scores.shape[-2], scores.shape[-1]) > 0, scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
-    powers = np.exp(scores - peak)
-    mean = powers / powers.sum(-1, keepdims=True) @ for_each_head(v)
+    powers = np.exp(scores - np.where(peak == -np.inf, 0, peak))
+    mean = powers / np.maximum(powers.sum(-1, keepdims=True), 1) @ for_each_head(v)
     return np.where(peak == -np.inf, 0, mean).astype(q.dtype)
 
 

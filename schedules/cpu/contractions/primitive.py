@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compiler_ops._tvm import find_all, identity, index, ir, s_tir, sequence, tirx
+from compiler_ops._tvm import identity, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import (
@@ -14,6 +14,7 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     plan_as,
     plan_for,
 )
+from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.products import Contraction, read_contraction, size
@@ -91,8 +92,11 @@ def tile_contractions(sch: s_tir.Schedule, planned: Sequence[tuple[Contraction, 
         # The tiles stand where the epilogue did, after everything that it reads.
         *sums, last = (identity(sch.get(sch.get_loops(block)[0])) for block in found.blocks)
         first = sch.get(found.blocks[0])
+        read = [*(operand.value for operand in found.operands), found.finish]
         replacements |= {key: [] for key in sums}
-        replacements[last] = [_opaque_block(first.name_hint, found, write_nest(found, plan))]
+        replacements[last] = [
+            opaque_block(first.name_hint, write_nest(found, plan), read, [found.finish.buffer])
+        ]
         if sums:
             unused.add(identity(first.body.buffer))
     nests = root.body.seq if isinstance(root.body, tirx.SeqStmt) else [root.body]
@@ -100,14 +104,3 @@ def tile_contractions(sch: s_tir.Schedule, planned: Sequence[tuple[Contraction, 
     temporaries = [buffer for buffer in root.alloc_buffers if identity(buffer) not in unused]
     tiled = s_tir.SBlock([], [], [], "root", body, alloc_buffers=temporaries)
     sch.state.replace(sch.get_sref(handle), tiled, {root: tiled})
-
-
-def _opaque_block(name: str, found: Contraction, body: tirx.Stmt) -> tirx.Stmt:
-    def whole(buffer: ir.Var) -> ir.TensorRegion:
-        extents = buffer.ty.shape
-        return tirx.BufferRegion(buffer, [ir.Range.from_min_extent(index(0), n) for n in extents])
-
-    loads = find_all([*(operand.value for operand in found.operands), found.finish], ir.TensorLoad)
-    reads = {identity(load.source): whole(load.source) for load in loads}
-    block = s_tir.SBlock([], list(reads.values()), [whole(found.finish.buffer)], name, body)
-    return s_tir.SBlockRealize([], True, block)

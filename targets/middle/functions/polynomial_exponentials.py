@@ -101,6 +101,21 @@ def exp(x: Value, prefer: str, halved: bool = False) -> Value:
     return result.apply("fence").within(0, math.inf)
 
 
+def softmax_exp(x: Value) -> Value:
+    """A cheaper `exp` for a score less the largest one, whose powers then add up to 1 or more.
+
+    It gives 0 for nearly all results that would be subnormal, which many processors multiply very
+    slowly. Its reduction of the range errs by no more than the rounding of that difference did.
+    """
+    form = _FORMATS[x.dtype]
+    x = x.at_least(-form.bias * _LN2)  # There the bits of the power of two are those of 0.
+    rounder = 1.5 * 2**form.mantissa + form.bias
+    shifted = x.times_plus(1 / _LN2, rounder)
+    rest = (shifted - rounder).times_plus(-_LN2, x)
+    power = (shifted.bits_as(form.bits) << form.mantissa).bits_as(x.dtype)
+    return polynomial(rest, _exp_coefficients(x.dtype, PREFERENCES[-1])) * power
+
+
 def log(x: Value, prefer: str) -> Value:
     return _with_log_limits(x, _log_of_positive(x, prefer))
 

@@ -1,0 +1,108 @@
+"""Puts an attention's loops in the place of its blocks, and schedules the blocks around it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from compiler_ops._tvm import find_all, identity, ir, s_tir, sequence, tirx
+from compiler_ops.schedules.attention import accepts_attention, read_attention
+from compiler_ops.schedules.candidate import (
+    DEFAULT_PRIORITY,
+    Candidate,
+    Decline,
+    Knob,
+    Workload,
+    default_schedule,
+)
+from compiler_ops.schedules.cpu import defaults, rows
+from compiler_ops.schedules.cpu.attention.few_queries import FewQueries
+from compiler_ops.schedules.cpu.attention.many_queries import ManyQueries
+from compiler_ops.schedules.cpu.attention.plan import plan_for
+from compiler_ops.schedules.cpu.writer import opaque_block
+from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.stages import hoist_starts
+from compiler_ops.schedules.symbolic import scheduled
+from compiler_ops.targets.cpu.target import CpuTarget
+
+
+@default_schedule(
+    "cpu",
+    patterns=Pattern.ATTENTION,
+    priority=DEFAULT_PRIORITY + 5,
+    when=accepts_attention(lambda found, workload: True),
+    knobs={
+        "block_keys": Knob(96, (16, 48, 96, 144, 192, 384)),
+        "block_queries": Knob(256, (16, 64, 128, 256, 512)),
+    },
+)
+def running_tiles(
+    sch: s_tir.Schedule, workload: Workload, block_keys: int, block_queries: int
+) -> None:
+    """One pass over the keys with a running softmax, so that the scores stay in the cache."""
+    assert isinstance(workload.target, CpuTarget)
+    found, handle = read_attention(workload.function), sch.get_sblock("root")
+    root = workload.function.body.block
+    plan = plan_for(found, workload.target, block_keys, block_queries)
+    nest = (FewQueries if plan.has_few_queries else ManyQueries)(found, plan).write()
+    read = [found.q.value, found.k.value, found.v.value, found.score, found.weight, found.finish]
+    written = [store.buffer for store in (found.finish, *found.statistics)]
+
+    before, after = _around(root, found.others, written)
+    parts = [before, [opaque_block(found.blocks[-1], nest, read, written)], after]
+    users = [(x, [n for n, part in enumerate(parts) if _uses(part, x)]) for x in root.alloc_buffers]
+    shared = [buffer for buffer, numbers in users if len(numbers) > 1]
+    temporaries = list(shared)
+    for number in (0, 2):
+        if parts[number]:
+            own = [buffer for buffer, numbers in users if numbers == [number]]
+            block = _scheduled_apart(parts[number], shared, own, workload)
+            parts[number] = [block.body]
+            temporaries += block.alloc_buffers
+    body = sequence([nest for part in parts for nest in part])
+    fused = s_tir.SBlock([], [], [], "root", body, alloc_buffers=temporaries)
+    sch.state.replace(sch.get_sref(handle), fused, {sch.get(handle): fused})
+
+
+def _uses(statements: list[tirx.Stmt], buffer: ir.Var) -> bool:
+    blocks = find_all(statements, s_tir.SBlock)
+    return any(region.source.same_as(buffer) for x in blocks for region in (*x.reads, *x.writes))
+
+
+def _around(
+    root: s_tir.SBlock, others: Sequence[str], written: Sequence[ir.Var]
+) -> tuple[list[tirx.Stmt], list[tirx.Stmt]]:
+    """The other loop nests that can run before the attention, and those that need its results."""
+    sides: tuple[list[tirx.Stmt], list[tirx.Stmt]] = [], []
+    derived = set(map(identity, written))
+    for nest in root.body.seq:
+        (block,) = find_all(nest, s_tir.SBlock)
+        if block.name_hint in others:
+            is_later = any(identity(region.source) in derived for region in block.reads)
+            derived.update(identity(region.source) for region in block.writes if is_later)
+            sides[is_later].append(nest)
+    return sides
+
+
+def _scheduled_apart(
+    nests: list[tirx.Stmt], shared: list[ir.Var], own: list[ir.Var], workload: Workload
+) -> s_tir.SBlock:
+    """As a kernel of their own, by the first of the defaults that accepts them."""
+    root = s_tir.SBlock([], [], [], "root", sequence(nests), alloc_buffers=own)
+    whole = workload.function
+    function = tirx.PrimFunc(
+        [*whole.params, *shared], s_tir.SBlockRealize([], True, root), attrs=whole.attrs
+    )
+    part = replace(workload, function=function)
+    for candidate in (running_tiles, defaults.register_tiles, rows.rows_in_cache):
+        with suppress(Decline):
+            return _applied(candidate, part)
+    return _applied(defaults.stage_by_stage, part)
+
+
+def _applied(candidate: Candidate, workload: Workload) -> s_tir.SBlock:
+    def steps(sch: s_tir.Schedule) -> None:
+        knobs = {name: knob.default for name, knob in candidate.knobs.items()}
+        candidate.function(sch, workload, **knobs)
+        hoist_starts(sch)
+
+    return scheduled(workload.function, steps).body.block

@@ -1,0 +1,68 @@
+"""Writes the CPU's loops over vectors and register tiles."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, s_tir, static, tirx
+from compiler_ops.schedules.writer import Index, Writer, load
+from compiler_ops.targets.cpu.annotations import MASKED
+
+
+class VectorWriter(Writer):
+    def __init__(self) -> None:
+        super().__init__(MASKED)
+
+    def vectors(self, count: Index, lanes: int) -> Iterator[ir.Expr]:
+        """Each position below `count`: in whole vectors, and then in a shorter one."""
+        if static(count // lanes) != 0:
+            with self.loop("vector", count // lanes) as number, self.lanes(lanes) as lane:
+                yield number * lanes + lane
+        if static(count % lanes) != 0:
+            with self.lanes(count % lanes) as lane:
+                yield count // lanes * lanes + lane
+
+    def tiles(self, count: Index, heights: Sequence[int]) -> Iterator[tuple[ir.Expr, int]]:
+        """The start and height of tiles that cover `count`, each of the first height that fits."""
+        start = index(0)
+        for height in heights:
+            if static(count // height) != 0:
+                with self.loop("tile", count // height) as number:
+                    yield start + number * height, height
+            start, count = start + count // height * height, count % height
+
+    def let(self, name: str, value: ir.Expr) -> ir.Var:
+        """Work out a number once, in each lane."""
+        self.emit(tirx.Bind(var := tirx.Var(name, dtype_of(value)), value))
+        return var
+
+    def add_product(self, buffer: ir.Var, place: Sequence[Index], a: ir.Expr, b: ir.Expr) -> None:
+        self.store(buffer, place, plus_product(load(buffer, place), a, b))
+
+    def folded(self, vectors: ir.Var, lanes: int, combine: Callable[..., ir.Expr]) -> ir.Var:
+        """One result for each of the vectors in a flat buffer, by combining neighbours."""
+        length = int(vectors.ty.shape[0])
+        for _ in range(lanes.bit_length() - 1):
+            length //= 2
+            halved = self.allocate("folded", [length], str(vectors.ty.dtype))
+            for start in range(0, length, lanes):
+                with self.lanes(min(lanes, length - start)) as lane:
+                    pair = (load(vectors, [2 * (start + lane) + n]) for n in range(2))
+                    self.store(halved, [start + lane], combine(*pair))
+            vectors = halved
+        return vectors
+
+
+def plus_product(total: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return tirx.Add(total, tirx.Mul(a, b))
+
+
+def opaque_block(name: str, body: tirx.Stmt, read: Any, written: Sequence[ir.Var]) -> tirx.Stmt:
+    """Finished loops, as a block that touches all of each buffer that is loaded in `read`."""
+
+    def whole(buffer: ir.Var) -> ir.TensorRegion:
+        extents = buffer.ty.shape
+        return tirx.BufferRegion(buffer, [ir.Range.from_min_extent(index(0), n) for n in extents])
+
+    reads = {identity(x.source): whole(x.source) for x in find_all(read, ir.TensorLoad)}
+    block = s_tir.SBlock([], list(reads.values()), list(map(whole, written)), name, body)
+    return s_tir.SBlockRealize([], True, block)
