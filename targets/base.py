@@ -190,8 +190,16 @@ class Target(ABC):
         """What joins a program's kernels into one call, if it has that."""
         return None
 
-    def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Any:
-        """Call `run`, and return what the simulator saw of the kernels that it ran."""
+    def profile(
+        self,
+        run: Callable[[], object],
+        timeline: Destination | None = None,
+        estimate_only: bool = False,
+    ) -> Any:
+        """Call `run`, and return what the simulator saw of the kernels that it ran.
+
+        With `estimate_only` they skip their arithmetic, and their results mean nothing.
+        """
         raise UnsupportedError(f"profile needs a simulated target, with +sim, and not {self.name}")
 
     # Tuning

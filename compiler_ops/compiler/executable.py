@@ -82,11 +82,12 @@ class Executable(Runnable, PickledAsTraced):
         """Run on a simulator with these inputs, and return what it saw of all the launches.
 
         That is estimated cycles on an NPU, where `timeline=path` also writes a file that Perfetto
-        opens, and counts of sectors and bank conflicts on CUDA.
+        opens and `estimate_only=True` skips the arithmetic. On CUDA it is counts of sectors and
+        bank conflicts.
         """
-        is_input = any(variable.id() == "timeline" for variable in self.inputs)
-        timeline = None if is_input else kwargs.pop("timeline", None)
-        return self._target.profile(lambda: self.run(args, kwargs), timeline)
+        names = {"timeline", "estimate_only"} - {variable.id() for variable in self.inputs}
+        options = {name: kwargs.pop(name) for name in names & kwargs.keys()}
+        return self._target.profile(lambda: self.run(args, kwargs), **options)
 
     def export(self, folder: Destination, inputs: Sequence[Any] | None = None) -> Path:
         """Write a project for nvcc or an NPU's toolchain; `inputs` are those of its self-check."""

@@ -10,6 +10,7 @@ class AscendTarget(NpuTarget):
     kind = "ascend"
     chips = CHIPS
     dialect_class = AscendDialect
+    cost_model = 2
 
     def toolkit(self) -> AscendToolkit:
         return AscendToolkit(self.dialect)

@@ -70,15 +70,20 @@ class CudaTarget(Target):
     def hardware(self) -> str:
         return self.device().name
 
-    def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Any:
+    def profile(
+        self,
+        run: Callable[[], object],
+        timeline: Destination | None = None,
+        estimate_only: bool = False,
+    ) -> Any:
         from compiler_ops.targets.cuda.counters import Counters
         from compiler_ops.targets.sim.runner import recording
 
         if self.on_device:
             return super().profile(run, timeline)
-        if timeline is not None:
+        if timeline is not None or estimate_only:
             raise UnsupportedError(
-                f"{self.name} counts accesses and no time, so it has no timeline"
+                f"{self.name} counts accesses and no time, so it has no timeline and no estimate"
             )
         with recording() as runs:
             run()

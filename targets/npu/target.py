@@ -80,8 +80,13 @@ class NpuTarget(Target):
             key, self._binary(lower(kernel, self.dialect))
         )
 
-    def profile(self, run: Callable[[], object], timeline: Destination | None = None) -> Profile:
-        with recording(timeline=timeline is not None) as launches:
+    def profile(
+        self,
+        run: Callable[[], object],
+        timeline: Destination | None = None,
+        estimate_only: bool = False,
+    ) -> Profile:
+        with recording(timeline=timeline is not None, estimate_only=estimate_only) as launches:
             run()
         profile = in_sequence(self.chip, launches, timeline=timeline is not None)
         if timeline is not None:
@@ -104,6 +109,7 @@ class NpuTarget(Target):
             options: dict[str, Any] = {
                 "timeline": how.timeline,
                 "chip": how.chip,
+                "estimate_only": how.estimate_only,
                 "timeout": TIMEOUT,
             }
             return [kernel(x.launch.name).run(x.arguments, x.grid[0], **options) for x in queue]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,16 +27,24 @@ class Recording:
     timeline: bool = False
     chip: Any = None
     """A copy of the target's chip with other figures."""
+    estimate_only: bool = False
     profiles: list[Any] = field(default_factory=list)
+    skipped: list[np.ndarray] = field(default_factory=list)
+    """The results that an estimate has left unwritten."""
+
+    def has_skipped(self, array: np.ndarray) -> bool:
+        return any(np.may_share_memory(array, result) for result in self.skipped)
 
 
 _recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 @contextmanager
-def recording(timeline: bool = False, chip: Any = None) -> Iterator[list[Any]]:
+def recording(
+    timeline: bool = False, chip: Any = None, estimate_only: bool = False
+) -> Iterator[list[Any]]:
     """Collects what the simulator saw of the launches that run."""
-    token = _recording.set(started := Recording(timeline, chip))
+    token = _recording.set(started := Recording(timeline, chip, estimate_only))
     try:
         yield started.profiles
     finally:
@@ -61,26 +69,36 @@ class SimulatedRunner:
         }
         known |= zip(module.scalars, map(np.float64, arguments[count:]), strict=True)
         self.derive(known)
+        recorded, has_real_inputs = _recording.get() or Recording(), True
         for number, tensor in enumerate(module.parameters):
-            known[tensor.name] = arguments[number].reshape(-1).view(dtypes.NUMPY[tensor.dtype])
-            known[tensor.name].flags.writeable = number >= module.input_count
+            array, is_input = arguments[number], number < module.input_count
+            if is_input and recorded.has_skipped(array):  # Zeros make the estimate repeatable.
+                array, has_real_inputs = np.zeros_like(array), False
+            known[tensor.name] = array.reshape(-1).view(dtypes.NUMPY[tensor.dtype])
+            known[tensor.name].flags.writeable = not is_input
+        if recorded.estimate_only:
+            recorded.skipped += arguments[module.input_count : count]
+        # Device memory is not cleared, so this is NaN or -1 and not a helpful zero. An estimate
+        # reads it in place of what it has skipped, perhaps as indices.
+        filler = 0 if recorded.estimate_only else 0xFF
         for tensor in module.workspaces:
-            # Device memory is not cleared, so this is NaN or -1 and not a helpful zero.
-            unwritten = np.full(bytes_of(tensor, extents), 0xFF, np.uint8)
+            unwritten = np.full(bytes_of(tensor, extents), filler, np.uint8)
             known[tensor.name] = unwritten.view(dtypes.NUMPY[tensor.dtype])
         statuses = {
             x.status: module.workspace(x.status).shape_for({}) for x in module.launches if x.status
         }
-        recorded, queue, passed = _recording.get() or Recording(), [], 0
+        queue, passed = [], 0
         for launch in module.launches:
             if grid := module.grid_for(launch, extents):
                 names = (*launch.arrays, *launch.extents, *launch.scalars)
                 queue.append(Queued(launch, grid, [known[name] for name in names]))
-            if queue and (launch.status or launch is module.launches[-1]):
-                recorded.profiles += self.simulate(queue, recorded)
+            status = launch.status if has_real_inputs else None
+            if queue and (status or launch is module.launches[-1]):
+                how = replace(recorded, estimate_only=False) if status else recorded
+                recorded.profiles += self.simulate(queue, how)
                 queue = []
-            if launch.status:
-                if bad := first_bad(known[launch.status].reshape(statuses[launch.status])):
+            if status:
+                if bad := first_bad(known[status].reshape(statuses[status])):
                     return bad[1] * sum(rows for rows, _ in statuses.values()) + passed + bad[0]
-                passed += statuses[launch.status][0]
+                passed += statuses[status][0]
         return ALL_HOLD
