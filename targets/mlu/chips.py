@@ -18,7 +18,8 @@ UNSIGNED = ("uint32", "uint16", "uint8")
 NUMBERS = (*FLOATS, *SIGNED, *UNSIGNED)
 _WIDE = (*FLOATS, "int32", "int16", "uint32", "uint16")
 _ROUNDINGS = ("_rn", "_rd", "_rm", "_dn", "_up", "_tz", "_oz")
-_UNORDERED = ("equ", "neu", "ltu", "leu", "gtu", "geu")
+_ORDERED = ("eq", "ne", "lt", "le", "gt", "ge")
+_UNORDERED = tuple(f"{call}u" for call in _ORDERED)
 
 # The figures that give a call's cycles for each 128 bytes.
 _VECTOR, _TRANSCENDENTAL = "vector_step_cycles", "transcendental_step_cycles"
@@ -52,7 +53,13 @@ _VECTOR_CALLS: tuple[_Group, ...] = (
     ("lut_s16", ("int16",), _TABLE),
     ("active_exp active_exphp active_log active_loghp", ("float32", "float16"), _TABLE),
     ("active_recip active_reciphp active_sigmoid active_pow2", ("float32", "float16"), _TABLE),
+    ("active_abs active_relu active_sign", ("float32", "float16"), _TABLE),
     ("sumpool maxpool minpool", FLOATS, _VECTOR),
+    ("maxpool_index minpool_index maxpool_value_index minpool_value_index", FLOATS, _VECTOR),
+    (" ".join(f"{call}_bitindex" for call in _ORDERED), FLOATS, _VECTOR),
+    ("filter_bitindex count_bitindex", _WIDE, _SHUFFLE),
+    ("maskmove", ("uint8",), _VECTOR),
+    ("pad reshape_filter", NUMBERS, _VECTOR),
     ("reduce_sum argmax argmin findfirst1 findlast1 filter", FLOATS, _SHUFFLE),
     ("count", _WIDE, _SHUFFLE),
     ("transpose mirror rotate90 rotate180 rotate270", NUMBERS, _SHUFFLE),
@@ -61,6 +68,7 @@ _VECTOR_CALLS_OF_590: tuple[_Group, ...] = (
     ("div", _WIDE, _TRANSCENDENTAL),
     ("rem", ("int32", "int16", "uint32", "uint16"), _TRANSCENDENTAL),
     ("sum nan_argmax nan_argmin", FLOATS, _SHUFFLE),
+    (" ".join(f"{call}_bitindex" for call in _UNORDERED), FLOATS, _VECTOR),
     *(
         (f"{call} {call}_scalar cycle_{call}", FLOATS, _VECTOR)
         for call in ("maximum", "minimum", "nan_maximum", "nan_minimum", *_UNORDERED)
@@ -88,6 +96,17 @@ _CONVERSIONS = (
 )
 _CONVERSIONS_OF_590 = (("bfloat16", "half int32", _BOTH), ("half int32", "bfloat16", _BOTH))
 
+# DG tables 3.16, 3.17, 3.20 and 3.32, as "filters>result". A step takes 64 bytes through 64 filters.
+_MATRIX_RATES = {
+    "float32>float32": "matrix_float32_step_cycles",
+    **{f"{d}>float32": "matrix_float16_step_cycles" for d in ("float16", "bfloat16")},
+    **{
+        f"{filters}>{result}": "matrix_integer_step_cycles"
+        for filters in ("int8", "int16")
+        for result in ("float32", "float16", "int16")
+    },
+}
+
 
 def _conversions(table: Iterable[tuple[str, str, tuple[str, ...]]]) -> Iterator[_Group]:
     for sources, results, suffixes in table:
@@ -110,6 +129,14 @@ def _instructions(is_590: bool) -> dict[str, Instruction]:
         groups += [*_VECTOR_CALLS_OF_590, *_conversions(_CONVERSIONS_OF_590)]
     for group in groups:
         add(*group, "compute", "__bang_")
+    for call in ("conv", "conv_partial", "matmul"):
+        table[f"__bang_{call}"] = Instruction("compute", _MATRIX_RATES, "on_chip_latency_cycles")
+    if is_590:
+        expansions = "expand_channel_mul expand_channel_mul_add"
+        add(expansions, ["float32>float32"], _VECTOR, "compute", "__bang_")
+    # One entry stands for all the calls of each of these families.
+    add("cn_vector", ("float32", "float16"), "library_step_cycles", "compute", "__")
+    add("vv", ["uint8"], _VECTOR, "compute", "__")
     add("add reduce_add reduce_max reduce_min", _WIDE, _IO, "io", "__bang_atomic_")
     add("gdramset", NUMBERS, _IO, "io", "__")
     add("memset_nram memset_nram_async nramset nramset_async", NUMBERS, _MOVE, "move", "__")
@@ -118,7 +145,10 @@ def _instructions(is_590: bool) -> dict[str, Instruction]:
         cost = "scalar_global_cycles" if memory.endswith("dram") else "scalar_local_cycles"
         add(f"load_{memory} store_{memory}", NUMBERS, cost, "scalar", "__")
     # Copies move bytes, so any dtype will do. Those that stay on chip run in the other pipes.
-    add("memcpy memcpy_async" + " gather gather_async" * is_590, ["uint8"], _IO, "io", "__")
+    add("memcpy memcpy_async extension extension_async", ["uint8"], _IO, "io", "__")
+    if is_590:
+        add("gather gather_async bang_gather_async", ["uint8"], _IO, "io", "__")
+        add("scatter scatter_async", ["uint8"], _IO, "io", "__")
     return table
 
 
@@ -140,8 +170,10 @@ _SHARED: dict[str, Figure] = {
     "transcendental_step_cycles": assumed(4, "a quarter of the full rate, as on a GPU"),
     "table_step_cycles": assumed(4, "as for the transcendental calls"),
     "shuffle_step_cycles": assumed(2, "data crosses lanes, at half the full rate"),
+    "library_step_cycles": assumed(32, "a routine of some thirty vector calls"),
 }
 
+_PEAK = "the test harness of mlu-ops: {} multiply-adds a cycle"
 _MLU370: dict[str, Figure] = {
     **_SHARED,
     "bang_arch": published(372, "PG 6.2"),
@@ -153,6 +185,9 @@ _MLU370: dict[str, Figure] = {
     "sram_bytes": published(4096 * KIB, "PG table 4.1, for each cluster"),
     "vector_bytes": published(128, "OG 5.3.4"),
     "vector_step_cycles": published(1, "OG 5.3.4"),
+    "matrix_float16_step_cycles": published(64 * 32 / 1536, _PEAK.format(1536)),
+    "matrix_float32_step_cycles": published(64 * 16 / 384, _PEAK.format(384)),
+    "matrix_integer_step_cycles": published(64 * 64 / 4096, _PEAK.format("for int8, 4096")),
     "memory_gbps": published(307.2, "the test harness of mlu-ops"),
     "cluster_gbps": published(128, "the test harness of mlu-ops"),
     "memory_granule": published(64, "OG 5.3.3"),
@@ -173,6 +208,7 @@ _MLU590: dict[str, Figure] = {
         for name in (
             *("clock_mhz", "vector_bytes", "vector_step_cycles", "memory_gbps", "cluster_gbps"),
             *("memory_granule", "io_step_cycles", "scalar_global_cycles"),
+            *dict.fromkeys(_MATRIX_RATES.values()),
         )
     },
 }

@@ -4,6 +4,7 @@ import platform
 from pathlib import Path
 
 from compiler_ops.targets.mlu.chips import CHIPS, KIB
+from compiler_ops.targets.mlu.rewriting import rewrite
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.sim.kernel import run_entry, run_program
 from compiler_ops.targets.sim.vendor import NPU_FLAGS, NPU_RUNTIME, Vendor, launch_through
@@ -37,6 +38,12 @@ VENDOR = Vendor(
     header="bang.h",
     runtime=(NPU_RUNTIME, _FOLDER / "runtime"),
     launch=launch_through("::bang::Launcher"),
+    rewrite=rewrite,
+    left_out={
+        r"cnnl\w*|cnnl\.h": "CNNL is a library of closed kernels",
+        r"bang_fusor\.h": "the expression templates of bang_fusor.h are not documented",
+        r"int4x2_t|__bang_\w*(tf32|sparse)\w*": "int4, tf32 and sparse filters are not simulated",
+    },
     flags={chip.name: _flags(chip) for chip in CHIPS},
     # `union` is the N of a UnionN task, or 0 for Block tasks. `lenient` accepts what the vendor's
     # own kernels do and its guide does not promise.

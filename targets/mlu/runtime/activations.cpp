@@ -10,7 +10,7 @@ namespace {
 struct Table {
   double (*function)(double);
   double lowest, highest;  // The documented domain.
-  double spacing;          // Of the knots; see `by_octave`.
+  double spacing;          // Of the knots, or 0 for an exact table; see `by_octave`.
   bool by_octave;          // The spacing is a share of the power of two below the argument.
   size_t bytes;            // Of NRAM, which the kernel does not see.
   double flat_below = -INFINITY, low_value = 0, flat_above = INFINITY, high_value = 0;
@@ -18,6 +18,8 @@ struct Table {
 
 double reciprocal(double x) { return 1 / x; }
 double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+double relu(double x) { return x < 0 ? 0 : x; }
+double sign(double x) { return x < 0 ? -1 : 1; }
 
 // DG 3.22 and table 5.20.
 Table table_of(Activation function, bool is_half) {
@@ -37,12 +39,16 @@ Table table_of(Activation function, bool is_half) {
                      : Table{reciprocal, 2.2205e-16, 2e6, 0.0625, true, 36352};
     case Activation::Sigmoid:
       return {sigmoid, -FLT_MAX, FLT_MAX, 0.25, false, 256 * scale, -7.75, 0, 7.75, 1};
+    case Activation::Abs: return {fabs, -FLT_MAX, FLT_MAX, 0, false, 256 * scale};
+    case Activation::Relu: return {relu, -FLT_MAX, FLT_MAX, 0, false, 256 * scale};
+    case Activation::Sign: return {sign, -FLT_MAX, FLT_MAX, 0, false, 256 * scale};
     case Activation::Pow2: break;
   }
   return {exp2, is_half ? -24.0 : -31.0, is_half ? 15.0 : 31.0, 1, false, 256 * scale};
 }
 
 float interpolate(const Table& table, double x) {
+  if (!table.spacing) return table.function(x);
   if (x < table.flat_below) return table.low_value;
   if (x > table.flat_above) return table.high_value;
   x = std::clamp(x, table.lowest, table.highest);
@@ -65,6 +71,7 @@ void activate(const char* name, Activation function, Type type, void* dst, const
   call.spend_steps(steps_for(count * width));
   Table table = table_of(function, type == Type::F16);
   reserve_table(name, table.bytes, at);
+  if (skips(type)) return;
   bool takes_integers = function == Activation::Pow2;
   Lanes<float> lanes(type, src, count);
   for (size_t i = 0; i < count; ++i) {

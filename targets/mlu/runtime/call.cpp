@@ -68,6 +68,13 @@ void Call::require_initialised(const void* address, size_t bytes, const char* wh
           "takes %s from uninitialised data", what_depends);
 }
 
+void Call::require_bits_initialised(const void* address, size_t bits, const char* what_depends) {
+  require_initialised(address, bits / 8, what_depends);
+  if (!proceeds_ || bits % 8 == 0) return;
+  require(!(sim::undefined_bits(address)[bits / 8] & ((1 << bits % 8) - 1)), Fault::Uninitialised,
+          address, "takes %s from uninitialised data", what_depends);
+}
+
 void Call::require_apart(Range result, Range operand, Overlap rule, const char* role) {
   auto to = uintptr_t(result.data), from = uintptr_t(operand.data);
   if (to >= from + operand.count * operand.width || from >= to + result.count * result.width)

@@ -59,6 +59,8 @@ void convert_lanes(Conversion conversion, void* dst, const void* src, size_t cou
   result.store(conversion.to, dst);
 }
 
+}  // namespace
+
 void convert_vector(Conversion conversion, void* dst, const void* src, size_t count, double scale) {
   bool from_float = sim::is_floating(conversion.from), to_float = sim::is_floating(conversion.to);
   auto convert = from_float
@@ -66,8 +68,6 @@ void convert_vector(Conversion conversion, void* dst, const void* src, size_t co
                      : (to_float ? convert_lanes<int64_t, float> : convert_lanes<int64_t, int64_t>);
   convert(conversion, dst, src, count, scale);
 }
-
-}  // namespace
 
 void convert(Conversion conversion, void* dst, const void* src, unsigned count, int dst_position,
              int src_position, Site at) {
@@ -84,6 +84,7 @@ void convert(Conversion conversion, void* dst, const void* src, unsigned count, 
                      to > from ? Overlap::IfLenient : Overlap::Allowed, "the source");
   if (!call) return;
   call.spend_steps(steps_for(count * std::max(from, to)));
+  if (skips(conversion.to)) return;
   convert_vector(conversion, dst, src, count, ldexp(1, src_position - dst_position));
 }
 
@@ -116,8 +117,8 @@ void convert_rows(Conversion conversion, void* dst, const void* src, unsigned co
                    sources.start + sources.offset(row), count, 1);
 }
 
-double convert_scalar(double value, Type to, Mode mode) {
-  return Narrower(Type::F32, to, mode)(value);
+double convert_scalar(double value, Type from, Type to, Mode mode) {
+  return Narrower(from, to, mode)(value);
 }
 
 }  // namespace bang

@@ -1,10 +1,10 @@
-// __memcpy, __bang_move and __gather.
-#include "segments.h"
+// __memcpy, __bang_move, and the copies that follow offsets or counts.
+#include "banks.h"
 
 namespace bang {
 namespace {
 
-constexpr size_t kWramAlignment = 8, kWramSizeUnit = 16;
+constexpr size_t kWramAlignment = 8;
 constexpr unsigned kMaxGathered = 65535;
 
 bool is_dram(Memory memory) { return memory == Memory::Gdram || memory == Memory::Ldram; }
@@ -78,30 +78,6 @@ void require_strides(Call& call, int levels, const Segments& dst, const Segments
                std::min(to.outer, from.outer));
 }
 
-// Moves bytes that have passed the checks, with their state.
-class Mover {
- public:
-  Mover(Call& call, char* dst, const char* src)
-      : call_(call),
-        dst_(dst),
-        src_(src),
-        dst_bits_(sim::undefined_bits(dst)),
-        src_bits_(sim::undefined_bits(src)) {}
-
-  void move(ptrdiff_t to, ptrdiff_t from, size_t bytes) {
-    if (dst_bits_ && src_bits_) memmove(dst_bits_ + to, src_bits_ + from, bytes);
-    else if (dst_bits_) memset(dst_bits_ + to, 0, bytes);
-    else call_.instruction().require_defined(src_ + from, bytes, dst_ + to);
-    memmove(dst_ + to, src_ + from, bytes);
-  }
-
- private:
-  Call& call_;
-  char* dst_;
-  const char* src_;
-  uint8_t *dst_bits_, *src_bits_;
-};
-
 void copy(const char* name, bool async, mluMemcpyDirection_t direction, int levels, Segments dst,
           Segments src, Site at) {
   Route route(direction);
@@ -112,17 +88,63 @@ void copy(const char* name, bool async, mluMemcpyDirection_t direction, int leve
   route.check(call, dst.start, src.start);
   require_wram_alignment(call, route.to, dst);
   require_wram_alignment(call, route.from, src);
-  call.require(levels || !route.uses(Memory::Wram) || dst.size % kWramSizeUnit == 0,
-               "has a size of %zu; WRAM takes multiples of %zu", dst.size, kWramSizeUnit);
+  Segments written = dst, read = src;
+  if (!levels && route.uses(Memory::Wram)) {  // Each bank takes an equal part.
+    call.require(dst.size % banks().count == 0, "has a size of %zu; WRAM takes multiples of %zu",
+                 dst.size, banks().count);
+    dst = in_every_bank(dst.start, dst.size / banks().count);
+    src = in_every_bank(src.start, dst.size);
+    (route.to == Memory::Wram ? src : dst).strides.inner = dst.size;
+  }
+  if (route.uses(Memory::Wram)) require_within_banks(call, route.to == Memory::Wram ? dst : src);
   src.touch(call, Call::kRead);
   dst.touch(call, Call::kWrite);
   if (!call) return;
   call.require(machine().lenient || !dst.overlaps(src), Fault::Overlap, dst.start,
                "copies between bytes that overlap; use __bang_move (or the option `lenient`)");
   if (route.is_memory_cores()) call.instruction().use_bandwidth_of(machine().cluster_cores);
-  route.charge(call, dst, src);
+  route.charge(call, written, read);
   Mover mover(call, dst.start, src.start);
   for (size_t i = 0; i < dst.count(); ++i) mover.move(dst.offset(i), src.offset(i), dst.size);
+}
+
+// The segments of one side lie at a stride, and those of the other at offsets.
+void follow_offsets(const char* name, bool async, bool gathers, void* dst, const void* src,
+                    Type offset_type, const void* offsets, const void* mask, unsigned size,
+                    mluMemcpyDirection_t direction, unsigned stride, unsigned count, Site at) {
+  Route route(direction);
+  Call call(name, route.cost(name, true, at), at, async);
+  call.require_positive(size, "a size");
+  call.require(count >= 1 && count <= kMaxGathered, "has a count of %d; it must be 1 to %u",
+               int(count), kMaxGathered);
+  call.require(!gathers || int(stride) >= int(size),
+               "has a stride of %d, which is less than its size of %u", int(stride), size);
+  call.require(!route.is_memory_cores(), Fault::Unsupported, dst, "cannot go from %s to %s",
+               name_of(route.from), name_of(route.to));
+  route.check(call, dst, src);
+  call.read(offsets, count * sim::size_of(offset_type), "the offsets");
+  if (mask) call.read(mask, ceil_div(count, 8), "the mask");
+  if (mask) call.require_bits_initialised(mask, count, "its mask");
+  if (!call) return;
+  Lanes<int64_t> places(offset_type, offsets, count);
+  Segments strided(gathers ? dst : src, size, {stride, count - 1, 0, 0}),
+      scattered(gathers ? src : dst, size, {0, count - 1, 0, 0});
+  route.charge(call, gathers ? strided : scattered, gathers ? scattered : strided);
+  for (size_t i = 0; i < count; ++i) {
+    if (mask && !bit_at(mask, i)) continue;
+    call.require(!places.is_undefined(i), Fault::Uninitialised, offsets,
+                 "takes an address from uninitialised data");
+    if (places.is_undefined(i)) continue;
+    char *regular = strided.start + strided.offset(i), *piece = scattered.start + places.values[i];
+    char *to = gathers ? regular : piece, *from = gathers ? piece : regular;
+    call.touch(Call::kRead, from, size, src);
+    call.touch(Call::kWrite, to, size, dst);
+    call.require(
+        piece + size <= strided.start || piece >= strided.start + strided.offset(count - 1) + size,
+        Fault::Overlap, dst, "may not write its result over the source");
+    if (!call) return;
+    Mover(call, to, from).move(0, 0, size);
+  }
 }
 
 }  // namespace
@@ -130,39 +152,44 @@ void copy(const char* name, bool async, mluMemcpyDirection_t direction, int leve
 void gather(const char* name, bool async, void* dst, const void* src, Type offset_type,
             const void* offsets, const void* mask, unsigned size, mluMemcpyDirection_t direction,
             unsigned stride, unsigned count, Site at) {
+  follow_offsets(name, async, true, dst, src, offset_type, offsets, mask, size, direction, stride,
+                 count, at);
+}
+
+void scatter(const char* name, bool async, void* dst, const void* src, Type offset_type,
+             const void* offsets, const void* mask, unsigned size, mluMemcpyDirection_t direction,
+             unsigned stride, unsigned count, Site at) {
+  follow_offsets(name, async, false, dst, src, offset_type, offsets, mask, size, direction, stride,
+                 count, at);
+}
+
+void extend(const char* name, bool async, void* dst, const void* src, const uint8_t* repeats,
+            unsigned size, mluMemcpyDirection_t direction, unsigned count, Site at) {
+  constexpr size_t kAlignment = 64;
   Route route(direction);
   Call call(name, route.cost(name, true, at), at, async);
-  call.require_positive(size, "a size");
-  call.require(count >= 1 && count <= kMaxGathered, "has a count of %d; it must be 1 to %u",
-               int(count), kMaxGathered);
-  call.require(int(stride) >= int(size), "has a stride of %d, which is less than its size of %u",
-               int(stride), size);
-  call.require(!route.is_memory_cores(), Fault::Unsupported, dst, "cannot go from %s to %s",
-               name_of(route.from), name_of(route.to));
+  call.require(size == 1 || size == 2 || size == 4, "has a size of %d; it must be 1, 2 or 4",
+               int(size));
+  call.require_positive(count, "a count");
+  call.require(!route.is_memory_cores() && !route.uses(Memory::Wram), Fault::Unsupported, dst,
+               "cannot go from %s to %s", name_of(route.from), name_of(route.to));
   route.check(call, dst, src);
-  call.read(offsets, count * sim::size_of(offset_type), "the offsets");
-  if (mask) call.read(mask, ceil_div(count, 8), "the mask");
-  if (mask) call.require_initialised(mask, ceil_div(count, 8), "its mask");
+  call.read(repeats, count, "the repeats");
+  call.require_initialised(repeats, count, "its size");
   if (!call) return;
-  Lanes<int64_t> places(offset_type, offsets, count);
-  Segments written(dst, size, {stride, count - 1, 0, 0});
-  auto from = static_cast<const char*>(src);
-  route.charge(call, written, Segments(src, size, {0, count - 1, 0, 0}));
-  for (size_t i = 0; i < count; ++i) {
-    if (mask && !(static_cast<const uint8_t*>(mask)[i / 8] >> i % 8 & 1)) continue;
-    call.require(!places.is_undefined(i), Fault::Uninitialised, offsets,
-                 "takes an address from uninitialised data");
-    if (places.is_undefined(i)) continue;
-    char* to = written.start + written.offset(i);
-    const char* piece = from + places.values[i];
-    call.touch(Call::kRead, piece, size, src);
-    call.touch(Call::kWrite, to, size, dst);
-    call.require(
-        piece + size <= written.start || piece >= written.start + written.offset(count - 1) + size,
-        Fault::Overlap, dst, "may not write its result over the source");
-    if (!call) return;
-    Mover(call, to, piece).move(0, 0, size);
-  }
+  for (const void* address : {static_cast<const void*>(dst), src, (const void*)repeats})
+    call.require((static_cast<const char*>(address) - buffer_of(address)->data) % kAlignment == 0,
+                 Fault::Misaligned, address, "needs addresses that are multiples of %zu",
+                 kAlignment);
+  size_t total = std::accumulate(repeats, repeats + count, size_t(0));
+  call.touch(Call::kRead, src, count * size, src);
+  call.touch(Call::kWrite, dst, total * size, dst);
+  call.require_apart({dst, total, size}, {src, count, size}, Overlap::Never, "the source");
+  if (!call) return;
+  route.charge(call, {dst, total * size}, {src, count * size});
+  Mover mover(call, dst, src);
+  for (size_t i = 0, done = 0; i < count; ++i)
+    for (size_t end = done + repeats[i]; done < end; ++done) mover.move(done * size, i * size, size);
 }
 
 }  // namespace bang
@@ -195,5 +222,23 @@ void __bang_move(void* dst, const void* src, unsigned size, sim::Site at) {
   call.write(dst, size);
   if (!call) return;
   call.spend_steps(bang::steps_for(size));
-  bang::Mover(call, static_cast<char*>(dst), static_cast<const char*>(src)).move(0, 0, size);
+  bang::Mover(call, dst, src).move(0, 0, size);
+}
+
+void __bang_move(void* dst, const void* src, unsigned size, unsigned dst_stride,
+                 unsigned src_stride, unsigned segnum, sim::Site at) {
+  using namespace bang;
+  Call call("__bang_move", Type::U8, at);
+  Segments to(dst, size, {dst_stride, segnum, 0, 0}), from(src, size, {src_stride, segnum, 0, 0});
+  call.require_positive(size, "a size");
+  call.require(!machine().is_370 || size % 128 == 0,
+               "has a size of %u; with strides it must be a multiple of 128", size);
+  require_strides(call, 1, to, from);
+  Route(NRAM2NRAM).check(call, dst, src);
+  from.touch(call, Call::kRead);
+  to.touch(call, Call::kWrite);
+  if (!call) return;
+  call.spend_steps(to.count() * steps_for(size));
+  Mover mover(call, dst, src);
+  for (size_t i = 0; i < to.count(); ++i) mover.move(to.offset(i), from.offset(i), size);
 }

@@ -81,6 +81,8 @@ void apply(Op op, Lanes<int64_t>& a, const Lanes<int64_t>& b) {
   switch (op) {
     BINARY(Div, y ? x / y : 0)
     BINARY(Rem, y ? x % y : 0)
+    BINARY(BitAnd, x & y)
+    BINARY(BitOr, x | y)
     BINARY(ShiftLeft, uint64_t(x) << y)
     BINARY(ShiftRight, x >> y)
     default: return apply_to_numbers(op, a, b);
@@ -105,7 +107,7 @@ void apply(Op op, Lanes<uint8_t>& a, const Lanes<uint8_t>& b) {
 // does not fix a product, since the other side may be NaN.
 template <class Lane>
 bool decides(Op op, Lane value) {
-  if (op == Op::BitOr) return value == 0xFF;
+  if (op == Op::BitOr) return value == Lane(-1);
   if (op == Op::Or) return value != 0;
   return value == 0 &&
          (op == Op::BitAnd || op == Op::And || (op == Op::Mul && std::is_integral_v<Lane>));
@@ -149,14 +151,15 @@ void compute(Call& call, Op op, Type type, Type lane_type, void* dst, const void
 }
 
 template <class Lane>
-void compute_fused(Op first, Op second, Type type, void* dst, const void* a, Operand b, Operand c,
+void compute_steps(Type type, void* dst, const void* a, const std::vector<Step>& steps,
                    size_t count) {
   Lanes<Lane> result(type, a, count);
-  combine(first, result, load<Lane>(b, type, type, count));
-  // The guide does not promise a single rounding.
-  if constexpr (std::is_same_v<Lane, float>)
-    if (type != Type::F32) map(result, [&](float x) { return rounded_to(type, x); });
-  combine(second, result, load<Lane>(c, type, type, count));
+  for (const Step& step : steps) {
+    combine(step.op, result, load<Lane>(step.operand, type, type, count));
+    // The guide does not promise a single rounding.
+    if constexpr (std::is_same_v<Lane, float>)
+      if (type != Type::F32) map(result, [&](float x) { return rounded_to(type, x); });
+  }
   result.store(type, dst);
 }
 
@@ -197,10 +200,27 @@ void elementwise(const char* name, Op op, Type type, void* dst, const void* a, O
   call.write(dst, count * result.width);
   if (!call) return;
   charge(call, result, b);
+  if (skips(type)) return;
   if (op == Op::BitAnd || op == Op::BitOr || op == Op::BitXor || op == Op::BitNot)
     compute<uint8_t>(call, op, type, Type::U8, dst, a, b, count);
   else if (sim::is_floating(type)) compute<float>(call, op, type, type, dst, a, b, count);
   else compute<int64_t>(call, op, type, type, dst, a, b, count);
+}
+
+void combine_floats(Op op, Lanes<float>& a, const Lanes<float>& b) { combine(op, a, b); }
+
+void chain(const char* name, Type type, void* dst, const void* a, const std::vector<Step>& steps,
+           unsigned count, Site at) {
+  Call call(name, sim::cost_of("__bang_fusion", type, at), at);
+  Range result{dst, count, sim::size_of(type)};
+  check_operand(call, result, {Operand::Vector, a, count}, Overlap::Allowed, "the first source");
+  for (const Step& step : steps)
+    check_operand(call, result, step.operand, Overlap::Allowed, "a later source");
+  call.write(dst, count * result.width);
+  if (!call) return;
+  charge(call, result, {});
+  if (sim::is_floating(type)) compute_steps<float>(type, dst, a, steps, count);
+  else compute_steps<int64_t>(type, dst, a, steps, count);
 }
 
 void shift(const char* name, Op op, Type type, void* dst, const void* src, unsigned bits,
@@ -225,9 +245,10 @@ void fusion(mluFusionOpCode code, Type type, void* dst, const void* a, Operand b
   call.write(dst, count * result.width);
   if (!call) return;
   charge(call, result, b, c);
-  auto [first, second] = kSteps[code];
-  if (sim::is_floating(type)) compute_fused<float>(first, second, type, dst, a, b, c, count);
-  else compute_fused<int64_t>(first, second, type, dst, a, b, c, count);
+  if (skips(type)) return;
+  std::vector<Step> steps{{kSteps[code][0], b}, {kSteps[code][1], c}};
+  if (sim::is_floating(type)) compute_steps<float>(type, dst, a, steps, count);
+  else compute_steps<int64_t>(type, dst, a, steps, count);
 }
 
 }  // namespace bang

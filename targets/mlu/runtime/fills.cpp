@@ -70,4 +70,25 @@ void atomic(const char* name, Update update, Type type, void* old, void* global,
   else update_atomically<int64_t>(update, type, old, global, operand, is_vector, count);
 }
 
+void atomic_rows(const char* name, Update update, Type type, void* global, const void* src,
+                 unsigned count, Strides to, Strides from, Site at) {
+  size_t bytes = count * sim::size_of(type);
+  {
+    Call call(name, type, at);
+    call.require(!machine().is_370, Fault::Unsupported, nullptr, "has strides only on the MLU590");
+    require_segnums(call, to);
+    for (Strides side : {to, from})
+      call.require(machine().lenient || (side.inner >= int64_t(bytes) &&
+                                         side.outer >= side.inner * (side.inner_segnum + 1)),
+                   "has strides of %ld and %ld bytes, so its segments are out of order (the option "
+                   "`lenient` accepts it)",
+                   side.inner, side.outer);
+    if (!call) return;
+  }
+  Segments results(global, bytes, to), sources(src, bytes, from);
+  for (size_t i = 0; i < results.count(); ++i)
+    atomic(name, update, type, nullptr, results.start + results.offset(i),
+           sources.start + sources.offset(i), true, count, at);
+}
+
 }  // namespace bang

@@ -44,9 +44,7 @@ void store_values(const std::vector<uint8_t>& lanes, Type, void* address) {
 
 void load_values(std::vector<float>& lanes, Type type, const void* address) {
   if (type == Type::F32) memcpy(lanes.data(), address, lanes.size() * sizeof(float));
-  else
-    widen<uint16_t>(lanes, address,
-                    type == Type::F16 ? sim::from_half_bits : sim::from_bfloat16_bits);
+  else widen<uint16_t>(lanes, address, [table = widened(type)](auto bits) { return table[bits]; });
 }
 
 void store_values(const std::vector<float>& lanes, Type type, void* address) {
@@ -121,6 +119,14 @@ void Lanes<Lane>::set_undefined(size_t index) {
 template struct Lanes<uint8_t>;
 template struct Lanes<float>;
 template struct Lanes<int64_t>;
+
+const float* widened(Type type) {
+  static std::vector<float> tables[2];
+  std::vector<float>& table = tables[type == Type::F16];
+  for (size_t bits = table.size(); bits <= UINT16_MAX; ++bits)
+    table.push_back(type == Type::F16 ? sim::from_half_bits(bits) : sim::from_bfloat16_bits(bits));
+  return table.data();
+}
 
 float rounded_to(Type type, float value) {
   return type == Type::F32   ? value

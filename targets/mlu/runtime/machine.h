@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdarg>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -32,10 +34,16 @@ const Machine& machine();
 
 inline size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 inline size_t steps_for(size_t bytes) { return ceil_div(bytes, machine().vector_bytes); }
+// In a run that only estimates, integers are still worked out, since they may be addresses.
+inline bool skips(Type type) { return !sim::computes() && sim::is_floating(type); }
+inline bool bit_at(const void* bits, size_t i) {
+  return static_cast<const uint8_t*>(bits)[i / 8] >> i % 8 & 1;
+}
 
 // ---- tasks.cpp
 
 void refresh_built_in_variables();  // Other cores run during a barrier, and change them.
+double cycles_so_far();             // When the last launch ended.
 
 // ---- variables.cpp
 
@@ -43,6 +51,7 @@ void prepare_variables(const void* kernel_code);  // Before each launch.
 void initialise_variables();                      // At the start of each task.
 void reserve_table(const char* call, size_t bytes, Site at);
 const char* name_of(Memory memory);
+size_t declared_bytes(const void* address);  // Of the on-chip variable there.
 const sim::Buffer* buffer_of(const void* address);  // Also for an address that has strayed from it.
 
 // ---- synchronisation.cpp
@@ -78,6 +87,7 @@ class Call {
   void require_positive(unsigned value, const char* what);
   void require_in(Memory memory, const void* address, const char* role);
   void require_initialised(const void* address, size_t bytes, const char* what_depends);
+  void require_bits_initialised(const void* address, size_t bits, const char* what_depends);
   void require_apart(Range result, Range operand, Overlap rule, const char* role);
 
   // A vector in NRAM.
@@ -123,5 +133,26 @@ struct Lanes {
 
 // As a result of this floating-point type would be.
 float rounded_to(Type type, float value);
+const float* widened(Type type);  // A 16-bit float's value, by its bits.
+
+// ---- conversions.cpp
+
+void convert_vector(Conversion conversion, void* dst, const void* src, size_t count, double scale);
+
+// ---- elementwise.cpp
+
+struct Step {
+  Op op;
+  Operand operand;
+};
+void combine_floats(Op op, Lanes<float>& a, const Lanes<float>& b);
+// Several operations in one pass.
+void chain(const char* call, Type type, void* dst, const void* a, const std::vector<Step>& steps,
+           unsigned count, Site at);
+
+// ---- rearranging.cpp
+
+// Finishes a filter: stores the chosen elements side by side, and returns their number.
+unsigned pack(Call& call, Type type, void* dst, const void* src, const std::vector<bool>& chosen);
 
 }  // namespace bang

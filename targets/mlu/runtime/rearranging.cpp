@@ -1,5 +1,5 @@
-// Transposes, reversals, table look-ups and filters.
-#include "machine.h"
+// Transposes, reversals, table look-ups, filters and padding.
+#include "segments.h"
 
 namespace bang {
 namespace {
@@ -45,6 +45,7 @@ void turn(const char* name, Turn how, Type type, void* dst, const void* src, uns
   if (how != Turn::Mirror && how != Turn::Rotate180)
     steps = std::max(steps, width * steps_for(height * element));
   call.spend_steps(steps);
+  if (skips(type)) return;
   Lanes<int64_t> source(bits_of(type), src, count), result(count);
   for (size_t row = 0; row < height; ++row)
     for (size_t column = 0; column < width; ++column)
@@ -77,6 +78,21 @@ void look_up(const char* name, Type type, void* dst, const void* indices, const 
   result.store(bits, dst);
 }
 
+unsigned pack(Call& call, Type type, void* dst, const void* src, const std::vector<bool>& chosen) {
+  size_t width = sim::size_of(type), count = chosen.size(), kept = 0;
+  call.spend_steps(steps_for(count * width));
+  call.blocks_until_done();
+  Lanes<int64_t> source(bits_of(type), src, count);
+  Lanes<int64_t> result(std::count(chosen.begin(), chosen.end(), true));
+  for (size_t i = 0; i < count; ++i)
+    if (chosen[i]) take(result, kept++, source, i);
+  if (kept == 0) return 0;
+  call.write(dst, kept * width);
+  call.require_apart({dst, kept, width}, {src, count, width}, Overlap::Allowed, "the source");
+  if (call) result.store(bits_of(type), dst);
+  return kept;
+}
+
 unsigned filter(Type type, void* dst, const void* src, const void* mask, unsigned count, Site at) {
   Call call("__bang_filter", type, at);
   size_t width = sim::size_of(type);
@@ -85,20 +101,36 @@ unsigned filter(Type type, void* dst, const void* src, const void* mask, unsigne
   call.read(mask, count * width, "the mask");
   call.require_initialised(mask, count * width, "its count");
   if (!call) return 0;
-  call.spend_steps(steps_for(count * width));
-  call.blocks_until_done();
-  Lanes<float> chosen(type, mask, count);
-  Lanes<int64_t> source(bits_of(type), src, count);
-  Lanes<int64_t> result(count - std::count(chosen.values.begin(), chosen.values.end(), 0));
-  size_t kept = 0;
-  for (size_t i = 0; i < count; ++i)
-    if (chosen.values[i] != 0) take(result, kept++, source, i);
-  if (kept == 0) return 0;
-  call.write(dst, kept * width);
-  call.require_apart({dst, kept, width}, {src, count, width}, Overlap::Allowed, "the source");
-  call.require_apart({dst, kept, width}, {mask, count, width}, Overlap::IfLenient, "the mask");
-  if (call) result.store(bits_of(type), dst);
-  return kept;
+  Lanes<float> flags(type, mask, count);
+  std::vector<bool> chosen(flags.values.begin(), flags.values.end());
+  if (size_t kept = std::count(chosen.begin(), chosen.end(), true))
+    call.require_apart({dst, kept, width}, {mask, count, width}, Overlap::IfLenient, "the mask");
+  return pack(call, type, dst, src, chosen);
+}
+
+void pad(Type type, void* dst, const void* src, Padding shape, const void* value, Site at) {
+  auto [channels, height, width, top, bottom, left, right] = shape;
+  Call call("__bang_pad", type, at);
+  for (unsigned size : {channels, height, width}) call.require_positive(size, "a size");
+  call.require(!value || !machine().is_370, Fault::Unsupported, nullptr,
+               "takes a value to pad with only on the MLU590");
+  call.require(height > 1 || !(left | right), "cannot pad the sides of an input of one row");
+  size_t element = sim::size_of(type), pixel = channels * element;
+  size_t rows = size_t(top) + height + bottom, columns = size_t(left) + width + right;
+  call.require(double(pixel) * rows * columns <= INT32_MAX,
+               "has a result that is larger than any memory");
+  size_t row = width * pixel, padded = columns * pixel;
+  call.read(src, height * row);
+  call.write(dst, rows * padded);
+  call.require_apart({dst, rows, padded}, {src, height, row}, Overlap::Never, "the source");
+  if (!call) return;
+  call.spend_steps(rows * steps_for(padded));
+  uint32_t zero = 0;
+  Lanes<uint8_t> filler(Type::U8, value ? value : &zero, element);
+  filler.repeat_to(rows * padded);
+  filler.store(Type::U8, dst);
+  Mover mover(call, dst, src);
+  for (size_t y = 0; y < height; ++y) mover.move((top + y) * padded + left * pixel, y * row, row);
 }
 
 }  // namespace bang

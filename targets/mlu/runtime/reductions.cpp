@@ -116,8 +116,8 @@ unsigned find_non_zero(const char* name, Find what, Type type, const void* src, 
   return what == Find::Count ? found : what == Find::First ? first : last;
 }
 
-void pool(const char* name, Reduce reduce, Type type, void* dst, const void* src, Pooling shape,
-          Site at) {
+void pool(const char* name, Reduce reduce, Type type, void* values, void* indices, const void* src,
+          Pooling shape, Site at) {
   auto [channels, height, width, window_height, window_width, stride_width, stride_height] = shape;
   Call call(name, type, at);
   for (unsigned size : {channels, height, width, window_height, window_width})
@@ -137,25 +137,37 @@ void pool(const char* name, Reduce reduce, Type type, void* dst, const void* src
          columns = (width - window_width) / stride_width + 1;
   size_t inputs = size_t(channels) * height * width, outputs = rows * columns * channels;
   call.read(src, inputs * element);
-  call.write(dst, outputs * element);
-  call.require_apart({dst, outputs, element}, {src, inputs, element}, Overlap::IfLenient,
-                     "the source");
+  for (void* dst : {values, indices}) {
+    if (!dst) continue;
+    call.write(dst, outputs * element);
+    call.require_apart({dst, outputs, element}, {src, inputs, element},
+                       dst == values && indices ? Overlap::Allowed : Overlap::IfLenient,
+                       "the source");
+  }
   if (!call) return;
   call.spend_steps(rows * columns * taps * steps_for(channels * element));
+  if (skips(type)) return;
   Lanes<float> source(type, src, inputs), result(outputs);
+  Lanes<int64_t> winners(outputs);
   for (size_t pixel = 0; pixel < rows * columns; ++pixel) {
     size_t corner = pixel / columns * stride_height * width + pixel % columns * stride_width;
     for (size_t tap = 0; tap < taps; ++tap) {
       size_t from = (corner + tap / window_width * width + tap % window_width) * channels;
       for (size_t to = pixel * channels; to < (pixel + 1) * channels; ++to, ++from) {
         float &best = result.values[to], value = source.values[from];
-        if (tap == 0 || (reduce != Reduce::Sum && beats(reduce, value, best))) best = value;
-        else if (reduce == Reduce::Sum) best = rounded_to(type, best + value);
+        if (tap == 0 || (reduce != Reduce::Sum && beats(reduce, value, best))) {
+          best = value;
+          winners.values[to] = tap;
+        } else if (reduce == Reduce::Sum) {
+          best = rounded_to(type, best + value);
+        }
         if (source.is_undefined(from)) result.set_undefined(to);
       }
     }
   }
-  result.store(type, dst);
+  if (values) result.store(type, values);
+  winners.undefined = result.undefined;
+  if (indices) winners.store(element == 2 ? Type::U16 : Type::U32, indices);
 }
 
 }  // namespace bang

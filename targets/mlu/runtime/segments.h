@@ -32,6 +32,30 @@ struct Segments {
   bool overlaps(const Segments& other) const;
 };
 
+// Moves bytes that have passed the checks, with their state.
+class Mover {
+ public:
+  Mover(Call& call, void* dst, const void* src)
+      : call_(call),
+        dst_(static_cast<char*>(dst)),
+        src_(static_cast<const char*>(src)),
+        dst_bits_(sim::undefined_bits(dst)),
+        src_bits_(sim::undefined_bits(src)) {}
+
+  void move(ptrdiff_t to, ptrdiff_t from, size_t bytes) {
+    if (dst_bits_ && src_bits_) memmove(dst_bits_ + to, src_bits_ + from, bytes);
+    else if (dst_bits_) memset(dst_bits_ + to, 0, bytes);
+    else call_.instruction().require_defined(src_ + from, bytes, dst_ + to);
+    memmove(dst_ + to, src_ + from, bytes);
+  }
+
+ private:
+  Call& call_;
+  char* dst_;
+  const char* src_;
+  uint8_t *dst_bits_, *src_bits_;
+};
+
 void require_segnums(Call& call, Strides strides);
 // In units of a vector step, which each pipe takes at its own rate.
 double steps_to_move(const Segments& segments, Memory memory, Call::Access access);

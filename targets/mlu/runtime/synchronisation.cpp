@@ -55,18 +55,6 @@ sim::AutoSync ordering(bool async) {
 
 void delay(int pipe, int until_done) { sim::wait(pipe, {{}, sim::mark(until_done).time}); }
 
-int run_assembly(const char* source, Site at) {
-  std::string code;
-  for (const char* c = source; *c && *c != ':'; ++c) {
-    if (*c == '\\') ++c;
-    else if (!strchr("\" ;", *c)) code += *c;
-  }
-  if (code == "sync") __sync(at);
-  else if (!code.empty())
-    sim::report(Fault::Unsupported, at, nullptr, "the simulator runs no assembly but \"sync;\"");
-  return 0;
-}
-
 }  // namespace bang
 
 void __sync(sim::Site at) {

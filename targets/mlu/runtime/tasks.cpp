@@ -16,6 +16,8 @@ struct Grid {
   void (*body)(void*);
 } grid;
 
+double last_end = 0;
+
 Task task_on(int64_t core) {
   Task found{int(core)};
   if (grid.clusters) {
@@ -49,6 +51,8 @@ void run_task(void* context) {
   refresh_built_in_variables();
   initialise_variables();
   grid.body(context);
+  sim::drain_all();
+  last_end = std::max(last_end, sim::mark(kScalar).time);
 }
 
 void launch_grid(int64_t x, int64_t y, int64_t z, int64_t clusters, Site at, void (*body)(void*),
@@ -93,6 +97,7 @@ void launch_grid(int64_t x, int64_t y, int64_t z, int64_t clusters, Site at, voi
 
 }  // namespace
 
+double cycles_so_far() { return last_end; }
 void refresh_built_in_variables() { task = task_on(sim::core_index()); }
 
 Launcher::Launcher(cnrtDim3_t size, cnrtFunctionType_t type, cnrtQueue_t, Site at)

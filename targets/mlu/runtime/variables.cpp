@@ -71,6 +71,7 @@ void add_variable(const char* symbol, size_t offset, size_t bytes, std::string i
   if (variable.memory == Memory::Other) variable.initial.resize(bytes);
   const char* name = variable.name.c_str();
   int sharers = variable.memory == Memory::Sram ? machine().cluster_cores + 1 : 1;
+  if (variable.memory == Memory::Wram) bytes = capacity_of(Memory::Wram);  // See banks.h.
   sim::Space* space = sim::add_space(name, nullptr, bytes, sharers);
   variable.buffer = sim::add_buffer(space, name, sim::data_of(space), bytes);
 }
@@ -142,6 +143,8 @@ Memory memory_at(const void* address) {
   const Variable* variable = variable_at(space);
   return variable ? variable->memory : Memory::Other;
 }
+
+size_t declared_bytes(const void* address) { return variable_at(sim::space_at(address))->bytes; }
 
 const sim::Buffer* buffer_of(const void* address) {
   const Variable* variable = variable_at(sim::space_at(address));

@@ -224,10 +224,29 @@ def extreme(values, index):
     return np.frombuffer(values[index].tobytes() + np.uint64(index).tobytes(), np.uint8)
 
 
-def pooled(values, reduce):
+def windows_of(values):
     """[6, 8, 4] under a window of 2 by 3, with strides of 2 across and 1 down."""
     windows = np.lib.stride_tricks.sliding_window_view(values.reshape(6, 8, 4), (2, 3), (0, 1))
-    return reduce(windows[:, ::2].astype(float), axis=(3, 4)).astype(values.dtype)
+    return windows[:, ::2]
+
+
+def pooled(values, reduce):
+    return reduce(windows_of(values).astype(float), axis=(3, 4)).astype(values.dtype)
+
+
+def bit_case(call, a, b, c):
+    name = call.removeprefix("__bang_").removesuffix("_bitindex")
+    bits = np.unpackbits(c.view(np.uint8), bitorder="little").astype(bool)
+    if name == "filter":
+        code = f"unsigned n = {call}(r, a, c, 150); r[n] = c[0]"
+        return Case(code, lambda: np.append(a[:150][bits[:150]], c[:1]))
+    if name == "count":
+        return Case(f"*(unsigned *)r = {call}(c, {COUNT})", lambda: np.uint32([bits.sum()]))
+    if name == "maskmove":
+        return Case(f"{call}(r, a, c, {COUNT})", lambda: np.where(bits[:COUNT], a, UNTOUCHED))
+    return Case(
+        f"{call}(r, a, b, {COUNT})", lambda: np.packbits(BINARY[name](a, b), bitorder="little")
+    )
 
 
 def whole_vector_cases(call, a, b, c, d, is_370) -> Iterator[Case]:
@@ -242,6 +261,9 @@ def whole_vector_cases(call, a, b, c, d, is_370) -> Iterator[Case]:
         yield Case(
             f"{call}(r, a, 50); {call}((char *)r + 1, r, 50)", lambda: a.view("u1")[[0, *range(50)]]
         )
+        spread = untouched[:390].reshape(3, 130).copy()
+        spread[:, :128] = a.view("u1")[np.c_[[0, 7, 14]] + np.arange(128)]
+        yield Case(f"{call}(r, a, 128, 130, 7, 2)", lambda: spread)
     elif name.startswith("lut"):
         index = "c" if name != "lut" else f"(u{C_TYPES[a.dtype.name]} *)c"
         kept = untouched.view(a.dtype)[0]
@@ -261,6 +283,23 @@ def whole_vector_cases(call, a, b, c, d, is_370) -> Iterator[Case]:
             index = (plain if nan_wins else skipping)(b[start:].astype(float))
             code = f"{call}(r, b + {start}, {COUNT - start})"
             yield Case(code, functools.partial(extreme, b[start:], index))
+    elif name.endswith(("pool_index", "pool_value_index")):
+        reduce, find = (np.max, np.argmax) if "max" in name else (np.min, np.argmin)
+        unsigned = np.dtype(f"u{d.itemsize}")
+        places = find(windows_of(d).reshape(5, 3, 4, 6).astype(float), axis=3).astype(unsigned)
+        if "value" in name:
+            both = np.append(pooled(d, reduce).view(unsigned), places)
+            yield Case(f"{call}(r, d, 4, 6, 8, 2, 3, 2, 1, 60 * sizeof(T))", lambda: both)
+        else:
+            yield Case(f"{call}(({unsigned.name}_t *)r, d, 4, 6, 8, 2, 3, 2, 1)", lambda: places)
+    elif name == "pad":
+        image, sides = a[:24].reshape(3, 4, 2), ((1, 2), (3, 0), (0, 0))
+        yield Case(f"{call}(r, a, 2, 3, 4, 1, 2, 3, 0)", lambda: np.pad(image, sides))
+        if not is_370:
+            code = f"{call}(r, a, 2, 3, 4, 1, 2, 3, 0, c[0])"
+            yield Case(code, lambda: np.pad(image, sides, constant_values=c[0]))
+    elif name.endswith("_bitindex") or name == "maskmove":
+        yield bit_case(call, a, b, c)
     elif name.endswith("pool"):
         reduce = {"sumpool": np.sum, "maxpool": np.max, "minpool": np.min}[name]
         yield Case(f"{call}(r, d, 4, 6, 8, 2, 3, 2, 1)", lambda: pooled(d, reduce))
@@ -293,11 +332,12 @@ def cases_of(chip, call):
 
 
 def vector_calls(chip):
-    """Copies, atomics and activations have tests of their own."""
+    """Copies, atomics, activations, the matrix unit and the library have tests of their own."""
+    others = re.compile("_active_|conv|matmul|expand_channel|reshape_filter|__cn_|__vv")
     return [
         call
         for call, instruction in chip.instructions.items()
-        if (instruction.pipe == "compute" and "_active_" not in call) or call == "__memset_nram"
+        if (instruction.pipe == "compute" and not others.search(call)) or call == "__memset_nram"
     ]
 
 

@@ -11,7 +11,7 @@ from compiler_ops.targets.sim import Kernel, KernelFault, Program
 
 KERNELS = Path(__file__).with_name("kernels")
 COPIES, FILLS, GATHER, ATOMICS, ROW_CONVERSIONS, SCALAR_CONVERSIONS, MEMORIES, IDS = range(8)
-EXP, EXP_HP, LOG, LOG_HP, RECIP, RECIP_HP, SIGMOID, POW2 = range(100, 108)
+EXP, EXP_HP, LOG, LOG_HP, RECIP, RECIP_HP, SIGMOID, POW2, ABS, RELU, SIGN = range(100, 111)
 BYTES = 16384
 
 
@@ -142,6 +142,9 @@ def test_a_table_is_about_as_inexact_as_documented(pick, function, points, docum
         (EXP_HP, np.float16, [-8], [5.96e-8]),
         (SIGMOID, np.float16, [-8, 0, 8], [0, 0.5, 1]),
         (POW2, np.float32, np.arange(-31, 32), 2.0 ** np.arange(-31, 32)),
+        (ABS, np.float32, [-3e38, -0.1, 7], [3e38, 0.1, 7]),
+        (RELU, np.float16, [-2, 0.1], [0, 0.1]),
+        (SIGN, np.float16, [-0.1, -0.0, 5], [-1, 1, 1]),
     ],
 )
 def test_a_table_has_its_documented_exact_values(pick, dtype, x, expected):
@@ -159,8 +162,8 @@ def test_a_host_program_launches_kernels_through_the_runtime():
         *["no such device"] * 2,
         "success",
     ]
-    with pytest.raises(KernelFault, match=r"host\.mlu:39: cnrtFree\(values\): invalid argument"):
-        program.run(["8", "free twice"])
+    failed = program.run(["8", "free twice"])
+    assert failed.status == 1 and "host.mlu:39: cnrtFree(values): invalid argument" in failed.output
     with pytest.raises(KernelFault, match=r"host\.mlu:7: out-of-bounds: .* array from line 20"):
         program.run(["9"])
     with pytest.raises(KernelFault, match=r"host\.mlu:24: bad-argument: the grid is \{4, 0, 1\}"):

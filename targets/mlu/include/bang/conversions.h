@@ -18,7 +18,7 @@ void convert(Conversion conversion, void* dst, const void* src, unsigned count, 
              int src_position, Site at);
 void convert_rows(Conversion conversion, void* dst, const void* src, unsigned count,
                   unsigned dst_stride, unsigned src_stride, unsigned segnum, Site at);
-double convert_scalar(double value, Type to, Mode mode);
+double convert_scalar(double value, Type from, Type to, Mode mode);
 
 }  // namespace bang
 
@@ -46,7 +46,8 @@ double convert_scalar(double value, Type to, Mode mode);
 #define BANG_ONE_SCALAR(name, From, To, mode)                                        \
   template <class = void>                                                            \
   SIM_API To name(From value) {                                                      \
-    return To(bang::convert_scalar(value, sim::type_of<To>, bang::Mode::mode));      \
+    return To(bang::convert_scalar(value, sim::type_of<From>, sim::type_of<To>,      \
+                                   bang::Mode::mode));                               \
   }
 
 #define BANG_SUFFIXED(FORM, name, From, To)                                                       \
@@ -108,9 +109,18 @@ BANG_ALL_MODES(BANG_TO_FIXED, __bang_uchar2int32, uint8_t, int32_t)
 BANG_ALL_MODES(BANG_TO_FIXED, __bang_uchar2int16, uint8_t, int16_t)
 BANG_ALL_MODES(BANG_TO_FIXED, __bang_uchar2int8, uint8_t, int8_t)
 
-BANG_SUFFIXED(BANG_ONE_SCALAR, __float2half, float, half)
-BANG_SUFFIXED(BANG_ONE_SCALAR, __float2bfloat16, float, bfloat16_t)
-BANG_SUFFIXED(BANG_ONE_SCALAR, __float2int, float, int32_t)
-BANG_SUFFIXED(BANG_ONE_SCALAR, __int2float, int32_t, float)
-BANG_ONE_SCALAR(__half2float, half, float, tz)
-BANG_ONE_SCALAR(__bfloat162float, bfloat16_t, float, tz)
+// Scalars convert between any two types of which one is a float. mlu-ops also spells `int` int32.
+#define BANG_SCALAR_MODES(name, From, To) BANG_ALL_MODES(BANG_ONE_SCALAR, name, From, To)
+#define BANG_BOTH_WAYS(a, A, b, B) \
+  BANG_SCALAR_MODES(__##a##2##b, A, B) BANG_SCALAR_MODES(__##b##2##a, B, A)
+#define BANG_WITH_INTEGERS(name, T)                                                          \
+  BANG_BOTH_WAYS(name, T, char, int8_t) BANG_BOTH_WAYS(name, T, uchar, uint8_t)              \
+  BANG_BOTH_WAYS(name, T, short, int16_t) BANG_BOTH_WAYS(name, T, ushort, uint16_t)          \
+  BANG_BOTH_WAYS(name, T, int, int32_t) BANG_BOTH_WAYS(name, T, uint, uint32_t)              \
+  BANG_BOTH_WAYS(name, T, int32, int32_t)
+BANG_WITH_INTEGERS(float, float)
+BANG_WITH_INTEGERS(half, half)
+BANG_WITH_INTEGERS(bfloat16, bfloat16_t)
+BANG_BOTH_WAYS(float, float, half, half)
+BANG_BOTH_WAYS(float, float, bfloat16, bfloat16_t)
+BANG_BOTH_WAYS(half, half, bfloat16, bfloat16_t)

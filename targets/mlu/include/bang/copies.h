@@ -27,6 +27,8 @@ enum mluMemcpyDirection_t {
 BANG_COPY(__memcpy)
 BANG_COPY(__memcpy_async)
 void __bang_move(void* dst, const void* src, unsigned size, SIM_AT);
+void __bang_move(void* dst, const void* src, unsigned size, unsigned dst_stride,
+                 unsigned src_stride, unsigned segnum, SIM_AT);
 
 namespace bang {
 
@@ -44,11 +46,18 @@ void fill(const char* call, Memory memory, bool async, Type type, void* dst, uns
 void gather(const char* call, bool async, void* dst, const void* src, Type offset_type,
             const void* offsets, const void* mask, unsigned size, mluMemcpyDirection_t direction,
             unsigned stride, unsigned count, Site at);
+void scatter(const char* call, bool async, void* dst, const void* src, Type offset_type,
+             const void* offsets, const void* mask, unsigned size, mluMemcpyDirection_t direction,
+             unsigned stride, unsigned count, Site at);
+void extend(const char* call, bool async, void* dst, const void* src, const uint8_t* repeats,
+            unsigned size, mluMemcpyDirection_t direction, unsigned count, Site at);
 
 enum class Update { Add, Max, Min };
 // `old` may be null. `operand` is a vector in NRAM, or else the address of a scalar.
 void atomic(const char* call, Update update, Type type, void* old, void* global,
             const void* operand, bool is_vector, unsigned count, Site at);
+void atomic_rows(const char* call, Update update, Type type, void* global, const void* src,
+                 unsigned count, Strides to, Strides from, Site at);
 
 }  // namespace bang
 
@@ -95,23 +104,43 @@ SIM_API void __bang_write_zero(T* dst, unsigned count, SIM_AT) {
              {}, at);
 }
 
-#define BANG_GATHER(name, async)                                                               \
+#define BANG_BY_OFFSETS(name, how, async)                                                         \
   template <class Offset>                                                                      \
   SIM_API void name(void* dst, const void* src, const Offset* offsets, const void* mask,       \
                     unsigned size, mluMemcpyDirection_t direction, unsigned stride,            \
                     unsigned count, SIM_AT) {                                                  \
     static_assert(std::is_unsigned_v<Offset> && sizeof(Offset) <= 4,                           \
                   "offsets are unsigned, of 8, 16 or 32 bits");                                \
-    bang::gather(#name, async, dst, src, sim::type_of<Offset>, offsets, mask, size, direction, \
-                 stride, count, at);                                                           \
+    bang::how(#name, async, dst, src, sim::type_of<Offset>, offsets, mask, size, direction,    \
+              stride, count, at);                                                              \
   }                                                                                            \
   template <class Offset>                                                                      \
   SIM_API void name(void* dst, const void* src, const Offset* offsets, unsigned size,          \
                     mluMemcpyDirection_t direction, unsigned stride, unsigned count, SIM_AT) { \
     name(dst, src, offsets, nullptr, size, direction, stride, count, at);                      \
   }
-BANG_GATHER(__gather, false)
-BANG_GATHER(__gather_async, true)
+BANG_BY_OFFSETS(__gather, gather, false)
+BANG_BY_OFFSETS(__gather_async, gather, true)
+BANG_BY_OFFSETS(__scatter, scatter, false)
+BANG_BY_OFFSETS(__scatter_async, scatter, true)
+
+// Not in the guide. mlu-ops has it in place of a masked __gather_async from GDRAM.
+template <class = void>
+SIM_API void __bang_gather_async(void* dst, const void* src, const unsigned* offsets,
+                                 const void* mask, unsigned size, unsigned stride, unsigned count,
+                                 SIM_AT) {
+  bang::gather("__bang_gather_async", true, dst, src, sim::Type::U32, offsets, mask, size,
+               GDRAM2NRAM, stride, count, at);
+}
+
+#define BANG_EXTENSION(name, async)                                                         \
+  template <class = void>                                                                   \
+  SIM_API void name(void* dst, const void* src, const uint8_t* repeats, unsigned size,      \
+                    mluMemcpyDirection_t direction, unsigned count, SIM_AT) {               \
+    bang::extend(#name, async, dst, src, repeats, size, direction, count, at);              \
+  }
+BANG_EXTENSION(__extension, false)
+BANG_EXTENSION(__extension_async, true)
 
 template <class T>
 SIM_API void __bang_atomic_add(T* old, T* global, const T* src, unsigned count, SIM_AT) {
@@ -135,6 +164,13 @@ SIM_API void __bang_atomic_add(T* old, T* global, bang::Element<T> value, unsign
   SIM_API void name(T* global, bang::Element<T> value, unsigned count = 1, SIM_AT) {              \
     bang::atomic(#name, bang::Update::update, sim::type_of<T>, nullptr, global, &value, false,    \
                  count, at);                                                                      \
+  }                                                                                               \
+  template <class T>                                                                              \
+  SIM_API void name(T* global, const T* src, unsigned count, unsigned segnum1, unsigned segnum2,  \
+                    int dst_stride0, int dst_stride1, int src_stride0, int src_stride1, SIM_AT) { \
+    bang::atomic_rows(#name, bang::Update::update, sim::type_of<T>, global, src, count,           \
+                      {dst_stride0, segnum1, dst_stride1, segnum2},                               \
+                      {src_stride0, segnum1, src_stride1, segnum2}, at);                          \
   }
 BANG_ATOMIC_REDUCE(__bang_atomic_reduce_add, Add)
 BANG_ATOMIC_REDUCE(__bang_atomic_reduce_max, Max)

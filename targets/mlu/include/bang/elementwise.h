@@ -19,7 +19,9 @@ enum class Op {
   Not, BitNot, Abs, Relu, Square, Floor, Round, NearbyInt, Recip, Sqrt, Rsqrt, Pow2, Log2, Sin, Cos,
 };
 
-enum class Activation { Exp, ExpPrecise, Log, LogPrecise, Recip, RecipPrecise, Sigmoid, Pow2 };
+enum class Activation {
+  Exp, ExpPrecise, Log, LogPrecise, Recip, RecipPrecise, Sigmoid, Pow2, Abs, Relu, Sign,
+};
 
 // An operand after the first. A cycle repeats along the first one.
 struct Operand {
@@ -109,6 +111,8 @@ BANG_ACTIVATION(__bang_active_exp, Exp) BANG_ACTIVATION(__bang_active_exphp, Exp
 BANG_ACTIVATION(__bang_active_log, Log) BANG_ACTIVATION(__bang_active_loghp, LogPrecise)
 BANG_ACTIVATION(__bang_active_recip, Recip) BANG_ACTIVATION(__bang_active_reciphp, RecipPrecise)
 BANG_ACTIVATION(__bang_active_sigmoid, Sigmoid) BANG_ACTIVATION(__bang_active_pow2, Pow2)
+BANG_ACTIVATION(__bang_active_abs, Abs) BANG_ACTIVATION(__bang_active_relu, Relu)
+BANG_ACTIVATION(__bang_active_sign, Sign)
 
 template <class T>
 SIM_API void __bang_fusion(mluFusionOpCode code, T* dst, const T* a, bang::Element<T> b,

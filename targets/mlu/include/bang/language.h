@@ -6,13 +6,20 @@
 
 #include "sim/types.h"
 
+// libstdc++ has these only from version 14.
+namespace std {
+using ::ceilf, ::cosf, ::expf, ::fabsf, ::floorf, ::fmodf, ::logf, ::powf, ::sinf, ::sqrtf;
+}
+
 using half = sim::Half;
 using bfloat16_t = sim::BFloat16;
 
 #define __mlu_entry__
 #define __mlu_global__
 #define __mlu_host__
-#define __mlu_func__ inline
+#define __mlu_func__  // Not `inline`, which a kernel may add itself.
+#define __mlu_vector__
+#define __mlu_builtin__
 #define __bang_printf printf
 #define __builtin_assume(condition) void(0)
 

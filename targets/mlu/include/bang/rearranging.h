@@ -12,6 +12,12 @@ void look_up(const char* call, Type type, void* dst, const void* indices, const 
              unsigned count, unsigned table_length, Site at);
 unsigned filter(Type type, void* dst, const void* src, const void* mask, unsigned count, Site at);
 
+// The input is [height, width, channels]. Without a value, it is padded with zeros.
+struct Padding {
+  unsigned channels, height, width, top, bottom, left, right;
+};
+void pad(Type type, void* dst, const void* src, Padding shape, const void* value, Site at);
+
 }  // namespace bang
 
 #define BANG_TURN(name, how)                                                          \
@@ -38,4 +44,18 @@ BANG_LOOK_UP(__bang_lut_s16, int16_t, int16_t)
 template <class T>
 SIM_API unsigned __bang_filter(T* dst, const T* src, const T* mask, unsigned count, SIM_AT) {
   return bang::filter(sim::type_of<T>, dst, src, mask, count, at);
+}
+
+template <class T>
+SIM_API void __bang_pad(T* dst, const T* src, unsigned channels, unsigned height, unsigned width,
+                        unsigned top, unsigned bottom, unsigned left, unsigned right, SIM_AT) {
+  bang::pad(sim::type_of<T>, dst, src, {channels, height, width, top, bottom, left, right}, nullptr,
+            at);
+}
+template <class T>
+SIM_API void __bang_pad(T* dst, const T* src, unsigned channels, unsigned height, unsigned width,
+                        unsigned top, unsigned bottom, unsigned left, unsigned right,
+                        bang::Element<T> value, SIM_AT) {
+  bang::pad(sim::type_of<T>, dst, src, {channels, height, width, top, bottom, left, right}, &value,
+            at);
 }

@@ -19,8 +19,9 @@ void find_extreme(const char* call, Reduce reduce, bool nan_wins, Type type, voi
                   const void* src, unsigned count, Site at);
 unsigned find_non_zero(const char* call, Find what, Type type, const void* src, unsigned count,
                        Site at);
-void pool(const char* call, Reduce reduce, Type type, void* dst, const void* src, Pooling shape,
-          Site at);
+// `values` or `indices` may be null. An index is an unsigned integer as wide as an element.
+void pool(const char* call, Reduce reduce, Type type, void* values, void* indices, const void* src,
+          Pooling shape, Site at);
 
 }  // namespace bang
 
@@ -56,15 +57,29 @@ BANG_FIND(__bang_count, Count)
 BANG_FIND(__bang_findfirst1, First)
 BANG_FIND(__bang_findlast1, Last)
 
-#define BANG_POOL(name, reduce)                                                                   \
-  template <class T>                                                                              \
-  SIM_API void name(T* dst, const T* src, unsigned channels, unsigned height, unsigned width,     \
-                    unsigned window_height, unsigned window_width, unsigned stride_width,         \
-                    unsigned stride_height, SIM_AT) {                                             \
-    bang::pool(                                                                                   \
-        #name, bang::Reduce::reduce, sim::type_of<T>, dst, src,                                   \
-        {channels, height, width, window_height, window_width, stride_width, stride_height}, at); \
+#define BANG_WINDOW \
+  unsigned channels, unsigned height, unsigned width, unsigned window_height, unsigned window_width
+#define BANG_STRIDES unsigned stride_width, unsigned stride_height
+#define BANG_RUN_POOL(name, reduce, values, indices)                     \
+  bang::pool(#name, bang::Reduce::reduce, sim::type_of<T>, values, indices, src, \
+             {channels, height, width, window_height, window_width, stride_width, stride_height}, at)
+#define BANG_POOL(name, reduce)                                              \
+  template <class T>                                                         \
+  SIM_API void name(T* dst, const T* src, BANG_WINDOW, BANG_STRIDES, SIM_AT) { \
+    BANG_RUN_POOL(name, reduce, dst, nullptr);                               \
+  }
+#define BANG_POOL_WITH_INDEX(name, reduce)                                                         \
+  BANG_POOL(name, reduce)                                                                          \
+  template <class T>                                                                               \
+  SIM_API void name##_index(std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>* dst,           \
+                            const T* src, BANG_WINDOW, BANG_STRIDES, SIM_AT) {                     \
+    BANG_RUN_POOL(name##_index, reduce, nullptr, dst);                                             \
+  }                                                                                                \
+  template <class T>                                                                               \
+  SIM_API void name##_value_index(T* dst, const T* src, BANG_WINDOW, BANG_STRIDES,                 \
+                                  unsigned bytes_to_indices, SIM_AT) {                             \
+    BANG_RUN_POOL(name##_value_index, reduce, dst, reinterpret_cast<char*>(dst) + bytes_to_indices); \
   }
 BANG_POOL(__bang_sumpool, Sum)
-BANG_POOL(__bang_maxpool, Max)
-BANG_POOL(__bang_minpool, Min)
+BANG_POOL_WITH_INDEX(__bang_maxpool, Max)
+BANG_POOL_WITH_INDEX(__bang_minpool, Min)

@@ -16,13 +16,3 @@ void __sync_all_ipu_within_cluster(SIM_AT);
 void __sync_all_ipu(SIM_AT);
 void __sync_all_mpu(SIM_AT);
 void __sync_all(SIM_AT);
-
-namespace bang {
-// `source` is what stands between the parentheses, quotes and all.
-int run_assembly(const char* source, SIM_AT);
-}
-
-#ifdef __BANG__
-// For `__asm__ volatile("sync;")`. The keyword is left alone where no parenthesis follows it.
-#define volatile(...) volatile("" : : "r"(::bang::run_assembly(#__VA_ARGS__)))
-#endif
