@@ -16,6 +16,7 @@ from compiler_ops.compiler.kernel import schedule_kernel, workload_of
 from compiler_ops.compiler.records import MEASURED, Choice, Result, Subject, compiler
 from compiler_ops.compiler.strategy import Request, accepting, digest_of
 from compiler_ops.declaration.samples import Tolerance
+from compiler_ops.errors import SimulationError
 from compiler_ops.graph import sizes_of
 from compiler_ops.lru import Lru
 from compiler_ops.schedules import candidate
@@ -93,10 +94,11 @@ class Measurer:
     def build(self, choice: Choice, default: Choice) -> None:
         """The part of `measure` that needs no quiet machine."""
         for each in (choice, default):
-            self._timer(each)
+            self._timer(each, in_full=choice == default)
 
     def measure(self, choice: Choice, default: Choice) -> Result:
-        own, other = self._timer(choice), self._timer(default)
+        """On an NPU only the default's output is checked. A winner's is left to `verify`."""
+        own, other = (self._timer(each, in_full=choice == default) for each in (choice, default))
         rounds = timing.race([own, other], 1)
         if own is not other and not self._is_estimated and rounds[0][0] < _HOPELESS * rounds[0][1]:
             rounds = timing.race([own, other], _TRIAL_ROUNDS)
@@ -107,6 +109,10 @@ class Measurer:
             estimated=self._is_estimated,
         )
 
+    def verify(self, choice: Choice) -> float:
+        """Its seconds in a run that computes every number."""
+        return self._timer(choice)()
+
     def race(self, choices: Sequence[Choice], rounds: int) -> list[list[float]]:
         return timing.race(list(map(self._timer, choices)), rounds)
 
@@ -114,16 +120,24 @@ class Measurer:
         task, sizes = self._task, sizes_of(self._program.inputs, self._task.inputs)
         return roofline.of_kernel(self._group, sizes, task.inputs, task.expected, self._target)
 
-    def _timer(self, choice: Choice) -> timing.Timer:
-        """There is none for a candidate until its output has been checked."""
-        return self._timers.get(choice) or self._timers.put(choice, self._checked(choice))
+    def _timer(self, choice: Choice, in_full: bool = True) -> timing.Timer:
+        """Unless it is only an estimate, there is none until the output has been checked."""
+        key = choice, in_full or not self._is_estimated
+        return self._timers.get(key) or self._timers.put(key, self._new_timer(*key))
 
-    def _checked(self, choice: Choice) -> timing.Timer:
+    def _new_timer(self, choice: Choice, in_full: bool) -> timing.Timer:
         """Each typical size counts alike, however long it takes."""
-        program = self._program
+        program, timer_at = self._program, self._checked_at if in_full else self._estimated_at
         executable = Executable(program, program.outputs, Request(self._target, choice=choice))
-        timers = [self._checked_at(executable, task) for task in (self._task, *self._task.others)]
+        timers = [timer_at(executable, task) for task in (self._task, *self._task.others)]
         return lambda: math.prod(timer() for timer in timers) ** (1 / len(timers))
+
+    def _estimated_at(self, executable: Executable, task: Task) -> timing.Timer:
+        try:
+            profile = self._target.profile(lambda: executable.run(task.inputs), estimate_only=True)
+        except SimulationError:  # Its branches or addresses may depend on the skipped numbers.
+            return self._checked_at(executable, task)
+        return lambda: profile.microseconds / 1e6
 
     def _checked_at(self, executable: Executable, task: Task) -> timing.Timer:
         inputs = task.inputs

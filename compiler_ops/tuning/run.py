@@ -67,16 +67,37 @@ class Run:
         rivals = sorted(
             (entry for entry in measured if entry is not self.default),
             key=lambda entry: entry.result.ratio,
-        )[:_FINALISTS]
+        )
         best = self.default
         if self._survey.is_estimated:
-            best = min([best, *rivals], key=lambda entry: entry.result.ratio)
+            best = self._first_that_is_right(rivals)
         elif rivals:
             try:
-                best = self._after_the_final(rivals)
+                best = self._after_the_final(rivals[:_FINALISTS])
             except Failure as failure:  # One of them fails only at times, so trust none.
                 best = replace(best, result=replace(best.result, message=failure.args[1]))
         return replace(best, result=replace(best.result, outcome=BEST))
+
+    def _first_that_is_right(self, rivals: list[Entry]) -> Entry:
+        """Their estimates computed no numbers, and may also differ from a run that does."""
+        for entry in (rival for rival in rivals if rival.result.ratio < 1):
+            seconds = self._verified(entry)
+            if seconds is not None and (ratio := seconds / self.default.result.seconds) < 1:
+                return replace(entry, result=replace(entry.result, seconds=seconds, ratio=ratio))
+        if self._verified(self.default) is None:  # It may come from an earlier run's estimates.
+            raise self._none_is_right()
+        return self.default
+
+    def _verified(self, entry: Entry) -> float | None:
+        """Its seconds. If it fails, that replaces its trial, so a later run skips it too."""
+        try:
+            return self._pool.ask("verify", entry.choice)
+        except Failure as failure:
+            outcome, message = failure.args
+            failed = replace(entry, result=Result(outcome, entry.result.digest, message=message))
+            self.trials[self.trials.index(entry)] = failed
+            self._on_trial(failed, True)
+            return None
 
     def _after_the_final(self, rivals: list[Entry]) -> Entry:
         ratios, _ = self._against_the_default(rivals, _HEAT_ROUNDS)
@@ -103,8 +124,12 @@ class Run:
             self._try(choice, choice)
             if self._outcomes[choice] is not None:
                 return self.trials[-1]
-        problems = [f"{e.choice} {e.result.outcome}: {e.result.message}" for e in self.trials]
-        raise ArgumentError(
+        raise self._none_is_right()
+
+    def _none_is_right(self) -> ArgumentError:
+        failures = [entry for entry in self.trials if entry.result.outcome != MEASURED]
+        problems = [f"{e.choice} {e.result.outcome}: {e.result.message}" for e in failures]
+        return ArgumentError(
             f"no schedule gives the right result for {self._survey.subject.workload}: "
             f"{'; '.join(problems) or 'each declines it'}. If that is rounding, pass tolerance="
         )

@@ -17,6 +17,7 @@ from tvm import te
 
 import compiler_ops as co
 from compiler_ops.cli import main
+from compiler_ops.schedules.npu.defaults import tile_stages
 from compiler_ops.tuning import tuner
 from compiler_ops.tuning.workers import Machine
 
@@ -116,6 +117,54 @@ def test_an_npu_is_tuned_on_estimates_and_the_record_serves_any_number_of_rows()
     assert "speed, estimated" in loss.compile(X[:9], labels[:9], alpha=0.5, target="mlu").explain()
     for other in ({"gamma": 1, "target": "mlu"}, {"target": "mlu:590"}, {}):
         assert "the default's speed" not in loss.compile(X, labels, **other).explain()
+
+
+def declare_growth():
+    @co.operator(reference=lambda x: np.exp(x) * x)
+    def growth(x):
+        return te.compute(x.shape, lambda i, j: te.exp(x[i, j]) * x[i, j], "growth")
+
+    return growth
+
+
+def register_a_quick_wrong_one(register, operator, priority):
+    def squared(x):
+        return te.compute(x.shape, lambda i, j: x[i, j] * x[i, j], "growth")
+
+    register("mlu", operator=operator, name="wrong", priority=priority, declaration=squared)(
+        lambda sch, workload: tile_stages(sch, workload, 8192, True)
+    )
+
+
+@pytest.mark.wide
+def test_a_wrong_winner_on_estimates_gives_way_to_the_next(register, tmp_path):
+    growth, records = declare_growth(), tmp_path / "records.jsonl"
+    register("mlu", operator=growth, name="slow", priority=30)(
+        lambda sch, workload: tile_stages(sch, workload, 256, False)
+    )
+    register_a_quick_wrong_one(register, growth, priority=20)
+    (kernel,) = co.tune(growth, X, target="mlu", trials=3, records=records).kernels
+    lines = lines_of(records)
+    assert [(line["schedule"], line["outcome"]) for line in lines] == [
+        ("slow", "measured"),
+        ("wrong", "measured"),
+        ("tiled_map", "measured"),
+        ("wrong", "wrong"),
+        ("tiled_map", "best"),
+    ]
+    assert lines[1]["ratio"] < lines[2]["ratio"] < 1 and "1 wrong" in str(kernel)
+    np.testing.assert_allclose(growth(X, target="mlu+sim"), np.exp(X) * X, rtol=1e-4)
+
+    co.tune(growth, X, target="mlu", trials=3, records=records)
+    assert [line["outcome"] for line in lines_of(records)[5:]] == ["best"]
+
+
+@pytest.mark.wide
+def test_an_npus_default_is_checked_in_full(register):
+    growth = declare_growth()
+    register_a_quick_wrong_one(register, growth, priority=20)
+    (kernel,) = co.tune(growth, X, target="mlu", trials=1).kernels
+    assert kernel.trials[0].result.outcome == "wrong" and kernel.schedule == "tiled_map"
 
 
 def test_each_distinct_kernel_of_a_program_is_tuned_once():
