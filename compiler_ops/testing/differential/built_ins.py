@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compiler_ops import dtypes
 from compiler_ops.testing.differential import ranges
+from compiler_ops.testing.differential.attention import weighted_mean
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.program import Meaningless
 from compiler_ops.testing.differential.ranges import Range
@@ -60,6 +61,8 @@ class BuiltIns:
         self._as_tensor = as_tensor
         self._layers: list[Any] = []
         """The results of convolutions, and of the scalings that a pass may fold into them."""
+        self._softmaxes: list[tuple[Any, Range]] = []
+        """Those along the last axis, which a product may be fused with, each with its scores."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def unwrapped(value: Any) -> Any:
@@ -72,8 +75,14 @@ class BuiltIns:
             is_folded = name in _SCALINGS and any(x is y for x in given for y in self._layers)
             if is_folded and name != "batchnorm":
                 result = _regrouped(result, *map(unwrapped, given))
+            for weights, scores in self._softmaxes if name == "matmul" and not given[2] else ():
+                if weights is given[0]:
+                    values = given[1].values.moved(lambda part: part.mT if given[3] else part)
+                    result = weighted_mean(scores, values, self._functions["exp"])
             tensor = self._as_tensor(result.moved(np.asarray).stored())
-            self._layers += [tensor] * (is_folded or name == "conv2d")
+            if name == "softmax" and given[1] == [len(result.shape) - 1] and result.shape[-1] > 1:
+                self._softmaxes.append((tensor, given[0].values))
+            self._layers += [tensor] * (is_folded or (name == "conv2d" and result.is_float))
             return (tensor,) if name == "batchnorm" else tensor
 
         return call
@@ -135,16 +144,21 @@ class BuiltIns:
 
     def _matmul(self, x: Range, y: Range, transpose_x: bool, transpose_y: bool) -> Range:
         ranges.same_dtype(x, y)
-        rows = x.moved(lambda part: (part.mT if transpose_x else part)[..., None, :])
-        columns = y.moved(lambda part: (part if transpose_y else part.mT)[..., None, :, :])
-        if rows.shape[-1] != columns.shape[-1]:
+        left = _as_factor(x).moved(lambda part: part.mT if transpose_x else part)
+        right = _as_factor(y).moved(lambda part: part if transpose_y else part.mT)
+        if left.shape[-1] != right.shape[-1]:
             raise Meaningless("the inner extents differ")
+        rows = left.moved(lambda part: part[..., None, :])
+        columns = right.moved(lambda part: part[..., None, :, :])
+        if math.prod(np.broadcast_shapes(rows.shape, columns.shape)) > _MOST_PRODUCTS:
+            return ranges.matrix_product(left, right)
         return ranges.total(_products(rows, columns))
 
     def _conv2d(
         self, x: Range, w: Range, strides: list[int], paddings: list[int], groups: int
     ) -> Range:
         ranges.same_dtype(x, w)
+        x, w = _as_factor(x), _as_factor(w)
         windows = _windows(x, w.shape[2:], strides, paddings, 0)
         batch, _, height, width = windows.shape[:4]
         filters, taps = w.shape[0], math.prod(w.shape[1:])
@@ -161,7 +175,7 @@ class BuiltIns:
                 weights.moved(lambda part: part[:, :, 0, 0]),
                 patches.moved(lambda part: part.reshape(batch, groups, -1, taps)),
             )
-        if self._accuracy.is_fast:
+        if self._accuracy.is_fast and sums.is_float:
             largest = ranges.magnitude(sums).high.max(initial=0)
             sums = sums.widened(0, 1e-4 * largest).anything_where(~np.isfinite(largest))
         return sums.moved(lambda part: part.reshape(batch, filters, height, width))
@@ -208,9 +222,11 @@ def _regrouped(result: Range, *operands: Any) -> Range:
     return result.widened(0, 4 * float(ranges.limits(result.dtype).eps) * size)
 
 
+def _as_factor(x: Range) -> Range:
+    return ranges.cast(x, "int32") if x.dtype == "int8" else x
+
+
 def _products(a: Range, b: Range) -> Range:
-    if math.prod(np.broadcast_shapes(a.shape, b.shape)) > _MOST_PRODUCTS:
-        raise Meaningless("a product is too large")
     return ranges.multiply(a, b).moved(np.asarray)
 
 

@@ -150,6 +150,7 @@ def _as_graph(
         )
 
     names = {**numbers, **sizes, "op": builder, "given": given, "sampled": sample}
+    names["attend"] = partial(_attend_in_a_graph, builder)
     names["size"] = lambda variable, axis: variable.shape()[axis]
     names["constant"] = lambda *description: builder.add_constant(values(*description))
     for name, step in steps.items():
@@ -195,6 +196,35 @@ def _reduce(
 
     result = te.compute(shape, fold)
     return result[0] if kind == "argmax" else result
+
+
+def _attend(scores: te.Tensor, values: te.Tensor, divides_last: bool) -> te.Tensor:
+    *rows, keys = scores.shape
+    dtype, shape = str(values.dtype), [*rows, values.shape[-1]]
+
+    def wide(element: Any) -> ir.Expr:
+        return element.astype(dtypes.computed_in(dtype))
+
+    def term(*i: Any) -> ir.Expr:
+        power = powers(*i[:-2], i[-1])
+        weight = power if divides_last else power / norm(*i[:-2])
+        return wide(weight.astype(dtype)) * wide(values(*i[:-3], i[-1], i[-2]))
+
+    peak = _reduce("max", rows, [keys], scores)
+    powers = _compute(scores.shape, lambda *i: te.exp(wide(scores(*i)) - wide(peak(*i[:-1]))))
+    norm = _reduce("sum", rows, [keys], powers)
+    totals = _reduce("sum", shape, [keys], term)
+    return _compute(
+        shape, lambda *i: (totals(*i) / norm(*i[:-1]) if divides_last else totals(*i)).astype(dtype)
+    )
+
+
+def _attend_in_a_graph(op: co.NetBuilder, scores: Any, values: Any, divides_last: bool) -> Any:
+    powers = op.exp(op.subtract(scores, op.reduce_max(scores, [-1], True)))
+    norm = op.reduce_sum(powers, [-1], True)
+    if divides_last:
+        return op.divide(op.matmul(powers, values), norm)
+    return op.matmul(op.divide(powers, norm), values)
 
 
 def _from(start: int, combine: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> Any:
@@ -270,6 +300,7 @@ _ON_EXPRESSIONS: dict[str, Any] = {
     "branch": lambda condition, then, otherwise: te.if_then_else(condition, then(), otherwise()),
     "compute": _compute,
     "reduce": _reduce,
+    "attend": _attend,
     "const": _const,
     "cast": lambda value, dtype: value.astype(dtype),
     "size": lambda tensor, axis: plain(tensor.shape[axis]),

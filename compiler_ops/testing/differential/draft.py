@@ -70,7 +70,9 @@ class Draft:
         room = self.budget / math.prod(max(extent.value, 1) for extent in beside)
         fitting = [size for size in _SIZES if size <= min(most, max(room, 3))]
         fitting = fitting[-6:] if self.chance(0.3) else fitting
-        value = 0 if self.chance(0.012) else self.random.choice(fitting)
+        return self.size_of(0 if self.chance(0.012) else self.random.choice(fitting))
+
+    def size_of(self, value: int) -> Extent:
         name = f"d{len(self.steps)}"
         self.define(name, str(value))
         return Extent(name, value)

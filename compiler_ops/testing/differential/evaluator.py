@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.testing.differential import ranges, sampled
+from compiler_ops.testing.differential.attention import weighted_mean
 from compiler_ops.testing.differential.built_ins import BuiltIns
 from compiler_ops.testing.differential.functions import COMPARISONS, Accuracy, functions
 from compiler_ops.testing.differential.inputs import values_of
@@ -79,6 +80,9 @@ class Evaluator:
             "constant": self._given,
             "compute": self._compute,
             "reduce": self._reduce,
+            "attend": lambda scores, values, divides_last: Evaluated(
+                weighted_mean(scores.values, values.values, on_values["exp"]).stored(), self
+            ),
             "branch": self._branch,
             "python": partial(_with_a_python_number, on_values),
             "ratio": lambda a, b: _Weak(lambda x: on_values["div"](x(a), x(b))),

@@ -6,15 +6,18 @@ from compiler_ops import dtypes
 from compiler_ops.schedules.candidate import registered_for
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets import get_target
-from compiler_ops.testing.differential import openings
+from compiler_ops.testing.differential import openings, products
 from compiler_ops.testing.differential.draft import Draft, Named, listed
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.nodes import add_node
 from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, RandomProgram
 from compiler_ops.testing.differential.stages import add_stage
 
-# Of each so many seeds, so many start with a built-in operator, and one each with the other openings.
+# Of each so many seeds, so many start with a built-in operator, one each with the other
+# openings, and a few with a large product or an attention.
 _KINDS, _OPERATOR_KINDS = 40, 7
+_PRODUCTS = dict.fromkeys((9, 19, 29), products.large_product)
+_PRODUCTS |= dict.fromkeys((10, 20, 30), products.attention)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,9 @@ def _opening(draft: Draft, seed: int, promise: Promise) -> tuple[list[Named], in
             if not promise.is_simulated or draft.chance(0.2):
                 return [openings.wide_convolution(draft)], pick((0, 1))
             break
+    while kind in _PRODUCTS:
+        with draft.attempt():
+            return [_PRODUCTS[kind](draft)], pick((0, 0, 1, 2))
     has_images = draft.as_graph and draft.chance(0.2)
     shape = draft.shape(4 if has_images else pick((0, *(1, 2, 2, 3) * 6, 4, 4, 5)))
     if shape and not draft.as_graph and draft.chance(0.35):

@@ -120,7 +120,7 @@ def _reduction(draft: Draft, x: Named) -> Named:
 
 
 def _matmul(draft: Draft, x: Named) -> Named:
-    if len(x.shape) < 2 or x.dtype not in (*dtypes.FLOATS, "int32", "int64"):
+    if len(x.shape) < 2 or x.dtype not in (*dtypes.FLOATS, "int8", "int32", "int64"):
         raise Meaningless("it is no matrix of numbers")
     turns_x, turns_y = draft.chance(0.25), draft.chance(0.3)
     columns = draft.size(x.shape[:-1], most=129)
@@ -131,12 +131,12 @@ def _matmul(draft: Draft, x: Named) -> Named:
 
 def _layer(draft: Draft, x: Named) -> Named:
     """A pool, or a convolution."""
-    if len(x.shape) != 4 or x.dtype not in dtypes.FLOATS:
+    if len(x.shape) != 4 or x.dtype not in (*dtypes.FLOATS, "int8"):
         raise Meaningless("it is no batch of images")
     pick, channels = draft.random.choice, x.shape[1]
     size = pick(([1, 1], [3, 3], [3, 3], [2, 2], [1, 3], [5, 2]))
     strides, paddings = pick(([1, 1], [1, 1], [2, 2], [1, 2])), [pick((0, n // 2)) for n in size]
-    if draft.chance(0.3):
+    if draft.chance(0.3) and x.dtype != "int8":
         kind = pick(("max", "avg"))
         return draft.step(f"op.pool2d({x}, {kind!r}, {size}, {strides}, {paddings})", x.shape)
     is_depthwise = draft.chance(0.25)
@@ -155,9 +155,9 @@ def add_convolution(draft: Draft, x: Named, shape: Sequence[Any], geometry: str)
     y = draft.step(f"op.conv2d({x}, {w}, {geometry})", [*x.shape, filters])
     for name in ("multiply", "add")[: pick((0, 1, 2))]:
         flavour = pick(("normal", "normal", "special", "wide"))
-        by_channel = draft.given(x.dtype, [filters, 1, 1], flavour, constant=0.9)
+        by_channel = draft.given(y.dtype, [filters, 1, 1], flavour, constant=0.9)
         y = draft.step(f"op.{name}({y}, {by_channel})", y.shape)
-    if x.dtype not in dtypes.HALVES and draft.chance(0.3):
+    if x.dtype in ("float32", "float64") and draft.chance(0.3):
         *others, signed = (
             draft.given(x.dtype, [filters], "normal", constant=0.95) for _ in range(4)
         )

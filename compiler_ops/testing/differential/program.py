@@ -5,6 +5,7 @@
     x1 = compute([a], lambda i: ...)            a map
     x2 = reduce("sum", [a], [3], lambda i, k: ..., where=lambda i, k: ...)
     x3 = op.flip(x2, 0)                         a built-in operator, in a graph
+    x4 = attend(scores, values, divides_last)   a softmax, spelled out, and a product with it
     results = [x3]
 
 Indices use Python's operators. Values use functions, such as `add(x0[i, 0], const(1, "float32"))`.

@@ -323,6 +323,9 @@ def outermost(function: np.ufunc, a: Range) -> Range:
 
 def matrix_product(a: Range, b: Range) -> Range:
     """`total` of the products of each row of `a` with each row of `b`, without storing them."""
+    if not a.is_float:
+        is_vague = a.is_vague.any(-1)[..., None] | b.is_vague.any(-1)[..., None, :]
+        return Range.of(a.low @ b.low.mT).anything_where(is_vague)
     finite = [np.isfinite(x.low) & np.isfinite(x.high) & ~x.may_be_nan for x in (a, b)]
     (middle, radius), (weight, spread) = (
         (np.where(ok, x.low / 2 + x.high / 2, 0), np.where(ok, x.high / 2 - x.low / 2, 0))

@@ -31,7 +31,7 @@ OF_ONE_KIND = {
 
 
 @pytest.mark.parametrize(
-    ("target", "programs"), [("cpu", 24), ("cuda+sim", 5), ("ascend+sim", 5), ("mlu+sim", 5)]
+    ("target", "programs"), [("cpu", 24), ("cuda+sim", 6), ("ascend+sim", 6), ("mlu+sim", 6)]
 )
 @pytest.mark.wide
 def test_a_slice(target, programs, capsys):
