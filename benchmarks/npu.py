@@ -11,7 +11,7 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops.benchmarks.cost_model import pool_stage
-from compiler_ops.benchmarks.report import Row, table
+from compiler_ops.benchmarks.report import Row, print_groups
 from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.sim import Profile, find_chip
@@ -105,16 +105,5 @@ def focal() -> Iterator[Row]:
         yield Row(f"fast over high_precision on {chip.name}", ratio, at_most=0.9)
 
 
-GROUPS = {group.__name__: group for group in (pool, focal, assumptions)}
-
-
-def main(names: list[str]) -> int:
-    if unknown := [name for name in names if name not in GROUPS]:
-        print(f"the group is {unknown[0]!r}; expected some of {', '.join(GROUPS)}", file=sys.stderr)
-        return 2
-    print(table([row for name in names or ("pool", "focal") for row in GROUPS[name]()]))
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(print_groups((pool, focal, assumptions), sys.argv[1:] or ("pool", "focal")))

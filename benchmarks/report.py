@@ -1,6 +1,7 @@
 """A benchmark's rows, and how they are printed."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 
@@ -41,3 +42,13 @@ def table(rows: Sequence[Row]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+def print_groups(groups: Sequence[Callable[[], Iterable[Row]]], names: Sequence[str]) -> int:
+    """For a script: print the rows of the functions named, or of all, and return its exit status."""
+    known = {group.__name__: group for group in groups}
+    if unknown := [name for name in names if name not in known]:
+        print(f"the group is {unknown[0]!r}; expected some of {', '.join(known)}", file=sys.stderr)
+        return 2
+    print(table([row for name in names or known for row in known[name]()]))
+    return 0

@@ -49,7 +49,7 @@ BUILT_IN = {
     "mlu": Backend(
         "MLU",
         "compiler_ops.targets.mlu.target:MluTarget",
-        ("compiler_ops.schedules.npu", "compiler_ops.rewrites.npu"),
+        ("compiler_ops.schedules.npu", "compiler_ops.schedules.mlu", "compiler_ops.rewrites.npu"),
         "compiler_ops.targets.mlu.simulator:VENDOR",
     ),
 }

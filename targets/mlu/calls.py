@@ -25,6 +25,9 @@ COMPARE = "compare"
 SELECT = "select"
 """A `Native` of `(result, mask, a, b, scratch, count)`. One arm may be a scalar."""
 
+MEMORY_CORE = "memory core"
+"""A `Native` of `(body,)`: all that a cluster's memory core does."""
+
 SIGN_BIT = tir.Constant(-(2**31), "int32")
 
 Statements = list[tir.Statement]
@@ -96,6 +99,11 @@ def viewed_as(view: tir.View, dtype: str) -> tir.View:
 def bits_of(view: tir.View) -> tir.View:
     """The same elements as signed integers."""
     return viewed_as(view, f"int{8 * width_of(view.dtype)}")
+
+
+def movable(view: tir.View) -> tir.View:
+    """As a type that both chips' calls for rearranging take."""
+    return view if view.dtype in ("float32", "float16") else bits_of(view)
 
 
 def most(count: Linear, view: tir.View) -> int:

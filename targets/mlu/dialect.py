@@ -4,20 +4,23 @@ import itertools
 from collections.abc import Sequence
 
 from compiler_ops import dtypes
-from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.arithmetic import OPERATIONS, Arithmetic
-from compiler_ops.targets.mlu.calls import Address, Statements, bang, bits_of
+from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
 from compiler_ops.targets.mlu.casts import can_cast, cast
 from compiler_ops.targets.mlu.combining import combine
 from compiler_ops.targets.mlu.printer import BangPrinter
+from compiler_ops.targets.mlu.products.kernel import product_launches
+from compiler_ops.targets.mlu.products.tiling import TILING
 from compiler_ops.targets.mlu.rearranging import rearrange
 from compiler_ops.targets.mlu.reductions import reduce_rows
-from compiler_ops.targets.mlu.transfers import copy_rows
+from compiler_ops.targets.mlu.transfers import legal_copy
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
+from compiler_ops.targets.npu.lower import Lowering
 from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.npu.nests import Nest
 
 _TABLE_UNIT = 64
 
@@ -52,14 +55,8 @@ class BangDialect(Dialect):
 
     def legalise(self, instruction: tir.Instruction, scratch: Scratch) -> Sequence[tir.Statement]:
         match instruction:
-            case tir.Load(view, tensor, offset, rows, columns, stride, pitch):
-                return copy_rows(
-                    view, Address(tensor, offset), rows, columns, Linear(pitch), stride
-                )
-            case tir.Store(tensor, view, offset, rows, columns, stride, pitch):
-                return copy_rows(
-                    Address(tensor, offset), view, rows, columns, stride, Linear(pitch)
-                )
+            case tir.Load() | tir.Store():
+                return legal_copy(instruction)
             case tir.Vector():
                 return self._vector(instruction, scratch)
             case tir.Rearrange():
@@ -70,6 +67,9 @@ class BangDialect(Dialect):
                 places, entries = calls.viewed_as(indices, "uint32"), round_up(length, _TABLE_UNIT)
                 return [bang("lut", bits_of(result), places, bits_of(table), count, entries)]
         return [instruction]
+
+    def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
+        return product_launches(nest, lowering) if TILING in nest.block.annotations else ()
 
     def combine(self, body: tir.Body) -> tir.Body:
         return combine(body)

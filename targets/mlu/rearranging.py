@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
-from compiler_ops.targets.mlu.calls import Statements, bang, bits_of, is_one
+from compiler_ops.targets.mlu.calls import Statements, bang, bits_of, is_one, movable
 from compiler_ops.targets.mlu.transfers import copy_elements, copy_groups_backwards, copy_rows
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
@@ -60,7 +60,7 @@ def _reverse(scratch: Scratch, move: tir.Rearrange) -> Statements:
     if stride == columns * -1:  # The rows are reversed too, so the whole tile is one long row.
         rows, columns = _ONE, rows * columns
     source, gather = _dense(scratch, move.source.at(_ONE - columns), rows, columns, stride)
-    return [*gather, bang("mirror", _moved(result), _moved(source), rows, columns), *spread]
+    return [*gather, bang("mirror", movable(result), movable(source), rows, columns), *spread]
 
 
 def _reverses_short_rows(move: tir.Rearrange) -> bool:
@@ -82,9 +82,9 @@ def _reverse_short_rows(chip: Chip, scratch: Scratch, move: tir.Rearrange) -> St
     group = chip.vector_bytes // (width * element)
     blocks = (move.rows + (group - 1)) // group
     room = round_up(_most(move.rows), group) * width
-    first, second = (_moved(scratch.temporary(dtype, room)) for _ in range(2))
+    first, second = (movable(scratch.temporary(dtype, room)) for _ in range(2))
     if move.column_stride == 1:
-        gather = bang("mirror", first, _moved(move.source.at(Linear(width) - count)), 1, count)
+        gather = bang("mirror", first, movable(move.source.at(Linear(width) - count)), 1, count)
     else:
         gather = bang("move", first, move.source.at(1 - width), count * element)
     return [
@@ -124,7 +124,7 @@ def _transpose(scratch: Scratch, move: tir.Rearrange) -> Statements:
     rows, columns = move.rows, move.columns
     source, gather = _dense(scratch, move.source, columns, rows, Linear(move.column_stride))
     result, spread = _dense_result(scratch, move)
-    return [*gather, bang("transpose", _moved(result), _moved(source), columns, rows), *spread]
+    return [*gather, bang("transpose", movable(result), movable(source), columns, rows), *spread]
 
 
 def _subsample(chip: Chip, scratch: Scratch, move: tir.Rearrange) -> Statements:
@@ -133,7 +133,7 @@ def _subsample(chip: Chip, scratch: Scratch, move: tir.Rearrange) -> Statements:
     lanes = chip.vector_bytes // calls.width_of(dtype)
     blocks = (rows * columns + (lanes - 1)) // lanes
     room = round_up(_most(rows) * _most(columns), lanes) * step
-    first, second = (_moved(scratch.temporary(dtype, room)) for _ in range(2))
+    first, second = (movable(scratch.temporary(dtype, room)) for _ in range(2))
     spanned, stride = (columns - 1) * step + 1, Linear(move.row_stride)
     return [
         *copy_rows(first, move.source, rows, spanned, columns * step, stride),
@@ -161,11 +161,6 @@ def _dense_result(scratch: Scratch, move: tir.Rearrange) -> tuple[tir.View, Stat
         return move.result, []
     dense = scratch.temporary(move.result.dtype, _most(rows) * _most(columns))
     return dense, copy_rows(move.result, dense, rows, columns, pitch, columns)
-
-
-def _moved(view: tir.View) -> tir.View:
-    """As a type that the calls of both chips take."""
-    return view if view.dtype in ("float32", "float16") else bits_of(view)
 
 
 def _most(count: Linear) -> int:

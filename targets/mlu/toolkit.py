@@ -68,11 +68,12 @@ class BangToolkit(NpuToolkit):
             for name, argument in zip(launch.arrays, arguments, strict=False)
         ]
         listed = ",\n      ".join([*pointers, *arguments[len(pointers) :]])
+        kind, sides = ("Union1", grid) if len(grid) > 1 else ("Block", [*grid, "1"])
         return f"""\
 {{
-  const cnrtDim3_t grid = {{{grid[0]}, 1, 1}};
+  const cnrtDim3_t grid = {{{sides[0]}, {sides[1]}, 1}};
   cnrtGetLastError();  // Clears an earlier call's error.
-  {symbol(prefix, module, launch.name)}<<<grid, cnrtFuncTypeBlock, stream>>>(
+  {symbol(prefix, module, launch.name)}<<<grid, cnrtFuncType{kind}, stream>>>(
       {listed});
   if (cnrtGetLastError() != cnrtSuccess) return CO_DEVICE_ERROR;
 }}"""

@@ -15,10 +15,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from compiler_ops import dtypes
 from compiler_ops.targets.npu.chip import Chip
+from compiler_ops.targets.npu.nests import Nest
 from compiler_ops.targets.npu.tile_ir import Body, Function, Instruction, Statement, View
 
 
@@ -73,6 +74,10 @@ class Dialect(ABC):
     @abstractmethod
     def legalise(self, instruction: Instruction, scratch: Scratch) -> Sequence[Statement]:
         """The statements that do `instruction`, `Native` or not. They are not legalised again."""
+
+    def own_launches(self, nest: Nest, lowering: Any) -> Sequence[Function]:
+        """For a nest that the vendor lowers itself, such as a product on its matrix unit."""
+        return ()
 
     def combine(self, body: Body) -> Body:
         """Merge legal instructions into fewer, before temporaries share buffers."""

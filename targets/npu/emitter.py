@@ -4,6 +4,7 @@ A value is computed along only the axes that it changes along, and before the lo
 changes it. What the dialect has no vector instruction for runs in a scalar loop, with a note.
 """
 
+import copy
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -45,6 +46,12 @@ class Emitter:
         self._numbers = itertools.count()
         self._names: set[str] = set()
 
+    def beside(self, graph: Graph) -> "Emitter":
+        """For another tile of the same launch, whose names must differ from this one's."""
+        other = copy.copy(self)
+        other.graph, other.prologue = graph, Section({axis: axis.extent for axis in graph.tile})
+        return other
+
     def layout(self, axes: Axes, section: Section) -> Layout:
         *_, rows, columns = Linear(1), Linear(1), *(section.extents[axis] for axis in axes)
         return Layout(axes, rows, columns, round_up(axes[-1].size if axes else 1, self._granule))
@@ -71,8 +78,8 @@ class Emitter:
         view = self.buffer(name, tensor.dtype, layout.capacity, "out")
         self.compute_into(view, value, axes, section)
         start = at.substitute({tir.symbol_of(axis.variable): Linear() for axis in self.graph.tile})
-        copy = tir.Store(tensor, view, start, layout.rows, layout.columns, stride, layout.pitch)
-        section.stores.append(flattened(copy))
+        store = tir.Store(tensor, view, start, layout.rows, layout.columns, stride, layout.pitch)
+        section.stores.append(flattened(store))
 
     def compute_into(
         self, result: tir.View, value: TileValue, axes: Axes, section: Section

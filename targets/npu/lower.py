@@ -33,7 +33,7 @@ class Lowered:
 
 
 def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
-    lowering, chip = _Lowering(kernel.name, kernel.main, kernel.input_count, dialect), dialect.chip
+    lowering, chip = Lowering(kernel.name, kernel.main, kernel.input_count, dialect), dialect.chip
     planned = [
         *(launch for check in kernel.checks for launch in lowering.launches(check, is_check=True)),
         *lowering.launches(kernel.main),
@@ -60,12 +60,11 @@ def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
 
 
 def on_chip_bytes(function: tirx.PrimFunc, block: str, is_check: bool, dialect: Dialect) -> int:
-    return next(
-        _Lowering("", function, 0, dialect).launches(function, is_check, block)
-    ).on_chip_bytes
+    launches = Lowering("", function, 0, dialect).launches(function, is_check, block)
+    return max(launch.on_chip_bytes for launch in launches)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, name: str, main: tirx.PrimFunc, input_count: int, dialect: Dialect) -> None:
         self.dialect = dialect
         self.derived: dict[tir.Named, tir.Scalar] = {}
@@ -116,6 +115,8 @@ class _Lowering:
                 continue
             if is_check and nest is nests[-1]:
                 yield _LaunchBuilder(self, nest).check()
+            elif own := self.dialect.own_launches(nest, self):
+                yield from own
             elif nest.is_resident:
                 yield _LaunchBuilder(self, nest).resident()
             elif nest.cores.reduces:
@@ -123,8 +124,22 @@ class _Lowering:
             else:
                 yield _LaunchBuilder(self, nest).whole()
 
-    def launch_name(self, what: str) -> str:
-        return self._unique(self._name if what in self._name else f"{self._name}_{what}", "kernel")
+    def function(
+        self, what: str, cores: int, core: Linear, body: tir.Body, group: int = 1
+    ) -> tir.Function:
+        """A launch of `body`, with the parameters that it uses."""
+        named = set(tir.find(body, tir.Named))
+        launch = tir.Function(
+            self._unique(self._name if what in self._name else f"{self._name}_{what}", "kernel"),
+            cores,
+            core,
+            tuple(dict.fromkeys(tir.find(body, tir.GlobalArray))),
+            tuple(extent for extent in self.extents.values() if uses(body, extent)),
+            tuple(name for name in self.derived if name in named),
+            body,
+            group=group,
+        )
+        return passes.planned(launch, self.dialect)
 
     def _in_two_launches(self, nest: Nest) -> Iterator[tir.Function]:
         result = nest.block.writes[0].source
@@ -170,7 +185,7 @@ class _Lowering:
 
 
 class _LaunchBuilder:
-    def __init__(self, lowering: _Lowering, nest: Nest) -> None:
+    def __init__(self, lowering: Lowering, nest: Nest) -> None:
         self._lowering, self._nest, self._steps = lowering, nest, Steps(nest)
         self._combine = combine_of(nest.block)
         shortened = [axis for axis, used in self._steps.extents.items() if used != axis.extent]
@@ -351,17 +366,7 @@ class _LaunchBuilder:
         )
         body = (*self._emitter.prologue.compute, *steps.before, steps.pipeline(self._slots, parts))
         lowering.notes |= self._graph.notes
-        named = set(tir.find(body, tir.Named))
-        launch = tir.Function(
-            lowering.launch_name(what),
-            self._nest.cores.size,
-            self._nest.cores.variable,
-            tuple(dict.fromkeys(tir.find(body, tir.GlobalArray))),
-            tuple(extent for extent in lowering.extents.values() if uses(body, extent)),
-            tuple(name for name in lowering.derived if name in named),
-            body,
-        )
-        return passes.planned(launch, lowering.dialect)
+        return lowering.function(what, self._nest.cores.size, self._nest.cores.variable, body)
 
 
 def _total_dtype(dtype: str) -> str:

@@ -32,7 +32,7 @@ def merge_temporaries(body: tir.Body, borrows: bool = False) -> tir.Body:
     lives = {buffer: life for buffer, life in every.items() if buffer.role == "temporary"}
     merged: dict[tir.Buffer, tir.Buffer] = {}
     for staged, (first, last) in every.items():
-        if borrows and staged.role in ("in", "out"):
+        if borrows and len(stages) == 1 and staged.role in ("in", "out"):
             (stage,) = stages
             idle = range(last + 1, stage.stop) if staged.role == "in" else range(stage.start, first)
             for buffer in _fitting(lives, idle, staged):

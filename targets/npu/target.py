@@ -67,6 +67,9 @@ class NpuTarget(Target):
     def cores_for(self, launch: Launch) -> tuple[int, str]:
         return self.chip.cores, "cores"
 
+    def simulator_options(self, launch: Launch) -> dict[str, int]:
+        return {}
+
     def on_chip_bytes(self, function: tirx.PrimFunc, block: str, is_check: bool) -> int:
         """What one block's tiles take, for a schedule that is choosing their size."""
         key = block, is_check, hashlib.sha256(tvm.ir.save_json(function).encode()).digest()
@@ -112,7 +115,12 @@ class NpuTarget(Target):
                 "estimate_only": how.estimate_only,
                 "timeout": TIMEOUT,
             }
-            return [kernel(x.launch.name).run(x.arguments, x.grid[0], **options) for x in queue]
+            return [
+                kernel(launch.name).run(
+                    arguments, grid, options=self.simulator_options(launch), **options
+                )
+                for launch, grid, arguments in queue
+            ]
 
         def derive(known: dict[str, Any]) -> None:
             sizes = {name: value.item() for name, value in known.items()}

@@ -273,6 +273,8 @@ class Function:
     scalars: tuple[Named, ...]
     body: Body
     status: GlobalArray | None = None
+    group: int = 1
+    """How many consecutive cores run together and share memory. They are the grid's first axis."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -289,7 +291,7 @@ class Function:
     def launch(self) -> Launch:
         return Launch(
             self.name,
-            (self.cores,),
+            (self.cores,) if self.group == 1 else (self.group, self.cores // self.group),
             (),
             tuple(tensor.name for tensor in self.tensors),
             tuple(map(name_of, self.extents)),

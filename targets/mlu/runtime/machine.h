@@ -49,6 +49,7 @@ double cycles_so_far();             // When the last launch ended.
 
 void prepare_variables(const void* kernel_code);  // Before each launch.
 void initialise_variables();                      // At the start of each task.
+bool has_shared_variables();
 void reserve_table(const char* call, size_t bytes, Site at);
 const char* name_of(Memory memory);
 size_t declared_bytes(const void* address);  // Of the on-chip variable there.

@@ -87,6 +87,8 @@ void launch_grid(int64_t x, int64_t y, int64_t z, int64_t clusters, Site at, voi
       std::min(sim::figure("memory_gbps"),
                sim::figure("cluster_gbps") * ceil_div(launch.memory_users, cluster_cores));
   launch.in_order = 1 << kScalar | 1 << kIo | 1 << kMove | 1 << kCompute;
+  // With equal shares of the bandwidth, what the memory cores take would be counted twice.
+  launch.in_step = clusters && has_shared_variables();
   launch.raw_pointers = ordering(false);
   launch.core_name = core_name;
   launch.core_number = core_number;

@@ -25,11 +25,16 @@ struct Variable {
   Memory memory;
   size_t offset, bytes;
   std::string initial;  // Empty without an initialiser.
-  const sim::Buffer* buffer = nullptr;
+  sim::Space* space = nullptr;  // Null if it is larger than its memory.
   std::string stand_in;  // For the memory core, which runs the same code and has no NRAM.
   bool counted = false;
   // g++ guards a variable that has a constructor, as a half has, with a flag of its own.
   bool is_guard = false, is_about_to_be_set = false;
+
+  // Each core has these at its own address, so that taking turns copies nothing.
+  bool is_private() const { return memory == Memory::Nram || memory == Memory::Wram; }
+  char* data() const { return sim::data_of(space); }
+  const sim::Buffer* buffer() const { return sim::buffer_at(data()); }
 };
 std::vector<Variable> variables;
 // The code in which g++ constructs all such variables that are outside functions, used or not.
@@ -42,6 +47,11 @@ std::vector<const char*> tables_used;
 size_t capacity_of(Memory memory) {
   const char* figure = kMemories[int(memory)].capacity;
   return figure ? sim::figure(figure) : SIZE_MAX;
+}
+
+// One in WRAM has a part of every bank; see banks.h.
+size_t addresses_of(const Variable& variable) {
+  return variable.memory == Memory::Wram ? capacity_of(Memory::Wram) : variable.bytes;
 }
 
 bool is_guard(const char* symbol) {
@@ -70,10 +80,13 @@ void add_variable(const char* symbol, size_t offset, size_t bytes, std::string i
   if (bytes > capacity_of(variable.memory)) return;
   if (variable.memory == Memory::Other) variable.initial.resize(bytes);
   const char* name = variable.name.c_str();
-  int sharers = variable.memory == Memory::Sram ? machine().cluster_cores + 1 : 1;
-  if (variable.memory == Memory::Wram) bytes = capacity_of(Memory::Wram);  // See banks.h.
-  sim::Space* space = sim::add_space(name, nullptr, bytes, sharers);
-  variable.buffer = sim::add_buffer(space, name, sim::data_of(space), bytes);
+  if (variable.is_private()) {
+    variable.space = sim::add_private_space(name, addresses_of(variable));
+  } else {
+    int sharers = variable.memory == Memory::Sram ? machine().cluster_cores + 1 : 1;
+    variable.space = sim::add_space(name, nullptr, bytes, sharers);
+    sim::add_buffer(variable.space, name, variable.data(), bytes);
+  }
 }
 
 std::string contents_of(const char* path) {
@@ -129,7 +142,7 @@ void count_use(Memory memory, const char* user, const sim::Buffer* buffer, size_
 
 const Variable* variable_at(const sim::Space* space) {
   for (const Variable& variable : variables)
-    if (variable.buffer && variable.buffer->space == space) return &variable;
+    if (space && variable.space == space) return &variable;
   return nullptr;
 }
 
@@ -148,7 +161,7 @@ size_t declared_bytes(const void* address) { return variable_at(sim::space_at(ad
 
 const sim::Buffer* buffer_of(const void* address) {
   const Variable* variable = variable_at(sim::space_at(address));
-  return variable ? variable->buffer : sim::buffer_at(address);
+  return variable ? variable->buffer() : sim::buffer_at(address);
 }
 
 void* variable_address(size_t offset, const void* caller) {
@@ -162,27 +175,26 @@ void* variable_address(size_t offset, const void* caller) {
               "an on-chip variable must be defined, with a size of 1 or more");
   const char* name = variable->name.c_str();
   Memory memory = variable->memory;
-  if (!variable->buffer) {
+  if (!variable->space) {
     sim::Buffer named{name, nullptr, variable->bytes, nullptr};
     sim::fail(Fault::Overflow, at, &named, "%s takes %zu bytes of %s; %s has %zu", name,
               variable->bytes, name_of(memory), sim::chip_name(), capacity_of(memory));
   }
   if (variable->is_guard) {  // Each use tests it, and then sets it if it was clear.
     bool is_test = !variable->is_about_to_be_set;
-    variable->is_about_to_be_set = is_test && !*variable->buffer->data;
+    variable->is_about_to_be_set = is_test && !*variable->data();
     if (is_test) sim::waive_next_comparison();
     // A variable's constructor runs between the test and the setting of its flag.
     sim::waive_accesses(variable->is_about_to_be_set ? SIZE_MAX : 1);
   }
   bool is_use = caller < constructors_begin || caller >= constructors_end;
   if (is_use && sim::in_kernel() && !std::exchange(variable->counted, true)) {
-    count_use(memory, name, variable->buffer, variable->bytes, at);
+    count_use(memory, name, variable->buffer(), variable->bytes, at);
     if (memory == Memory::Sram && clusterDim == 0)
-      sim::report(Fault::Unsupported, at, variable->buffer,
+      sim::report(Fault::Unsupported, at, variable->buffer(),
                   "%s is in SRAM, which a Block task lacks; launch a Union task", name);
   }
-  if (!__is_mpu() || (memory != Memory::Nram && memory != Memory::Wram))
-    return variable->buffer->data;
+  if (!__is_mpu() || !variable->is_private()) return variable->data();
   variable->stand_in.resize(variable->bytes);
   return variable->stand_in.data();
 }
@@ -201,11 +213,20 @@ void prepare_variables(const void* kernel_code) {
   tables_used.clear();
 }
 
+bool has_shared_variables() {
+  return std::any_of(variables.begin(), variables.end(),
+                     [](const Variable& variable) { return variable.memory == Memory::Sram; });
+}
+
 void initialise_variables() {
   for (const Variable& variable : variables) {
-    if (!variable.buffer || variable.initial.empty() || variable.memory == Memory::Sram) continue;
-    memcpy(variable.buffer->data, variable.initial.data(), variable.bytes);
-    memset(sim::undefined_bits(variable.buffer->data), 0, variable.bytes);
+    if (!variable.space) continue;
+    if (variable.is_private())
+      sim::add_buffer(variable.space, variable.name.c_str(), variable.data(),
+                      addresses_of(variable));
+    if (variable.initial.empty() || variable.memory == Memory::Sram) continue;
+    memcpy(variable.data(), variable.initial.data(), variable.bytes);
+    memset(sim::undefined_bits(variable.data()), 0, variable.bytes);
   }
 }
 

@@ -26,7 +26,7 @@ double access_cycles(const void* address) {
 }
 
 void check_alignment(const char* call, const void* address, size_t bytes, Site at) {
-  if (uintptr_t(address) % bytes)
+  if (uintptr_t(address) % bytes && (!rates.unaligned_on_chip || is_global(space_at(address))))
     report(Fault::Misaligned, at, buffer_at(address),
            "%s takes %zu bytes at an address that is no multiple of %zu", call, bytes, bytes);
 }
@@ -72,8 +72,7 @@ void raw_access(void* address, size_t bytes, bool writes, void* caller) {
 }
 
 void raw_element(void* address, size_t bytes, bool writes, void* caller) {
-  if (uintptr_t(address) % bytes && bytes <= 8 && running && space_at(address) &&
-      (!rates.unaligned_on_chip || is_global(space_at(address))))
+  if (uintptr_t(address) % bytes && bytes <= 8 && running && space_at(address))
     check_alignment("an access through a pointer", address, bytes, site_of(caller));
   raw_access(address, bytes, writes, caller);
 }

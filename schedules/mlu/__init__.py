@@ -1,0 +1,5 @@
+"""The schedules that only the MLU has. Importing this registers them."""
+
+from compiler_ops.schedules.mlu import products
+
+__all__ = ["products"]

@@ -1,0 +1,1 @@
+"""Products and attention on the matrix unit."""

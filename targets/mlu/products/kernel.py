@@ -1,0 +1,202 @@
+"""The launch of a product: filters in WRAM, and rows that stream through the matrix unit.
+
+for each item of this core: a place in the batch, a panel of columns and a block of rows
+    for each chunk of the sums
+        pipeline over pieces:  load, arrange and copy filters to WRAM
+        pipeline over tiles:   load and arrange rows, multiply, and in the last chunk finish
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from compiler_ops.targets.linear import Linear
+from compiler_ops.targets.mlu import calls
+from compiler_ops.targets.mlu.boxes import Side
+from compiler_ops.targets.mlu.calls import Statements
+from compiler_ops.targets.mlu.products import sharing, staging
+from compiler_ops.targets.mlu.products.layouts import dense_strides
+from compiler_ops.targets.mlu.products.results import Partials, finish
+from compiler_ops.targets.mlu.products.tiling import TILING, Tiled, Tiling
+from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.npu.lower import Lowering
+from compiler_ops.targets.npu.nests import Nest, NestAxis
+from compiler_ops.targets.npu.products.reading import read_product
+from compiler_ops.targets.npu.products.tiles import (
+    Cut,
+    Cuts,
+    Launch,
+    Scope,
+    ceil_div,
+    tile_counts,
+    total,
+    when,
+)
+
+_ONE = Linear(1)
+
+
+def product_launches(nest: Nest, lowering: Lowering) -> list[tir.Function]:
+    tiling, product = Tiling.from_text(str(nest.block.annotations[TILING])), read_product(nest)
+    tiled = Tiled(lowering.dialect.chip, product.swapped() if tiling.swapped else product, tiling)
+    if tiling.parts == 1:
+        return [_Builder(Launch(lowering), tiled, None).build()]
+    partials = Partials(lowering, tiled)
+    return [_Builder(Launch(lowering), tiled, partials).build(), partials.joining()]
+
+
+class _Place(NamedTuple):
+    """Where in the product a core is, when it streams rows."""
+
+    cuts: Cuts
+    exists: list[Linear]
+    """All are positive if it has any columns."""
+    tiles_before: Linear
+    """Those of the earlier panels."""
+    first_tile: Linear
+    steps: Linear
+    part: Linear
+    chunk: Linear
+    chunks: Linear
+
+
+class _Builder:
+    def __init__(self, launch: Launch, tiled: Tiled, partials: Partials | None) -> None:
+        self._launch, self._tiled, self._partials = launch, tiled, partials
+        self._product, self._tiling = tiled.product, tiled.tiling
+        self._lanes = int(launch.chip["cluster_cores"]) if tiled.tiling.shared else 1
+        self._filters = staging.whole_wram(launch.chip, self._product.dtype)
+        self._outer, self._item, self._chunk = Scope(), Scope(), Scope()
+        self._chunks = self._outer.name("chunks", total(tile_counts(tiled.depth_sizes)))
+
+    def build(self) -> tir.Function:
+        launch, tiled, outer, parts = self._launch, self._tiled, self._outer, self._tiling.parts
+        panels = tiled.panel_sizes(self._lanes)
+        tiles = outer.name("tiles", total(tile_counts(tiled.row_sizes)))
+        span, blocks = self._blocks(tiles, total(tile_counts(panels)))
+        counts = [total(tile_counts(panels)), blocks, Linear(parts)]
+        items = outer.name("items", total(counts))
+        workers = int(max(1, min(launch.chip.cores // self._lanes, items.bounds[1])))
+        worker = launch.core // self._lanes
+
+        turn = tir.variable("turn", 0, items.bounds[1], is_open=True)
+        panel, block, part = self._item.unravel(
+            ("panel", "block", "part"), turn * workers + worker, counts
+        )
+        count = self._item.name("steps", (tiles - block * span).minimum(span), 1)
+        chunks = (
+            self._item.name("own_chunks", ceil_div(self._chunks - part, parts).maximum(1))
+            if parts > 1
+            else self._chunks
+        )
+        chunk = tir.variable("chunk", 0, chunks.bounds[1] - 1, is_open=True)
+        chunk = Linear() if chunks.value == 1 else chunk
+        cuts = self._panel_cuts(panels, panel)
+        cuts |= self._chunk.cuts("depth", tiled.depth_sizes, chunk * parts + part)
+
+        exists = [cuts[axis].length for axis in self._product.columns[-1:]]
+        filling = when(exists, [self._fill_filters(cuts)])
+        place = _Place(cuts, exists, panel * tiles, block * span, count, part, chunk, chunks)
+        streaming, fetching = self._stream_rows(place)
+
+        def nest(inner: Statements) -> tir.Body:
+            body = self._chunk.around(inner)
+            body = body if chunks.value == 1 else (tir.For(chunk, chunks, body),)
+            turns = ceil_div(items - worker, workers)
+            return outer.around([tir.For(turn, turns, self._item.around(body))])
+
+        first = (tir.Native(calls.MEMORY_CORE, (nest(fetching),), (), "io"),) if fetching else ()
+        name = self._product.nest.name + "_partials" * (parts > 1)
+        body = nest([*filling, *streaming])
+        return launch.function(name, workers * self._lanes, body, first, self._lanes)
+
+    def _blocks(self, tiles: Linear, panels: Linear) -> tuple[Linear, Linear]:
+        """The tiles in a block, and the number of blocks, none of which is empty."""
+        workers = Linear(self._launch.chip.cores // self._lanes)
+        splits = Linear(self._tiling.splits) if self._tiling.splits else workers // panels
+        most = math.inf
+        if self._chunks.value != 1:
+            splits, most = splits.maximum(ceil_div(tiles, self._tiling.block)), self._tiling.block
+        span = self._outer.name("span", ceil_div(tiles, splits.maximum(1)).maximum(1), 1, most)
+        return span, self._outer.name("blocks", ceil_div(tiles, span), 0)
+
+    def _panel_cuts(self, panels: Mapping[NestAxis, int], panel: Linear) -> dict[NestAxis, Cut]:
+        """The last cores of a cluster may have no columns."""
+        cuts = self._item.cuts("columns", panels, panel)
+        for axis in self._product.columns[-1:] if self._lanes > 1 else ():
+            size = self._tiling.columns
+            start = cuts[axis].start + self._launch.core % self._lanes * size
+            cuts[axis] = self._item.cut("columns", axis.extent, start, size, -math.inf)
+        return cuts
+
+    def _fill_filters(self, cuts: Cuts) -> tir.Pipeline:
+        tiled, tiling, scope = self._tiled, self._tiling, Scope()
+        pieces = math.ceil(tiling.chunk / tiling.piece)
+        step = tir.variable("step", 0, pieces - 1)
+        done = step * tiling.piece if pieces > 1 else Linear()
+        start, length, _ = cuts[tiled.inner]
+        piece = scope.cut("piece", length, done, tiling.piece, -math.inf)._replace(
+            start=start + done
+        )
+        bindings = self._product.nest.bindings
+        staged = staging.stage(
+            self._launch, scope, tiled.right, {**cuts, tiled.inner: piece}, bindings
+        )
+
+        lengths = {axis: Linear(size) for axis, size in tiled.depth_sizes.items()}
+        lengths[tiled.inner] = (Linear(tiling.chunk) - done).minimum(tiling.piece)
+        depth = [
+            Side(lengths[axis], Linear(stride), Linear(staged.strides[axis]))
+            for axis, stride in dense_strides(tiled.depth_sizes).items()
+        ]
+        pitch = tiled.depth + tiled.padding
+        depth = [Side(Linear(pitch), _ONE, _ONE)] if tiled.padding else depth
+        stride = next((staged.strides[axis] for axis in self._product.columns[-1:]), 0)
+        place = self._filters.at(done)
+        staged.compute += staging.to_banks(place, staged.view, tiling.columns, stride, pitch, depth)
+        stages = map(scope.around, (staged.loads, staged.compute, ()))
+        return tir.Pipeline(step, Linear(pieces), 2, *stages)
+
+    def _stream_rows(self, place: _Place) -> tuple[Statements, Statements]:
+        """The pipeline, and the memory core's part in it if it has one."""
+        launch, tiled, product, scope = self._launch, self._tiled, self._product, Scope()
+        exists, count = place.exists, place.steps
+        step = tir.variable("step", 0, count.bounds[1] - 1, is_open=True)
+        cuts = {**place.cuts, **scope.cuts("rows", tiled.row_sizes, place.first_tile + step)}
+        left = staging.stage(launch, scope, tiled.left, cuts, product.nest.bindings)
+        rows = total(cuts[axis].length for axis in product.rows)
+        totals, multiplying = self._multiply(left.view, rows, place.chunk, step)
+        if self._partials:
+            number = place.tiles_before + place.first_tile + step
+            end = self._partials.store(launch, totals, rows, number, place.part, total(exists))
+        else:
+            end = finish(launch, scope, tiled, cuts, totals)
+
+        is_last = [*exists, place.chunk + 2 - place.chunks]
+        copies, loads = sharing.through_sram(left.loads) if self._lanes > 1 else ([], left.loads)
+        compute = when(exists, [*left.compute, *multiplying, *when(is_last[-1:], end.compute)])
+        stages = [*loads, *when(is_last, end.loads)], compute, when(is_last, end.stores)
+        pipeline = tir.Pipeline(step, count, 2, *map(scope.around, stages))
+        if self._lanes == 1:
+            return [pipeline], []
+        return sharing.meeting(pipeline), sharing.fetching(step, count, scope.around(copies))
+
+    def _multiply(
+        self, left: tir.View, rows: Linear, chunk: Linear, step: Linear
+    ) -> tuple[tir.View, Statements]:
+        """Where the tile's totals are, and what adds this chunk to them."""
+        launch, columns, dtype = self._launch, self._tiling.columns, self._product.total_dtype
+        size, sums = (
+            self._tiled.rows * columns,
+            launch.buffer("sums", dtype, self._tiled.rows * columns),
+        )
+        depth = self._tiled.depth + self._tiled.padding
+
+        def into(result: tir.View) -> Statements:
+            return staging.multiply(result, left, self._filters, rows, depth, columns)
+
+        if self._chunks.value == 1:
+            return sums, into(sums)
+        totals = launch.buffer("totals", dtype, size * self._tiling.block, "kept").at(step * size)
+        adding = [*into(sums), calls.bang("add", totals, totals, sums, rows * columns)]
+        return totals, [*when([_ONE - chunk], into(totals)), *when([chunk], adding)]
