@@ -60,11 +60,11 @@ def run(design: Design, a: np.ndarray, b: np.ndarray, chip: Chip, **options: boo
     return profile
 
 
-def checked(design: Design, side: int, chip: Chip = ASCEND_910B1) -> Profile:
+def checked(design: Design, side: int, chip: Chip = ASCEND_910B1, **options: bool) -> Profile:
     """The design on a smaller product, with every core's share in proportion."""
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, side, side)).astype("float16")
     rows, columns = (-(-share * side // SIDE) for share in (design.rows, design.columns))
-    return run(design._replace(rows=rows, columns=columns), a, b, chip, auto_sync=False)
+    return run(design._replace(rows=rows, columns=columns), a, b, chip, auto_sync=False, **options)
 
 
 def modelled(design: Design, chip: Chip = ASCEND_910B1) -> float:

@@ -1,4 +1,6 @@
 // Copies into the Cube's memories, other than a convolution's.
+#include <numeric>
+
 #include "cube.h"
 
 namespace sim::ascend {
@@ -100,6 +102,10 @@ void load_as_fractals(Type type, const View& dst, const View& src, const AscendC
   check_range(call, "dstNzC0Stride", p.dstNzC0Stride, 1, 16384, at);
   check_range(call, "dstNzNStride", p.dstNzNStride, 1, 16384, at);
   size_t size = size_of(type), length = p.dValue * size, blocks = ceil_div(length, kBlock);
+  size_t common = std::max(1, std::gcd<int, int>(p.dstNzC0Stride, p.dstNzNStride));
+  if (p.dstNzNStride / common < blocks && p.dstNzC0Stride / common < p.nValue)
+    report(Fault::Overlap, at, dst.buffer, "%s: with dstNzC0Stride %d, its %d rows overlap", call,
+           p.dstNzC0Stride, p.nValue);
   auto from = [&](size_t matrix, size_t row) {
     return src.data + (matrix * p.srcNdMatrixStride + row * p.srcDValue) * size;
   };

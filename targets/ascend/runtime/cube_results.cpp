@@ -63,6 +63,10 @@ void store_results(const char* call, Type to, Type from, const View& dst, const 
   if (as_rows && p.mSize > 1 && p.dstStride < p.nSize)
     report(Fault::Overlap, at, buffer_at(dst.data), "%s: rows of %d results lie only %u apart",
            call, p.nSize, p.dstStride);
+  if (!as_rows && p.nSize > width && int64_t(p.dstStride) * kBlock < p.mSize * width * size)
+    report(Fault::Overlap, at, buffer_at(dst.data),
+           "%s: strips of %ld blocks lie only %u apart; for fractals, dstStride counts blocks",
+           call, p.mSize * width * size / kBlock, p.dstStride);
 
   auto result = [&](int64_t matrix, int64_t row, int64_t column) {
     return src.data + matrix * p.srcNdStride * 2 * kFractal +

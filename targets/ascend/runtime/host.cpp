@@ -10,7 +10,7 @@ namespace {
 bool runtime_is_up = false, device_is_set = false;
 aclError last_error = ACL_SUCCESS;
 aclrtContext current_context = &current_context;  // The device's default.
-std::set<void*> contexts, host_arrays;
+std::set<void*> contexts, streams, host_arrays;
 std::map<void*, double> events;  // The cycle at which each was recorded, or -1.
 
 aclError valid_if(bool holds) {
@@ -65,14 +65,14 @@ aclError aclrtResetDevice(int32_t device) {
 
 aclError aclrtCreateStream(aclrtStream* stream) {
   if (aclError error = valid_if(stream)) return error;
-  *stream = new char;
+  *stream = *streams.insert(new char).first;
   return ACL_SUCCESS;
 }
 
 aclError aclrtSynchronizeStream(aclrtStream) { return valid_if(true); }
 
 aclError aclrtDestroyStream(aclrtStream stream) {
-  if (aclError error = valid_if(stream)) return error;
+  if (aclError error = valid_if(streams.erase(stream))) return error;
   delete static_cast<char*>(stream);
   return ACL_SUCCESS;
 }
@@ -81,8 +81,7 @@ aclError aclrtMalloc(void** address, size_t bytes, aclrtMemMallocPolicy, sim::Si
   if (aclError error = valid_if(address && bytes)) return error;
   *address =
       sim::allocate_global(("the array from line " + std::to_string(at.line)).c_str(), bytes);
-  // Nothing promises zeros, but a new process usually gets them, and the vendor's samples rely on
-  // it.
+  // Nothing promises zeros, but a new process usually gets them, and vendors' samples rely on it.
   if (!sim::option("poison")) memset(*address, 0, bytes);
   return ACL_SUCCESS;
 }

@@ -2,9 +2,9 @@
 //
 // A spinning read and the write that ends it are a race by any other name. They are told apart by
 // what the reader does next. A line that reads the same address again, with the kernel's variables
-// unchanged, is spinning: it waits for a write, and comes after what the writer had waited for.
-// If the writer happens to have run first, the reader is shown the older value, as it might be on
-// the chip. It then either reads again, or goes on and is reported.
+// and buffers unchanged, is spinning: it waits for a write, and comes after what the writer had
+// waited for. If the writer happens to have run first, the reader is shown the older value, as it
+// might be on the chip. It then either reads again, or goes on and is reported.
 #include <string_view>
 
 #include "state.h"
@@ -33,6 +33,15 @@ uint64_t hash_of_stack(const char* frame) {
   static uint64_t unlike = 0;
   if (!frame || size_t(running->stack_end - frame) > kMostStack) return ++unlike;
   return std::hash<std::string_view>()({frame, size_t(running->stack_end - frame)});
+}
+
+// A loop may also keep its progress in the core's own memories.
+uint64_t hash_of_chip() {
+  uint64_t hash = 1;
+  for (const Space* space : spaces)
+    if (!space->global && (running->member >= 64 || space->members >> running->member & 1))
+      hash = hash * 31 + std::hash<std::string_view>()({space->data, space->bytes});
+  return hash;
 }
 
 template <class Visit>
@@ -98,7 +107,8 @@ bool Polls::read(Instruction& now, char* address, size_t bytes) {
   bool is_same = false, is_quiet = visit.count && visit.writes == global_writes;
   if (visit.count++) {
     uint64_t stack = hash_of_stack(frame);
-    is_same = std::exchange(visit.stack, stack) == stack;
+    uint64_t chip = std::exchange(visit.stack, stack) == stack ? hash_of_chip() : 0;
+    is_same = std::exchange(visit.chip, chip) == chip && chip;
   }
   if (is_same || visit.count > kPatience) {  // The loop may begin with a read on another line.
     auto same = visits.lower_bound({address, 0});

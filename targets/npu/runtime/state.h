@@ -68,7 +68,7 @@ struct Checker {
 // Tells a loop that spins on global memory from a race.
 struct Polls {
   struct Visit {  // A line's reads of one address since the core last did anything else.
-    uint64_t stack, writes;
+    uint64_t stack, chip, writes;
     int count;
   };
   struct Suspect {  // A read that is a race unless it turns out to be such a loop's.

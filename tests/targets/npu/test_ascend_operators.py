@@ -105,6 +105,13 @@ def test_the_exported_project_passes_its_self_check(name, tmp_path):
     assert "launcher.asc" in (folder / "CMakeLists.txt").read_text()
 
 
+def test_the_export_has_the_header_that_the_cpu_run_mode_needs(tmp_path):
+    folder = compiled("flip").export(tmp_path / "project", CALLS["flip"][1])
+    launching = [path for path in folder.glob("*.asc") if "<<<" in path.read_text()]
+    needed = '#ifdef ASCENDC_CPU_DEBUG\n#include "cpu_debug_launch.h"\n#endif'
+    assert launching and all(needed in path.read_text() for path in launching)
+
+
 def test_the_self_check_fails_on_a_wrong_kernel(tmp_path):
     folder = co.exp.compile(IMAGE, target="ascend").export(tmp_path / "project", [IMAGE])
     kernels = folder / "kernels.asc"

@@ -23,8 +23,8 @@ def numpy_type(dtype):
 class Snippets:
     """Add every snippet while the test module loads; the first run compiles them all."""
 
-    def __init__(self, parameters, arguments, prelude=""):
-        self.parameters, self.arguments = parameters, arguments
+    def __init__(self, parameters, arguments, prelude="", qualifier="__vector__"):
+        self.parameters, self.arguments, self.qualifier = parameters, arguments, qualifier
         self.lines = ['#include "kernel_operator.h"', "using namespace AscendC;"]
         self.lines += prelude.splitlines()
         self.count = 0
@@ -41,7 +41,7 @@ class Snippets:
     @functools.cached_property
     def kernel(self):
         cases = (f"case {i}: return snippet{i}({self.arguments});" for i in range(self.count))
-        entry = f"__global__ __vector__ void pick(int32_t which, {self.parameters}) {{"
+        entry = f"__global__ {self.qualifier} void pick(int32_t which, {self.parameters}) {{"
         source = "\n".join([*self.lines, entry, "switch (which) {", *cases, "}}"])
         return Kernel(source, entry="pick", chip="ascend", name="snippets.cpp")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compiler_ops.benchmarks import cost_model
+from compiler_ops.benchmarks import cost_model, cost_model_cube
 from compiler_ops.targets.ascend.chips import ASCEND_910B3, CHIPS
 from compiler_ops.targets.sim import Dump, Kernel, KernelFault
 
@@ -103,3 +103,20 @@ def test_every_figure_says_where_it_comes_from(chip):
     assert all(figure.source and figure.value > 0 for figure in chip.figures.values())
     assert "row_cycles" in chip.assumed() and "cores" not in chip.assumed()
     assert chip.supports("Add", "float16") and not chip.supports("Add", "bfloat16")
+
+
+@pytest.mark.parametrize(
+    "design", [cost_model_cube.PUBLISHED[2], cost_model_cube.BEST_BASIC], ids=lambda d: d.name
+)
+def test_a_product_on_the_cube_is_right_and_its_estimate_takes_as_long(design):
+    full = cost_model_cube.checked(design, 512)
+    assert cost_model_cube.checked(design, 512, estimate_only=True).cycles == full.cycles
+    assert 0 < full.share_of_peak <= full.busy["M"] + 1e-9
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("row", [1, -1], ids=lambda row: cost_model_cube.PUBLISHED[row].name)
+def test_the_cubes_model_is_near_the_published_timings(row):
+    design = cost_model_cube.PUBLISHED[row]
+    modelled = cost_model_cube.modelled(design)
+    assert modelled == pytest.approx(design.microseconds, rel=cost_model_cube.TOLERANCE)
