@@ -55,6 +55,21 @@ def read_attention(function: tirx.PrimFunc) -> Attention:
     raise reason
 
 
+def nests_around(
+    root: s_tir.SBlock, others: Sequence[str], written: Sequence[ir.Var]
+) -> tuple[list[tirx.Stmt], list[tirx.Stmt]]:
+    """The other loop nests that can run before the attention, and those that need its results."""
+    sides: tuple[list[tirx.Stmt], list[tirx.Stmt]] = [], []
+    derived = set(map(identity, written))
+    for nest in root.body.seq:
+        (block,) = find_all(nest, s_tir.SBlock)
+        if block.name_hint in others:
+            is_later = any(identity(region.source) in derived for region in block.reads)
+            derived.update(identity(region.source) for region in block.writes if is_later)
+            sides[is_later].append(nest)
+    return sides
+
+
 def accepts_attention(
     condition: Callable[[Attention, Workload], bool | str],
 ) -> Callable[[Workload], bool | str]:

@@ -1,5 +1,5 @@
 """The schedules that only the MLU has. Importing this registers them."""
 
-from compiler_ops.schedules.mlu import products
+from compiler_ops.schedules.mlu import attention, products
 
-__all__ = ["products"]
+__all__ = ["attention", "products"]

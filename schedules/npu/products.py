@@ -6,7 +6,7 @@ from dataclasses import replace
 from compiler_ops._tvm import find_all, s_tir, static, tirx
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.schedules.candidate import Decline, Workload
-from compiler_ops.schedules.loops import Block, stand_ins
+from compiler_ops.schedules.loops import Block, stand_ins_for
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.npu.attaching import attach_blocks
 from compiler_ops.schedules.npu.defaults import KNOBS
@@ -14,6 +14,7 @@ from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
 from compiler_ops.schedules.pattern import MAPS
 from compiler_ops.schedules.products import Dimension, Operand, factors_of
 from compiler_ops.schedules.stages import blocks_of, inline_maps, is_output, pattern_of
+from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.nests import read_nests
 from compiler_ops.targets.npu.products.reading import Product, read_product
@@ -67,11 +68,16 @@ def _rows_stay_on_chip(trial: s_tir.Schedule, tiling: Tiling, products: Collecti
     )
 
 
+def open_extents(function: tirx.PrimFunc) -> tuple[dict[int, Linear], Usual]:
+    """A variable for each, as `read_nests` takes them, and their usual values."""
+    usual = stand_ins_for(function)
+    extents = {key: tir.variable("extent", 0, tir.MAX_EXTENT, is_open=True) for key in usual}
+    return extents, {tir.symbol_of(extents[key]).key: form.constant for key, form in usual.items()}
+
+
 def _products(sch: s_tir.Schedule) -> Iterator[tuple[str, Product | str, Usual]]:
     """Each sum of products as the lowering reads it, or why it cannot; and usual open extents."""
-    usual = stand_ins(sch)
-    extents = {key: tir.variable("extent", 0, tir.MAX_EXTENT, is_open=True) for key in usual}
-    numbers = {tir.symbol_of(extents[key]).key: form.constant for key, form in usual.items()}
+    extents, numbers = open_extents(sch.mod["main"])
     for nest in read_nests(sch.mod["main"], extents):
         if factors_of(nest.block):
             try:

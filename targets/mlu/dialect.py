@@ -10,6 +10,7 @@ from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
 from compiler_ops.targets.mlu.casts import can_cast, cast
 from compiler_ops.targets.mlu.combining import combine
 from compiler_ops.targets.mlu.printer import BangPrinter
+from compiler_ops.targets.mlu.products.attention import ATTENTION_TILING, attention_launches
 from compiler_ops.targets.mlu.products.kernel import product_launches
 from compiler_ops.targets.mlu.products.tiling import TILING
 from compiler_ops.targets.mlu.rearranging import rearrange
@@ -69,6 +70,8 @@ class BangDialect(Dialect):
         return [instruction]
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
+        if ATTENTION_TILING in nest.block.annotations:
+            return attention_launches(nest, lowering)
         return product_launches(nest, lowering) if TILING in nest.block.annotations else ()
 
     def combine(self, body: tir.Body) -> tir.Body:

@@ -12,5 +12,8 @@ REDUCE_IN_TILE = "npu.reduce_in_tile"
 PIPELINE = "software_pipeline_stage"
 """On a loop over tiles: overlap its loads, compute and stores, over buffers of two slots."""
 
+FINISHED = "npu.finished"
+"""On a block that a vendor's schedule has written for its own lowering, and that needs no tiles."""
+
 MAX_PARTIAL_RESULTS = 320
 """The most results that a reduction with `PARTIALS` may have: the second launch takes one tile."""

@@ -46,10 +46,11 @@ class Emitter:
         self._numbers = itertools.count()
         self._names: set[str] = set()
 
-    def beside(self, graph: Graph) -> "Emitter":
+    def beside(self, graph: Graph, slots: int = 0) -> "Emitter":
         """For another tile of the same launch, whose names must differ from this one's."""
         other = copy.copy(self)
         other.graph, other.prologue = graph, Section({axis: axis.extent for axis in graph.tile})
+        other._slots = slots or self._slots
         return other
 
     def layout(self, axes: Axes, section: Section) -> Layout:

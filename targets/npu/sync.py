@@ -95,10 +95,8 @@ class _Placer:
         """A loop whose rounds store step - 2, load step and compute step - 1, and then wait."""
         step, count = pipeline.step, pipeline.count
         if pipeline.slots == 1:
-            body, pending = self._loop(
-                (*_scoped(pipeline.load), *_scoped(pipeline.compute), *_scoped(pipeline.store)),
-                pending,
-            )
+            body = (*_scoped(pipeline.load), *_scoped(pipeline.compute), *_scoped(pipeline.store))
+            body, pending = self._loop(body if len(body) > 1 else pipeline.compute or body, pending)
             return tir.For(step, count, body), pending
         copies = self._accesses((*pipeline.load, *pipeline.store))
         pairs = self._hazards(copies, self._opened(self._accesses(pipeline.compute)))

@@ -108,14 +108,16 @@ class Graph:
         """`shortened` are the axes of the tile that some steps use only a part of."""
         self.tile, self.shortened = tuple(tile), shortened
         self.notes: dict[str, None] = {}
+        self.follows_exp = False
+        """Whether what it holds comes from `exp` in another graph."""
         self._steps, self._cores = steps, cores
         self._values: dict[Hashable, TileValue] = {}
 
     @property
     def is_exact(self) -> bool:
         """Whether it uses no function whose last bits differ from chip to chip."""
-        values = self._values.values()
-        return not any(value.op in ("exp", "log") and not value.on_host for value in values)
+        inexact = (x.op in ("exp", "log") and not x.on_host for x in self._values.values())
+        return not (self.follows_exp or any(inexact))
 
     def constant(self, number: float, dtype: str) -> TileValue:
         exact = scalars.evaluate(tir.Constant(number, dtype), {}).item()

@@ -1,11 +1,11 @@
 """Puts an attention's loops in the place of its blocks, and schedules the blocks around it."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir, sequence, tirx
+from compiler_ops._tvm import find_all, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.attention import accepts_attention, read_attention
+from compiler_ops.schedules.attention.reading import nests_around
 from compiler_ops.schedules.candidate import (
     DEFAULT_PRIORITY,
     Candidate,
@@ -47,7 +47,7 @@ def running_tiles(
     read = [found.q.value, found.k.value, found.v.value, found.score, found.weight, found.finish]
     written = [store.buffer for store in (found.finish, *found.statistics)]
 
-    before, after = _around(root, found.others, written)
+    before, after = nests_around(root, found.others, written)
     parts = [before, [opaque_block(found.blocks[-1], nest, read, written)], after]
     users = [(x, [n for n, part in enumerate(parts) if _uses(part, x)]) for x in root.alloc_buffers]
     shared = [buffer for buffer, numbers in users if len(numbers) > 1]
@@ -66,21 +66,6 @@ def running_tiles(
 def _uses(statements: list[tirx.Stmt], buffer: ir.Var) -> bool:
     blocks = find_all(statements, s_tir.SBlock)
     return any(region.source.same_as(buffer) for x in blocks for region in (*x.reads, *x.writes))
-
-
-def _around(
-    root: s_tir.SBlock, others: Sequence[str], written: Sequence[ir.Var]
-) -> tuple[list[tirx.Stmt], list[tirx.Stmt]]:
-    """The other loop nests that can run before the attention, and those that need its results."""
-    sides: tuple[list[tirx.Stmt], list[tirx.Stmt]] = [], []
-    derived = set(map(identity, written))
-    for nest in root.body.seq:
-        (block,) = find_all(nest, s_tir.SBlock)
-        if block.name_hint in others:
-            is_later = any(identity(region.source) in derived for region in block.reads)
-            derived.update(identity(region.source) for region in block.writes if is_later)
-            sides[is_later].append(nest)
-    return sides
 
 
 def _scheduled_apart(

@@ -7,7 +7,7 @@ for each item of this core: a place in the batch, a panel of columns and a block
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from compiler_ops.targets.linear import Linear
@@ -28,6 +28,7 @@ from compiler_ops.targets.npu.products.tiles import (
     Launch,
     Scope,
     ceil_div,
+    loop,
     tile_counts,
     total,
     when,
@@ -99,15 +100,19 @@ class _Builder:
         place = _Place(cuts, exists, panel * tiles, block * span, count, part, chunk, chunks)
         streaming, fetching = self._stream_rows(place)
 
-        def nest(inner: Statements) -> tir.Body:
+        def nest(repeat: Callable[..., tir.Statement], inner: Statements) -> tir.Body:
             body = self._chunk.around(inner)
-            body = body if chunks.value == 1 else (tir.For(chunk, chunks, body),)
+            body = body if chunks.value == 1 else (repeat(chunk, chunks, body),)
             turns = ceil_div(items - worker, workers)
-            return outer.around([tir.For(turn, turns, self._item.around(body))])
+            return outer.around([repeat(turn, turns, self._item.around(body))])
 
-        first = (tir.Native(calls.MEMORY_CORE, (nest(fetching),), (), "io"),) if fetching else ()
+        first = (
+            (tir.Native(calls.MEMORY_CORE, (nest(tir.For, fetching),), (), "io"),)
+            if fetching
+            else ()
+        )
         name = self._product.nest.name + "_partials" * (parts > 1)
-        body = nest([*filling, *streaming])
+        body = nest(loop, [*filling, *streaming])
         return launch.function(name, workers * self._lanes, body, first, self._lanes)
 
     def _blocks(self, tiles: Linear, panels: Linear) -> tuple[Linear, Linear]:

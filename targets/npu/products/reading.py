@@ -90,13 +90,7 @@ def read_product(nest: Nest) -> Product:
     term = unwidened(block.body.value.b) if combine_of(block) == "add" else None
     if not isinstance(term, tirx.Mul) or getattr(block.init.value, "value", None) != 0:
         raise UnsupportedError("it is not a sum of products of two operands")
-    total = str(block.body.buffer.ty.dtype)
-    kinds = {dtype_of(unwidened(factor)) for factor in (term.a, term.b)}
-    dtype = kinds.pop() if len(kinds) == 1 and kinds <= set(_TOTALS.get(total, ())) else total
-    if dtype not in _TOTALS.get(total, ()):
-        raise UnsupportedError(
-            f"it multiplies {dtype_of(term)}, and the unit takes float32, 16-bit floats and int8"
-        )
+    dtype = operand_dtype(term.a, term.b, str(block.body.buffer.ty.dtype))
     spatial = [axis for axis in nest.steps if not axis.reduces]
     left, right = (set(_followed(factor, spatial, nest.bindings)) for factor in (term.a, term.b))
     rows, columns = (tuple(a for a in spatial if a in own) for own in (left - right, right - left))
@@ -110,6 +104,17 @@ def read_product(nest: Nest) -> Product:
     if all(axis.stride(product.stored_at) != 1 for axis in (*rows[-1:], *columns[-1:])):
         raise UnsupportedError("neighbouring results share neither operand")
     return product
+
+
+def operand_dtype(a: ir.Expr, b: ir.Expr, total: str) -> str:
+    """The narrowest dtype that holds both factors, of those that a matrix unit takes."""
+    kinds = {dtype_of(unwidened(factor)) for factor in (a, b)}
+    dtype = kinds.pop() if len(kinds) == 1 and kinds <= set(_TOTALS.get(total, ())) else total
+    if dtype not in _TOTALS.get(total, ()):
+        raise UnsupportedError(
+            f"it multiplies {total}, and the unit takes float32, 16-bit floats and int8"
+        )
+    return dtype
 
 
 def _followed(factor: ir.Expr, axes: Sequence[NestAxis], known: Mapping[int, Linear]) -> Axes:

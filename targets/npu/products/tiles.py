@@ -1,7 +1,8 @@
 """Names the indices of a launch, and computes formulas on its tiles with the shared emitter."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ def when(conditions: Sequence[Linear], body: Sequence[tir.Statement]) -> list[ti
         return []
     tested = tuple(dict.fromkeys(c for c in conditions if c.bounds[0] <= 0))
     return [tir.If(tested, tuple(body))] if tested else list(body)
+
+
+def loop(variable: Linear, count: Linear, body: tir.Body) -> tir.Pipeline:
+    """Unlike a `For`, it hands no temporary from one turn to the next, so they can share buffers."""
+    return tir.Pipeline(variable, count, 1, (), body, ())
 
 
 class Scope:
@@ -128,13 +134,23 @@ class Launch:
     def buffer(self, name: str, dtype: str, elements: int, role: str = "temporary") -> tir.View:
         return self.emitter.buffer(name, dtype, elements, role)
 
+    @contextmanager
+    def one_slot(self) -> Iterator[None]:
+        """For the buffers of a pipeline that overlaps nothing."""
+        overlapping, self.emitter = self.emitter, self.emitter.beside(self.emitter.graph, slots=1)
+        self.emitters.append(self.emitter)
+        try:
+            yield
+        finally:
+            self.emitter = overlapping
+
     def zeros(self, dtype: str, count: int) -> tir.View:
         for (kind, length), view in self._zeros.items():
             if kind == dtype and length >= count:
                 return view
         view = self._zeros[dtype, count] = self.buffer("zeros", dtype, count, "kept")
         fill = tir.Vector("fill", view, (tir.Constant(0, dtype),), Linear(count))
-        self.emitter.prologue.compute.append(fill)
+        self.emitters[0].prologue.compute.append(fill)
         return view
 
     def function(

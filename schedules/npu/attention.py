@@ -1,0 +1,104 @@
+"""Writes the stages of an attention as one block, for a vendor's lowering to make one pass of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, index, ir, s_tir, sequence, tirx
+from compiler_ops.errors import UnsupportedError
+from compiler_ops.schedules.attention import Attention
+from compiler_ops.schedules.attention.reading import nests_around
+from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.npu.products import Usual, open_extents
+from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
+from compiler_ops.targets.npu.annotations import FINISHED
+from compiler_ops.targets.npu.nests import read_nests
+from compiler_ops.targets.npu.products import attention as lowered
+
+
+def fused(
+    function: tirx.PrimFunc, found: Attention, annotations: Mapping[str, Any]
+) -> tirx.PrimFunc:
+    """The function with one block, named as the last of them, in place of the attention's stages."""
+    root = function.body.block
+    written = [store.buffer for store in (found.finish, *found.statistics)]
+    before, after = nests_around(root, found.others, written)
+    body = sequence([*before, _nest(found, annotations), *after])
+    used = {identity(region.source) for x in find_all(body, s_tir.SBlock) for region in x.writes}
+    buffers = [buffer for buffer in root.alloc_buffers if identity(buffer) in used]
+    block = s_tir.SBlock([], [], [], "root", body, alloc_buffers=buffers)
+    return function.with_body(s_tir.SBlockRealize([], True, block))
+
+
+def replace_body(sch: s_tir.Schedule, function: tirx.PrimFunc) -> None:
+    root, new = sch.get_sblock("root"), function.body.block
+    sch.state.replace(sch.get_sref(root), new, {sch.get(root): new})
+
+
+def as_lowered(function: tirx.PrimFunc, found: Attention) -> tuple[lowered.Attention, Usual]:
+    """As the lowering will read it. Declines what no NPU's tiles can take."""
+    if found.dtype != "float32":
+        raise Decline(f"its softmax is in {found.dtype}")
+    extents, usual = open_extents(function)
+    nests = read_nests(fused(function, found, {}), extents)
+    attention = lowered.read_attention_block(next(x for x in nests if x.name == found.blocks[-1]))
+    try:
+        operands = attention.q, attention.k, attention.v
+    except UnsupportedError as error:
+        raise Decline(str(error)) from None
+    if not all(operand.is_strided and not operand.groups for operand in operands):
+        raise Decline("copies cannot follow its queries, keys or values")
+    rows = [attention.stride_of(store, attention.queries) for store in attention.statistics]
+    sides = (attention.queries, attention.values)
+    along = [attention.stride_of(attention.finish, axes) for axes in sides if axes]
+    if (along and 1 not in along) or (attention.queries and set(rows) - {1}):
+        raise Decline("neighbouring results are neither neighbouring queries nor values")
+    return attention, usual
+
+
+def _nest(found: Attention, annotations: Mapping[str, Any]) -> tirx.Stmt:
+    spatial = (*found.batch, *found.queries, *found.values)
+    axes = (*spatial, found.key, found.depth)
+    last_query = tirx.Var("last_query", INDEX)
+    box = (
+        {axis.key: axis.var for axis in (*found.batch, *found.queries)},
+        {axis.key: last_query for axis in found.queries[-1:]},
+    )
+    weight = found.weight.astype(found.rounding or found.dtype)
+    parts = (
+        *(found.q.value, found.k.value, found.v.value, found.score, found.mask.clear_score, weight),
+        *found.mask.visible_keys(*box),
+        *found.mask.clear_keys(*box),
+        *(found.product, found.power, found.peak, found.norm, found.total, last_query),
+    )
+    named = zip(lowered.PARTS, parts, strict=True)
+    stores = (found.finish, *found.statistics)
+    body = sequence([*(tirx.Bind(tirx.Var(name, dtype_of(x)), x) for name, x in named), *stores])
+    kinds = [tirx.IterVar.DataPar] * len(spatial) + [tirx.IterVar.CommReduce] * 2
+    read = {identity(load.source): load.source for load in find_all(body, ir.TensorLoad)}
+    block = s_tir.SBlock(
+        [tirx.IterVar(_upto(a.extent), a.var, kind) for a, kind in zip(axes, kinds, strict=True)],
+        list(map(_whole, read.values())),
+        [_whole(store.buffer) for store in stores],
+        found.blocks[-1],
+        body,
+        tirx.Evaluate(0),
+        annotations={
+            STAGE_PATTERN: str(Pattern.ATTENTION),
+            FINISHED: 1,
+            lowered.ATTENTION: [len(found.batch), len(found.queries), len(found.values)],
+            **annotations,
+        },
+    )
+    loops = [tirx.Var(axis.var.name, INDEX) for axis in axes]
+    nest: Any = s_tir.SBlockRealize(loops, True, block)
+    for loop, axis in reversed(list(zip(loops, axes, strict=True))):
+        nest = tirx.For(loop, index(0), index(axis.extent), tirx.ForKind.SERIAL, nest)
+    return nest
+
+
+def _upto(extent: Any) -> ir.Range:
+    return ir.Range(index(0), index(extent))
+
+
+def _whole(buffer: ir.Var) -> ir.TensorRegion:
+    return tirx.BufferRegion(buffer, list(map(_upto, buffer.ty.shape)))
