@@ -127,7 +127,9 @@ def read_nests(
             raise UnsupportedError(f"cuda: {type(statement).__name__} statements cannot be lowered")
         extent, axis = _form(statement.extent, known), _axis_of(statement)
         hint = str(statement.loop_var.name).split("_")[0]
-        at = geometry.at[axis] if axis else names.variable(hint, extent.bounds[1])
+        # A loop of 0 or 1 steps keeps a variable, so that a total is known to start outside it.
+        most = extent.bounds[1] if extent.value is not None else max(2, extent.bounds[1])
+        at = geometry.at[axis] if axis else names.variable(hint, most)
         in_lanes = REDUCE_IN_LANES in statement.annotations
         kind = tirx.ForKind.VECTORIZED if in_lanes else statement.kind
         fields = at, extent, kind, axis, dict(statement.annotations)

@@ -84,6 +84,15 @@ def test_a_long_sum_takes_two_stages_and_is_accurate():
     assert exe(x)[0] == np.float32(x.sum(dtype=np.float64))
 
 
+def test_a_sum_of_at_most_a_few_terms_may_have_none():
+    builder = co.NetBuilder("head")
+    builder.reduce_sum(
+        builder.slice(builder.create_input("float32", ["n"], "x"), [0], [3], [9]), [0]
+    )
+    exe = builder.build().compile(TARGET)
+    assert [exe(np.ones(n, np.float32))[0] for n in (2, 5)] == [0, 2]
+
+
 def test_a_fused_chain_is_one_launch():
     builder = co.NetBuilder("chain")
     a, b = (builder.create_input("float32", (67, 131), name) for name in "ab")
