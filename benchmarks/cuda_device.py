@@ -1,4 +1,4 @@
-"""Flip, focal loss and the pool on an NVIDIA GPU, against a copy and against PyTorch.
+"""Generated kernels on an NVIDIA GPU, against a copy, and against PyTorch with its cuBLAS and cuDNN.
 
 Run it with `make test-gpu`, or `python -m compiler_ops.benchmarks.cuda_device`. Given a folder of
 the `PROGRAMS` as a bundle saves them, it needs no TVM. Results are checked against PyTorch's.
@@ -34,6 +34,35 @@ _HEAD_START_CYCLES = 2_000_000
 _CHECKED_ROWS = 4000
 _FLIP_AXES = {"flip_0": (0,), "flip_2": (2,), "flip_3": (3,), "flip_2_3": (2, 3)}
 
+_PRODUCTS = [
+    *(("float16", side, side, side) for side in (1024, 4096, 4097, 8192)),
+    *((dtype, 4096, 4096, 4096) for dtype in ("bfloat16", "int8")),
+    *(("float16", rows, 4096, 11008) for rows in (1, 8)),
+    *((dtype, 64, 65536, 64) for dtype in ("float16", "float32")),
+]
+"""A dtype, and the rows, terms and columns."""
+_IMAGES, _FILTERS = (32, 128, 28, 28), (128, 128, 3, 3)
+_ATTENTIONS = [
+    ("float16", 32, 4096, 4096, 64),
+    ("float16", 32, 4096, 4096, 128),
+    ("float32", 32, 1024, 1024, 64),
+    ("float16", 8, 1, 32768, 128),
+]
+"""A dtype, the heads of the keys, the two lengths and the width. The queries have 32 heads."""
+
+
+def _name(kind: str, case: Sequence[Any]) -> str:
+    return "_".join(map(str, (kind, *case)))
+
+
+def _product_specs(dtype: str, rows: int, terms: int, columns: int) -> list[co.Spec]:
+    return [co.Spec((rows, terms), dtype), co.Spec((terms, columns), dtype)]
+
+
+def _attention_specs(dtype: str, heads: int, queries: int, keys: int, width: int) -> list[co.Spec]:
+    return [co.Spec((1, 32, queries, width), dtype), *[co.Spec((1, heads, keys, width), dtype)] * 2]
+
+
 PROGRAMS: dict[str, tuple[Any, ...]] = {
     **{name: ("flip", co.Spec(FLIP_SHAPE, "float32"), axes) for name, axes in _FLIP_AXES.items()},
     "small_flip": ("flip", co.Spec((8, 8), "float32"), 1),
@@ -46,13 +75,25 @@ PROGRAMS: dict[str, tuple[Any, ...]] = {
         )
         for side in POOL_SIDES
     },
+    **{_name("product", case): ("matmul", *_product_specs(*case)) for case in _PRODUCTS},
+    "convolution": (
+        "conv2d",
+        co.Spec(_IMAGES, "float16"),
+        co.Spec(_FILTERS, "float16"),
+        (1, 1),
+        (1, 1),
+    ),
+    **{_name("attention", case): ("attention", *_attention_specs(*case)) for case in _ATTENTIONS},
 }
 """Each is an operator's name and its arguments."""
 
 
 def compiled(name: str, target: str = "cuda") -> Any:
     operator, *arguments = PROGRAMS[name]
-    return getattr(co, operator).compile(*arguments, target=target)
+    is_causal = operator == "attention" and arguments[0].shape[-2] > 1
+    return getattr(co, operator).compile(
+        *arguments, target=target, **{"causal": True} if is_causal else {}
+    )
 
 
 def race(calls: Sequence[Call]) -> list[float]:
@@ -124,6 +165,59 @@ def dual_max_pool(programs: Programs) -> Iterator[Row]:
         yield Row(work, theirs / ours, at_least=10, detail=milliseconds(ours=ours, torch=theirs))
 
 
+def products(programs: Programs) -> Iterator[Row]:
+    for case in _PRODUCTS:
+        a, b = map(_whole_numbers, _product_specs(*case))
+        call = partial(programs(_name("product", case)), a, b)
+        # cuBLAS's fast kernels for int8 want the second operand by columns.
+        peer = (
+            partial(torch._int_mm, a, b.T.contiguous().T)
+            if case[0] == "int8"
+            else partial(torch.mm, a, b)
+        )
+        (found,) = call()
+        assert_close(found, (a.double() @ b.double()).to(found.dtype), rtol=0, atol=0)
+        yield _speed(f"{case[0]} {list(a.shape)} by {list(b.shape)}", "cuBLAS", call, peer)
+    x, w = (_whole_numbers(co.Spec(shape, "float16")) for shape in (_IMAGES, _FILTERS))
+    call = partial(programs("convolution"), x, w)
+    assert_close(call()[0], F.conv2d(x.double(), w.double(), padding=1).half(), rtol=0, atol=1e-6)
+    yield _speed(
+        f"float16 3x3 convolution of {list(x.shape)}",
+        "cuDNN",
+        call,
+        partial(F.conv2d, x, w, padding=1),
+    )
+
+
+def attention(programs: Programs) -> Iterator[Row]:
+    for case in _ATTENTIONS:
+        q, k, v = (
+            _on_gpu(_random(n, *x.shape)[-1]).to(getattr(torch, x.dtype))
+            for n, x in enumerate(_attention_specs(*case), 1)
+        )
+        call = partial(programs(_name("attention", case)), q, k, v)
+        peer = partial(
+            F.scaled_dot_product_attention, q, k, v, is_causal=case[2] > 1, enable_gqa=case[1] < 32
+        )
+        tolerance = 1e-5 if case[0] == "float32" else 2e-3
+        assert_close(call()[0], peer(), rtol=tolerance, atol=tolerance)
+        work = f"{case[0]} attention of {list(q.shape)} on {list(k.shape)}"
+        yield _speed(work, "scaled_dot_product_attention", call, peer)
+
+
+def _speed(work: str, rival: str, call: Call, peer: Call) -> Row:
+    peer()  # Its first call picks an algorithm.
+    ours, theirs = race([call, peer])
+    detail = milliseconds(ours=ours, torch=theirs)
+    return Row(f"{work}: speed over {rival}", theirs / ours, at_least=0.6, detail=detail)
+
+
+def _whole_numbers(spec: co.Spec) -> Any:
+    """Their products and sums are exact."""
+    values = np.random.default_rng(spec.shape).integers(-2, 3, spec.shape, np.int8)
+    return _on_gpu(values).to(getattr(torch, spec.dtype))
+
+
 def host_time(programs: Programs) -> Iterator[Row]:
     """What `race` leaves out."""
     x, seconds = _on_gpu(_random(8, 8)), []
@@ -174,7 +268,7 @@ def main() -> None:
     def programs(name: str) -> Any:
         return co.load(Path(sys.argv[1], f"{name}.program")) if sys.argv[1:] else compiled(name)
 
-    groups = flip, focal_loss, dual_max_pool, host_time
+    groups = flip, focal_loss, dual_max_pool, products, attention, host_time
     rows = [row for group in groups for row in group(programs)]
     print(f"{device}; torch {torch.__version__}\n\n{table(rows)}")
 

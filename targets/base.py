@@ -131,6 +131,9 @@ class Target(ABC):
     division_ulps = 0
     """How far a function such as `exp`, and a quotient, may be from the exact result."""
 
+    fast_factor_error = 0.0
+    """The relative error with which `prefer="fast"` may round the float32 factors of a product."""
+
     is_host = False
     """Whether its kernels run in this process, on the caller's own arrays."""
 

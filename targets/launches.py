@@ -34,6 +34,8 @@ class Launch:
     It has a row for each. The least word of a row is the first bad position, or else the highest
     value of its dtype. After a bad value no launch may write a result.
     """
+    shared_bytes: int = 0
+    """The dynamic shared memory of each block, on a GPU."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import compiler_ops as co
-from compiler_ops.benchmarks import cuda_device
+from compiler_ops.benchmarks import cuda_device, cuda_matrices
 from compiler_ops.bundle import check
 from compiler_ops.declaration.samples import Maker
 from compiler_ops.interface.catalog import built_in_operators
@@ -22,6 +23,7 @@ from compiler_ops.testing.sampling import samples_of
 
 _NEEDED = ("numpy", "ml_dtypes", "cuda-bindings", "cuda-pathfinder")
 _MOST_BYTES = 2**16
+_PRODUCT_SIZE = 256
 _RUN = """\
 #!/bin/sh
 # Runs the device tests, and then the benchmarks if this machine's PyTorch has CUDA.
@@ -66,6 +68,17 @@ def write_tests(folder: Path, target: str, operators: Iterable[Any]) -> None:
     co.focal_loss_sigmoid.compile(x, labels, target=target).save(folder / "runtime/loss.program")
 
 
+def write_products(folder: Path, target: str, names: Iterable[str]) -> None:
+    """The tensor cores' kernels, which no operator's float32 sample reaches, with the CPU's results."""
+    for name in names:
+        arrays, expected, tolerance = cuda_matrices.check_data(name, _PRODUCT_SIZE)
+        path = folder / "operators" / re.sub(r"\W+", "_", name)
+        executable = cuda_matrices.compiled(name, _PRODUCT_SIZE, target, knobs={"blocks": 1})
+        executable.save(path.with_suffix(".program"))
+        np.savez_compressed(path.with_suffix(".npz"), *arrays, expected)
+        path.with_suffix(".json").write_text(json.dumps([[tolerance, tolerance]]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=co.bundle.__doc__)
     parser.add_argument("folder", type=Path, help="a new folder")
@@ -85,6 +98,7 @@ def main() -> None:
             [sys.executable, "-m", "pip", *download, "-d", folder / "wheels", *pinned], check=True
         )
         write_tests(folder, target, built_in_operators().values())
+        write_products(folder, target, cuda_matrices.WORKS)
         (folder / "benchmarks").mkdir()
         for name in cuda_device.PROGRAMS:
             cuda_device.compiled(name, target).save(folder / f"benchmarks/{name}.program")

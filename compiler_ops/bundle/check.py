@@ -24,9 +24,14 @@ BAD_LABELS = np.array([0, 10, 3, 9, 11, -5])
 def operator_agrees(path: Path) -> None:
     tolerances = json.loads(path.with_suffix(".json").read_text())
     with np.load(path.with_suffix(".npz")) as file:
-        arrays = list(file.values())
+        # NumPy saves a bfloat16 as two plain bytes.
+        arrays = [
+            x.view(co.dtypes.NUMPY["bfloat16"]) if x.dtype.kind == "V" else x for x in file.values()
+        ]
     found = co.load(path).run(arrays[: -len(tolerances)])
     for result, expected, limits in zip(found, arrays[-len(tolerances) :], tolerances, strict=True):
+        if expected.dtype.name == result.dtype.name == "bfloat16":
+            result, expected = result.astype(np.float32), expected.astype(np.float32)
         compare = assert_allclose if expected.dtype.kind == "f" else _exactly
         compare(result, expected, *limits, strict=True)
 

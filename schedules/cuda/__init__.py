@@ -1,5 +1,5 @@
 """The schedules for CUDA. Importing this registers them."""
 
-from compiler_ops.schedules.cuda import defaults
+from compiler_ops.schedules.cuda import attention, defaults, matrices
 
-__all__ = ["defaults"]
+__all__ = ["attention", "defaults", "matrices"]

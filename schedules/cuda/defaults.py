@@ -1,7 +1,7 @@
 """The default schedule for each pattern kind."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from compiler_ops._tvm import s_tir
@@ -9,6 +9,7 @@ from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, default_sch
 from compiler_ops.schedules.cuda.contractions import schedule_contraction
 from compiler_ops.schedules.cuda.epilogues import attach_epilogues
 from compiler_ops.schedules.cuda.maps import schedule_map
+from compiler_ops.schedules.cuda.products.primitive import Replacement, put_in_place
 from compiler_ops.schedules.cuda.reductions import schedule_reduction
 from compiler_ops.schedules.cuda.rows import schedule_rows
 from compiler_ops.schedules.cuda.sequential import schedule_bodies
@@ -70,6 +71,13 @@ def fused_rows(sch: s_tir.Schedule, threads: int) -> None:
 def stage_by_stage(sch: s_tir.Schedule, threads: int) -> None:
     """Each stage as the default for its own kind would do it, one launch after another."""
     _schedule_stages(sch, threads)
+
+
+def schedule_the_rest(sch: s_tir.Schedule, replacements: Sequence[Replacement]) -> None:
+    """Give the blocks that are not replaced the default for their kind, and then replace the others."""
+    for block in attach_epilogues(sch, [name for each in replacements for name in each.blocks]):
+        _BY_PATTERN[pattern_of(sch, block)](sch, block, _THREADS.default)
+    put_in_place(sch, replacements)
 
 
 def _schedule_stages(

@@ -1,5 +1,7 @@
 """Hands the maps after a reduction to the threads that finish its totals."""
 
+from collections.abc import Collection
+
 from compiler_ops._tvm import find_all, identity, ir, s_tir
 from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import MAPS, Pattern
@@ -7,8 +9,11 @@ from compiler_ops.schedules.stages import blocks_of, pattern_of
 from compiler_ops.targets.stages import IN_TILES_OF, is_epilogue
 
 
-def attach_epilogues(sch: s_tir.Schedule) -> list[Block]:
-    """Annotate each map that reads one reduction element for element. Returns the other blocks."""
+def attach_epilogues(sch: s_tir.Schedule, but: Collection[str] = ()) -> list[Block]:
+    """Annotate each map that reads one reduction element for element. Returns the other blocks.
+
+    Those named in `but` have a schedule already, and take no part.
+    """
     launched: list[Block] = []
     groups: list[list[s_tir.SBlock]] = []
     made_by: dict[int, int] = {}
@@ -19,6 +24,8 @@ def attach_epilogues(sch: s_tir.Schedule) -> list[Block]:
         home = max((made_by[identity(load.source)] for load in loads), default=None)
         if (
             home is not None
+            and body.name_hint not in but
+            and groups[home][0].name_hint not in but
             and pattern_of(sch, block) in MAPS
             and pattern_of(sch, launched[home]) not in (*MAPS, Pattern.SEQUENTIAL)
             and is_epilogue(body, groups[home])
@@ -30,4 +37,4 @@ def attach_epilogues(sch: s_tir.Schedule) -> list[Block]:
             groups.append([])
         groups[home].append(body)
         made_by |= {identity(region.source): home for region in body.writes}
-    return launched
+    return [block for block in launched if sch.get(block).name_hint not in but]

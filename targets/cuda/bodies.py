@@ -6,7 +6,8 @@ from dataclasses import replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cuda.expressions import Frame, Storage
+from compiler_ops.targets.cuda.annotations import BANK_LINE_BYTES, DYNAMIC_SHARED, UNROLL
+from compiler_ops.targets.cuda.expressions import Frame, Storage, Vector, is_intrinsic
 from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import stored_type
 from compiler_ops.targets.linear import Linear, variable
@@ -22,17 +23,15 @@ def print_body(statement: tirx.Stmt, frame: Frame) -> Frame:
             frame = print_body(part, frame)
     elif isinstance(statement, tirx.Bind):
         return frame.with_binding(statement.var, statement.value)
+    elif isinstance(statement, tirx.AllocBuffer) and statement.buffer.scope() == DYNAMIC_SHARED:
+        return _with_shared(statement.buffer, frame)
     elif isinstance(statement, tirx.AllocBuffer):
         return frame.with_storages({identity(statement.buffer): _scratch(statement.buffer, frame)})
     elif isinstance(statement, tirx.BufferStore):
         storage = frame.storages[identity(statement.buffer)]
         frame.store(storage, statement.indices, _stored_value(statement, frame))
     elif isinstance(statement, tirx.IfThenElse):
-        with writer.when(frame.value(statement.condition).text):
-            print_body(statement.then_case, frame)
-        if statement.else_case is not None:
-            with writer.block("else"):
-                print_body(statement.else_case, frame)
+        _branch(statement, frame)
     elif isinstance(statement, tirx.While):
         with writer.block("while (true)"):
             writer.line(f"if ({(~frame.value(statement.condition)).text}) break;")
@@ -43,7 +42,34 @@ def print_body(statement: tirx.Stmt, frame: Frame) -> Frame:
         print_body(statement.body, frame)
     elif not isinstance(statement, tirx.Evaluate):
         raise UnsupportedError(f"cuda: {type(statement).__name__} statements cannot be lowered")
+    elif is_intrinsic(statement.value):
+        writer.line(f"{frame.intrinsic(statement.value)};")
     return frame
+
+
+def _branch(branch: tirx.IfThenElse, frame: Frame) -> None:
+    """Both arms are printed before either is placed, since they may define names outside."""
+    writer, arms = frame.writer, {}
+    cases = {
+        f"if ({frame.value(branch.condition).text})": branch.then_case,
+        "else": branch.else_case,
+    }
+    for head, case in cases.items():
+        if case is not None:
+            with writer.aside() as arms[head]:
+                print_body(case, frame)
+    for head, lines in arms.items():
+        writer.place(head, lines)
+
+
+def _with_shared(buffer: ir.Var, frame: Frame) -> Frame:
+    name, dtype = frame.writer.names.new(str(buffer.name)), str(buffer.ty.dtype)
+    shape = [int(extent) for extent in buffer.ty.shape]
+    lines = -(-math.prod(shape) * dtypes.itemsize(dtype) // BANK_LINE_BYTES)
+    end = frame.shared_taken + lines * BANK_LINE_BYTES
+    frame.writer.shared_array(name, dtype, frame.shared_taken, end)
+    storage = Storage(name, dtype, "shared", tuple(map(Linear, shape)), is_aligned=True)
+    return replace(frame, shared_taken=end).with_storages({identity(buffer): storage})
 
 
 def _scratch(buffer: ir.Var, frame: Frame) -> Storage:
@@ -60,14 +86,20 @@ def _loop(loop: tirx.For, frame: Frame) -> None:
         count = writer.define("long long", "count", frame.value(loop.extent).text)
         extent = variable(count, -math.inf)
     at = writer.names.variable(str(loop.loop_var.name), extent.bounds[1])
+    in_lanes = loop.kind == tirx.ForKind.VECTORIZED
+    vector = Vector(at, extent.constant, len(writer.scopes)) if in_lanes else frame.vector
     with writer.loop(at, extent, _pragma(loop, extent)):
         inside = {**frame.indices, identity(loop.loop_var): at}
-        print_body(loop.body, replace(frame, indices=inside))
+        print_body(loop.body, replace(frame, indices=inside, vector=vector))
+    for line in vector.stored if vector and in_lanes else ():
+        writer.line(line)
 
 
 def _pragma(loop: tirx.For, extent: Linear) -> str:
-    if loop.kind == tirx.ForKind.UNROLLED:
+    if loop.kind in (tirx.ForKind.UNROLLED, tirx.ForKind.VECTORIZED):
         return "unroll"
+    if UNROLL in loop.annotations:
+        return f"unroll {int(loop.annotations[UNROLL])}"
     # Left alone, nvcc may unroll a long loop over a scratch array whole, and then spills.
     return "unroll 4" if (extent.value or 0) > _LONG_LOOP else ""
 

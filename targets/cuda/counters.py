@@ -51,6 +51,7 @@ class Counters:
     blocks: int
     threads: int
     shared_bytes: int  # The most that a block used.
+    matrix_products: int  # The multiply-adds of the tensor cores, those of padding included.
     arrays: Mapping[str, Traffic]
     shared: Mapping[str, SharedTraffic]
     findings: tuple[Finding, ...] = ()  # Only when carrying on.
@@ -78,6 +79,7 @@ class Counters:
             blocks=totals["blocks"],
             threads=totals["threads"],
             shared_bytes=totals["shared_bytes"],
+            matrix_products=totals["matrix_products"],
             arrays=arrays,
             shared=shared,
             findings=results.findings,
@@ -101,6 +103,7 @@ class Counters:
             blocks=sum(run.blocks for run in runs),
             threads=sum(run.threads for run in runs),
             shared_bytes=max((run.shared_bytes for run in runs), default=0),
+            matrix_products=sum(run.matrix_products for run in runs),
             arrays=arrays,
             shared=shared,
         )
@@ -133,7 +136,9 @@ class Counters:
         lines = [
             f"{self.chip.name}, simulated: {self.summary}",
             f"  launches {self.launches:,}, blocks {self.blocks:,}, threads {self.threads:,}, "
-            f"shared bytes {self.shared_bytes:,}",
+            f"shared bytes {self.shared_bytes:,}"
+            + f", multiply-adds on tensor cores {self.matrix_products:,}"
+            * bool(self.matrix_products),
             row("global", "access", "requests", "sectors", "per request", "per held"),
         ]
         for name, traffic in self.arrays.items():

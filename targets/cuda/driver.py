@@ -15,6 +15,7 @@ import numpy as np
 
 from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.targets.cuda import nvrtc, strided
+from compiler_ops.targets.cuda.chips import Gpu
 from compiler_ops.targets.device import Device, View
 from compiler_ops.targets.launches import Module
 
@@ -72,7 +73,8 @@ class CudaDevice(Device):
         return Memory(self, size)
 
     def function(self, module: Module, name: str, target: str) -> Any:
-        return self._function(module.source, target.partition(":")[2] or None, name)
+        shared_bytes = next(x.shared_bytes for x in module.launches if x.name == name)
+        return self._function(module.source, target.partition(":")[2] or None, name, shared_bytes)
 
     def launch(
         self,
@@ -85,7 +87,9 @@ class CudaDevice(Device):
         values = array("Q", words)
         start = values.buffer_info()[0]
         pointers = array("Q", range(start, start + 8 * len(values), 8))
-        _call(_api.cuLaunchKernel, function, *grid, *block, 0, stream, pointers.buffer_info()[0], 0)
+        handle, shared_bytes = function
+        shape = *grid, *block, shared_bytes
+        _call(_api.cuLaunchKernel, handle, *shape, stream, pointers.buffer_info()[0], 0)
 
     def upload(self, address: int, values: np.ndarray, stream: int) -> None:
         if values.nbytes:
@@ -115,14 +119,28 @@ class CudaDevice(Device):
     def is_capturing(self, stream: int) -> bool:
         return bool(_call(_api.cuStreamIsCapturing, stream))
 
-    def _function(self, source: str, arch: str | None, name: str) -> Any:
-        """A kernel of `source`, compiled for `arch` or else for this device."""
+    def _function(self, source: str, arch: str | None, name: str, shared_bytes: int = 0) -> Any:
+        """A kernel of `source`, compiled for `arch` or else for this device, and its shared memory."""
         key = source, arch, name
         if key not in self._functions:
             with _lock:
                 module = self._module(source, self._capability_for(source, arch))
-                self._functions[key] = _call(_api.cuModuleGetFunction, module, name.encode())
+                handle = _call(_api.cuModuleGetFunction, module, name.encode())
+                if shared_bytes > Gpu.default_shared_bytes:
+                    self._allow_shared(handle, name, shared_bytes)
+                self._functions[key] = handle, shared_bytes
         return self._functions[key]
+
+    def _allow_shared(self, handle: Any, name: str, size: int) -> None:
+        limit = _api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        most = _call(_api.cuDeviceGetAttribute, limit, _call(_api.cuDeviceGet, self.ordinal))
+        if size > most:
+            raise DeviceUnavailableError(
+                f"{name} needs {size:,} bytes of shared memory, and {self} has {most:,}; "
+                'compile it for the target "cuda", or for this architecture'
+            )
+        attribute = _api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call(_api.cuFuncSetAttribute, handle, attribute, size)
 
     def _module(self, source: str, capability: int) -> Any:
         if (source, capability) not in self._modules:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir
+from compiler_ops.targets.cuda.intrinsics import INTRINSICS
 from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import TYPES, Writer, index_type, stored_type
 from compiler_ops.targets.linear import Linear, Symbol, flat_offset, linear_form
@@ -31,6 +32,8 @@ class Storage:
     """If set, the element that every access means, whatever its indices."""
 
     is_scalar: bool = False
+    is_aligned: bool = False
+    """Whether every vector of it is known to start on a multiple of its size."""
 
     def at(self, position: str) -> str:
         return self.name if self.is_scalar else f"{self.name}[{position}]"
@@ -64,6 +67,9 @@ class Frame(Legaliser[ThreadValue]):
     vector: Vector | None = None
     moved: Mapping[Symbol, Linear] | None = None
     """While a tile is filled: what stands for each loop. Its loads may then miss their arrays."""
+
+    shared_taken: int = 0
+    """The bytes of dynamic shared memory that are in use here."""
 
     def with_storages(self, storages: Mapping[int, Storage]) -> Frame:
         return replace(self, storages={**self.storages, **storages})
@@ -100,10 +106,32 @@ class Frame(Legaliser[ThreadValue]):
         return operate(op, *(self.of_text(self.writer.index(side), INDEX) for side in (a, b)))
 
     def value(self, expr: ir.Expr) -> ThreadValue:
+        if is_intrinsic(expr):
+            held = self.of_text(self.intrinsic(expr), dtype_of(expr))
+            return held.convert(self.held_in(held.dtype))
         tile = self.staged.get(identity(expr))
         if tile is None:
             return super().value(expr)
         return casts.from_memory(self._stored(tile, ()), tile.dtype)
+
+    def stored_form(self, expr: ir.Expr) -> ThreadValue:
+        if is_intrinsic(expr):
+            return self.of_text(self.intrinsic(expr), self.stored_in(dtype_of(expr)))
+        return super().stored_form(expr)
+
+    def intrinsic(self, call: ir.Call) -> str:
+        name, *arguments = call.args
+        intrinsic = INTRINSICS[name.value]
+        for helper in intrinsic.helpers.items():
+            self.writer.helper(*helper)
+
+        def text(argument: ir.Expr) -> str:
+            if isinstance(argument, ir.TensorLoad):
+                return self.load(argument).text
+            form = self.form(argument)
+            return self.value(argument).text if form is None else self.writer.index(form)
+
+        return intrinsic.spelling.format(*map(text, arguments))
 
     def load(self, load: ir.TensorLoad) -> ThreadValue:
         if tile := self.staged.get(identity(load)):
@@ -134,7 +162,8 @@ class Frame(Legaliser[ThreadValue]):
             with writer.back_at(self.vector.depth):
                 lanes = self._declare_lanes(storage)
                 address = f"{storage.name} + {writer.factor(start)}"
-            self.vector.stored.append(writer.move_lanes("store_lanes", address, lanes))
+            move = "store_word" if storage.is_aligned else "store_lanes"
+            self.vector.stored.append(writer.move_lanes(move, address, lanes))
             writer.line(f"{lanes}[{writer.index(lane)}] = {stored.text};")
         else:
             writer.line(f"{storage.at(self._text(position))} = {stored.text};")
@@ -150,7 +179,8 @@ class Frame(Legaliser[ThreadValue]):
                 with writer.back_at(self.vector.depth):
                     lanes = self.vector.loaded[key] = self._declare_lanes(storage)
                     address = f"{storage.name} + {writer.factor(start)}"
-                    writer.line(writer.move_lanes("load_lanes", lanes, address))
+                    move = "load_word" if storage.is_aligned else "load_lanes"
+                    writer.line(writer.move_lanes(move, lanes, address))
             return f"{self.vector.loaded[key]}[{writer.index(lane)}]"
         if self.moved is None or (
             isinstance(position, Linear)
@@ -214,3 +244,7 @@ class Frame(Legaliser[ThreadValue]):
 
     def _text(self, position: Linear | str) -> str:
         return position if isinstance(position, str) else self.writer.index(position)
+
+
+def is_intrinsic(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Call) and expr.op.name.endswith(".call_extern")

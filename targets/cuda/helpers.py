@@ -7,6 +7,19 @@ template <> struct Word<4> { using Type = unsigned; };
 template <> struct Word<2> { using Type = unsigned short; };"""
 
 MOVES = {
+    "load_word": """\
+template <typename T, int N>
+QUALIFIERS void load_word(T (&lanes)[N], const T* aligned) {
+    const auto word = *reinterpret_cast<const typename Word<sizeof(lanes)>::Type*>(aligned);
+    memcpy(lanes, &word, sizeof(lanes));
+}""",
+    "store_word": """\
+template <typename T, int N>
+QUALIFIERS void store_word(T* aligned, const T (&lanes)[N]) {
+    typename Word<sizeof(lanes)>::Type word;
+    memcpy(&word, lanes, sizeof(word));
+    *reinterpret_cast<decltype(word)*>(aligned) = word;
+}""",
     "load_lanes": """\
 // Whole words if the address allows it, which only a launch can tell.
 template <typename T, int N>

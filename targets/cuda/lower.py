@@ -10,7 +10,7 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, find_all, identity, ir, s_tir, tirx
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
-from compiler_ops.targets.cuda.annotations import MAX_SHARED_BYTES
+from compiler_ops.targets.cuda.annotations import MAX_SHARED_BYTES, THREAD_PROGRAM
 from compiler_ops.targets.cuda.expressions import Frame, Storage
 from compiler_ops.targets.cuda.nests import BLOCK_AXES, MAX_GRID, Leaf, leaves, read_nests
 from compiler_ops.targets.cuda.statements import LaunchPrinter
@@ -81,7 +81,7 @@ class _Lowering:
         includes = "".join(
             f"#include <{header}>\n"
             for name, header in _HEADERS.items()
-            if re.search(rf"\b__(nv_|float2|double2)?{name}", code)
+            if re.search(rf"\b__(nv_|floats?2|double2)?{name}", code)
         )
         return Module(
             kernel.name,
@@ -153,6 +153,7 @@ class _Lowering:
     ) -> None:
         writer = Writer(Names(self._names), self._helpers, self._kernel.prefer == "fast")
         nodes, geometry = read_nests(nests, self._extents, writer.names)
+        writer.hoists_divisions = all(THREAD_PROGRAM in x.block.annotations for x in leaves(nodes))
         for number in range(0 if is_check else len(self._kernel.checks)):
             writer.line(f"if ({self._status.name}[{number}] != {ALL_HOLD:#x}ll) return;")
         for axis, at in geometry.at.items():
@@ -184,6 +185,7 @@ class _Lowering:
             tuple(tensor.name for tensor in arrays),
             tuple(name for name in map(name_of, self._extents.values()) if name in used),
             tuple(scalar.name for scalar in self._scalars.values() if scalar.name in used),
+            shared_bytes=writer.dynamic_bytes,
         )
         blocks = [leaf.block for leaf in leaves(nodes)]
         blocks += [block for main in blocks for block in epilogues.get(str(main.name_hint), ())]

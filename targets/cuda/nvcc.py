@@ -8,24 +8,30 @@ from pathlib import Path
 
 from compiler_ops.errors import UnsupportedError
 
-_WHEEL = "nvidia-cuda-nvcc"
-
 
 def find_nvcc() -> Path:
     """The first nvcc on PATH, under CUDA_HOME or CUDA_PATH, or in NVIDIA's wheel."""
-    for candidate in _candidates():
+    return _find("nvcc", "'compiler-ops[nvcc]'")
+
+
+def find_nvdisasm() -> Path:
+    return _find("nvdisasm", "nvidia-cuda-nvdisasm")
+
+
+def _find(tool: str, package: str) -> Path:
+    for candidate in _candidates(tool):
         if found := shutil.which(candidate):
             return Path(found).absolute()
     raise UnsupportedError(
-        "nvcc is not on PATH or under CUDA_HOME; install the CUDA toolkit, "
-        "or NVIDIA's wheel with: pip install 'compiler-ops[nvcc]'"
+        f"{tool} is not on PATH or under CUDA_HOME; install the CUDA toolkit, "
+        f"or NVIDIA's wheel with: pip install {package}"
     )
 
 
-def _candidates() -> Iterator[str]:
-    yield "nvcc"
+def _candidates(tool: str) -> Iterator[str]:
+    yield tool
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if home := os.environ.get(variable):
-            yield os.path.join(home, "bin", "nvcc")
-    for wheel in importlib.metadata.distributions(name=_WHEEL):
-        yield from (str(file.locate()) for file in wheel.files or () if file.name == "nvcc")
+            yield os.path.join(home, "bin", tool)
+    for wheel in importlib.metadata.distributions(name=f"nvidia-cuda-{tool}"):
+        yield from (str(file.locate()) for file in wheel.files or () if file.name == tool)

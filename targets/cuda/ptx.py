@@ -124,7 +124,7 @@ def _mma(name: re.Match[str], operands: Operands) -> str:
     elements = ", ".join(f"::gpu::Element::{of.upper()}" for of in types)
     saturates = int("satfinite" in name[0])
     given = ", ".join(map(_registers, operands[1:]))
-    result = f'::gpu::ptx::mma("mma", {capability}, {m}, {k}, {elements}, {saturates}, {given})'
+    result = f"::gpu::ptx::mma({{{capability}, {m}, {k}, {elements}, {saturates}}}, {given})"
     return f"::gpu::ptx::assign({result}, {', '.join(operands[0])})"
 
 

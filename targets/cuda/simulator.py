@@ -228,7 +228,10 @@ def runner_of(module: Module, chip: str) -> SimulatedRunner:
     )
 
     def simulate(queue: Sequence[Queued], _: Recording) -> list[Counters]:
-        calls = [Call(x.launch.name, x.arguments, x.grid, x.launch.block) for x in queue]
+        calls = [
+            Call(x.launch.name, x.arguments, x.grid, x.launch.block, x.launch.shared_bytes)
+            for x in queue
+        ]
         return [built().run(calls, timeout=TIMEOUT)]
 
     return SimulatedRunner(module, simulate)

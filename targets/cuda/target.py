@@ -22,9 +22,10 @@ class CudaTarget(Target):
     short_rows = (128, 1024)
     languages = ("cuda",)
     hoists_starts = False
+    fast_factor_error = 2.0**-11
 
     def __init__(self, name: str, simulated: bool) -> None:
-        """Plain "cuda" takes the architecture of the device that it runs on. The source is the same."""
+        """Plain "cuda" takes the architecture of the device that it runs on."""
         self.name, self.arch = name + "+sim" * simulated, name.partition(":")[2] or None
         self.on_device = not simulated
         self._built: Lru[Binary] = Lru(MAX_BUILT_KERNELS)
@@ -46,6 +47,12 @@ class CudaTarget(Target):
 
         key = kernel.name, kernel.digest()
         return self._built.get(key) or self._built.put(key, self.binary(*lower(kernel)))
+
+    @property
+    def max_shared_bytes(self) -> int:
+        """What a block may have. With no architecture named, it is what every one has."""
+        chips = [find_gpu(self.name)] if self.arch else CHIPS
+        return min(chip.max_shared_bytes for chip in chips)
 
     def cores_for(self, launch: Launch) -> tuple[int, str]:
         chip = find_gpu(self.name)

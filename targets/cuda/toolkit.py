@@ -122,11 +122,15 @@ class CudaToolkit(Toolkit):
         count = len(launch.arrays)
         listed = [*(f"Pointer{{{array}}}" for array in arguments[:count]), *arguments[count:]]
         kernel = f"{prefix}::{symbol(prefix, module, launch.name)}"
+        size, opt_in = launch.shared_bytes, ""
+        if size > Gpu.default_shared_bytes:  # At each call, since each device keeps its own limit.
+            attribute = "cudaFuncAttributeMaxDynamicSharedMemorySize"
+            opt_in = f"  if (cudaFuncSetAttribute({kernel}, {attribute}, {size})) return CO_DEVICE_ERROR;\n"
         return f"""\
 if (const Grid grid{{{", ".join(grid)}}}; !grid.is_empty()) {{
   if (!grid.fits()) return CO_BAD_SHAPE;
   cudaGetLastError();  // Clears an earlier call's error.
-  {kernel}<<<grid.blocks(), dim3{tuple(launch.block)}, 0, stream>>>(
+{opt_in}  {kernel}<<<grid.blocks(), dim3{tuple(launch.block)}, {size}, stream>>>(
       {", ".join(listed)});
   if (cudaGetLastError() != cudaSuccess) return CO_DEVICE_ERROR;
 }}"""

@@ -11,7 +11,16 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.targets.cuda import helpers
-from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, name_of, variable
+from compiler_ops.targets.linear import (
+    Apply,
+    Atom,
+    Linear,
+    Symbol,
+    name_of,
+    symbol_of,
+    symbols_of,
+    variable,
+)
 from compiler_ops.targets.middle.c_printer import CPrinter, bare
 from compiler_ops.targets.middle.operands import Named, Operation, Scalar
 
@@ -59,6 +68,10 @@ class Writer(CPrinter):
         super().__init__(called)
         self.names, self._is_fast = names, is_fast
         self.scopes = [Scope()]
+        self.dynamic_bytes = 0
+        self.hoists_divisions = False
+        """Only where every index is a loop's, a block's, a thread's or an extent."""
+        self._loop_depths: dict[Symbol, int] = {}
 
     def line(self, text: str) -> None:
         self.scopes[-1].lines.append(text)
@@ -104,7 +117,16 @@ class Writer(CPrinter):
         name = name_of(at)
         head = f"for ({index_type(at)} {name} = 0; {name} < {self.index(extent)}; ++{name})"
         with self.block(head, pragma):
+            self._loop_depths[symbol_of(at)] = len(self.scopes)
             yield
+
+    def shared_array(self, name: str, dtype: str, start: int, end: int) -> None:
+        """Declare some bytes of dynamic shared memory."""
+        if not self.dynamic_bytes:
+            with self.back_at(1):
+                self.line("extern __shared__ __align__(128) unsigned char shared_memory[];")
+        self.dynamic_bytes, type_ = max(self.dynamic_bytes, end), stored_type(dtype)
+        self.line(f"{type_}* const {name} = reinterpret_cast<{type_}*>(shared_memory + {start});")
 
     @contextmanager
     def back_at(self, depth: int) -> Iterator[None]:
@@ -120,7 +142,7 @@ class Writer(CPrinter):
         return name
 
     def move_lanes(self, name: str, to: str, source: str) -> str:
-        """A statement that calls "load_lanes" or "store_lanes"."""
+        """A statement that calls one of `helpers.MOVES`."""
         self.helper("Word", helpers.WORD)
         return f"{self.helper(name, helpers.MOVES[name])}({to}, {source});"
 
@@ -208,9 +230,17 @@ class Writer(CPrinter):
             if atom in scope.named:
                 return scope.named[atom]
         narrow = _fits(atom) and index_type(atom.left) == index_type(atom.right) == "int"
-        text = bare(self._applied(atom, "int32" if narrow else "int64"))
-        name = self.define("int" if _fits(atom) else "long long", _HINTS[atom.op], text)
-        return self.scopes[-1].named.setdefault(atom, name)
+        with self.back_at(self._depth_for(atom)):
+            text = bare(self._applied(atom, "int32" if narrow else "int64"))
+            name = self.define("int" if _fits(atom) else "long long", _HINTS[atom.op], text)
+            return self.scopes[-1].named.setdefault(atom, name)
+
+    def _depth_for(self, atom: Apply) -> int:
+        """A division by a variable takes scores of instructions, and nvcc leaves it in its loop."""
+        is_slow = atom.op in ("floordiv", "mod") and atom.right.value is None
+        if not (self.hoists_divisions and is_slow):
+            return len(self.scopes)
+        return max(self._loop_depths.get(symbol, 1) for symbol in symbols_of(atom))
 
 
 _HALVES = {"float16": "half", "bfloat16": "bfloat16"}

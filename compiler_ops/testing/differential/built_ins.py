@@ -142,10 +142,16 @@ class BuiltIns:
         ordered = Range.of(np.sort(x.low, axis).astype(dtypes.NUMPY[x.dtype]))
         return ordered.with_either_zero().anything_where(is_vague)
 
+    def _as_factor(self, x: Range) -> Range:
+        error = self._accuracy.is_fast * self._accuracy.fast_factors
+        if error and x.dtype == "float32":
+            return x.widened(error, error * float(ranges.limits(x.dtype).tiny)).rounded()
+        return ranges.cast(x, "int32") if x.dtype == "int8" else x
+
     def _matmul(self, x: Range, y: Range, transpose_x: bool, transpose_y: bool) -> Range:
         ranges.same_dtype(x, y)
-        left = _as_factor(x).moved(lambda part: part.mT if transpose_x else part)
-        right = _as_factor(y).moved(lambda part: part if transpose_y else part.mT)
+        left = self._as_factor(x).moved(lambda part: part.mT if transpose_x else part)
+        right = self._as_factor(y).moved(lambda part: part if transpose_y else part.mT)
         if left.shape[-1] != right.shape[-1]:
             raise Meaningless("the inner extents differ")
         rows = left.moved(lambda part: part[..., None, :])
@@ -158,7 +164,7 @@ class BuiltIns:
         self, x: Range, w: Range, strides: list[int], paddings: list[int], groups: int
     ) -> Range:
         ranges.same_dtype(x, w)
-        x, w = _as_factor(x), _as_factor(w)
+        x, w = self._as_factor(x), self._as_factor(w)
         windows = _windows(x, w.shape[2:], strides, paddings, 0)
         batch, _, height, width = windows.shape[:4]
         filters, taps = w.shape[0], math.prod(w.shape[1:])
@@ -220,10 +226,6 @@ def _regrouped(result: Range, *operands: Any) -> Range:
     values = [x if isinstance(x, Range) else _like(x, result) for x in (result, *operands)]
     size = sum(np.nan_to_num(ranges.magnitude(value).high, posinf=0) for value in values)
     return result.widened(0, 4 * float(ranges.limits(result.dtype).eps) * size)
-
-
-def _as_factor(x: Range) -> Range:
-    return ranges.cast(x, "int32") if x.dtype == "int8" else x
 
 
 def _products(a: Range, b: Range) -> Range:

@@ -21,6 +21,8 @@ class Accuracy:
     division: int = 0
     is_fast: bool = False
     """Whether a convolution's error may follow its largest result, as `prefer="fast"` allows."""
+    fast_factors: float = 0
+    """The relative error that a product's float32 factors may then get."""
 
 
 _MONOTONIC: dict[str, tuple[Any, ...]] = {

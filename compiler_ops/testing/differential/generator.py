@@ -38,7 +38,9 @@ class Promise:
         found = get_target(target)
         return Promise(
             tuple(found.dtypes),
-            Accuracy(found.function_ulps, found.division_ulps),
+            Accuracy(
+                found.function_ulps, found.division_ulps, fast_factors=found.fast_factor_error
+            ),
             any(Pattern.SEQUENTIAL in schedule.patterns for schedule in registered_for(found)),
             found.name,
         )

@@ -111,6 +111,16 @@ def _has_foreign_cause(error: BaseException | None) -> bool:
     return error is not None
 
 
+def _can_be_judged_when_fast(program: RandomProgram, kernels: Sequence[Kernel]) -> bool:
+    """The evaluator rounds the factors of `matmul` and `conv2d` only."""
+    if any(kernel.target.fast_factor_error for kernel in kernels):
+        has_others = any(
+            word in program.text for word in ("sampled(", "reduce(", "attention", "softmax")
+        )
+        return not has_others and ("conv2d(" in program.text or "matmul(" in program.text)
+    return "conv2d(" in program.text
+
+
 def _variants(
     program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
 ) -> Iterator[RandomProgram]:
@@ -119,7 +129,7 @@ def _variants(
         return
     if program.as_graph:
         yield replace(program, options={"fuse": False, "optimize": False})
-    if program.as_graph and "conv2d(" in program.text:
+    if program.as_graph and _can_be_judged_when_fast(program, kernels):
         yield replace(program, options={"prefer": "fast"})
     if opened := sizes_to_open(program, chooser):
         yield replace(program, options={OPEN: opened})

@@ -82,6 +82,7 @@ void sim::emit_profile() {
                 uintptr_t(array->data) % gpu::kSectorBytes, counts.c_str()));
   }
   const gpu::Totals& totals = gpu::totals;
-  emit(format("{\"totals\": true, \"launches\": %lu, \"blocks\": %lu, \"threads\": %lu, \"shared_bytes\": %lu}",
-              totals.launches, totals.blocks, totals.threads, totals.shared_bytes));
+  emit(format("{\"totals\": true, \"launches\": %lu, \"blocks\": %lu, \"threads\": %lu, \"shared_bytes\": %lu, "
+              "\"matrix_products\": %lu}",
+              totals.launches, totals.blocks, totals.threads, totals.shared_bytes, totals.matrix_products));
 }

@@ -137,7 +137,7 @@ void count_requests();
 // ---- launch.cpp
 
 struct Totals {
-  uint64_t launches = 0, blocks = 0, threads = 0, shared_bytes = 0;
+  uint64_t launches = 0, blocks = 0, threads = 0, shared_bytes = 0, matrix_products = 0;
 };
 extern Totals totals;
 extern Site launch_site;

@@ -1,5 +1,5 @@
 // The tensor cores. The lanes of a warp meet, and the first to wake works for them all.
-#include "gpu/matrices.h"
+#include "gpu/ptx.h"
 
 #include "device.h"
 
@@ -15,12 +15,12 @@ struct Spot {
 int count_of(const Fragment& fragment) { return fragment.rows * fragment.columns / kLanes; }
 
 // A lane holds runs along a row: a pair of totals, or 32 bits of a factor.
-int run_of(const Fragment& fragment) { return fragment.is_total ? 2 : std::max(1, 4 / size_of(fragment.element)); }
+int run_of(const Fragment& fragment) { return fragment.is_total ? 2 : std::max(1, 4 >> __builtin_ctz(size_of(fragment.element))); }
 
 // Four lanes cover a row of a patch of 8 rows. The patches go down the matrix, and then across.
 Spot spot_of(const Fragment& fragment, int lane, int number) {
-  int run = run_of(fragment), patch = number / run, down = fragment.rows / 8;
-  return {patch % down * 8 + lane / 4, (patch / down * 4 + lane % 4) * run + number % run};
+  int run = __builtin_ctz(run_of(fragment)), down = __builtin_ctz(fragment.rows / 8), patch = number >> run;
+  return {(patch & ((1 << down) - 1)) * 8 + lane / 4, ((patch >> down) * 4 + lane % 4) << run | (number & ((1 << run) - 1))};
 }
 
 template <class T>
@@ -79,13 +79,13 @@ void multiply(const char* call, const Product* const* lanes, bool saturates, con
   static double matrices[3][kMaxSide][kMaxSide];
   for (int which = 0; which < 3; ++which) {
     bool is_blank = true;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const Fragment& fragment = *lanes[lane]->fragments[which];
-      is_blank = is_blank && is_unwritten(fragment);
-      for (int number = count_of(fragment); number--;) {
-        auto [row, column] = spot_of(fragment, lane, number);
-        matrices[which][row][column] = value_of(fragment.element, fragment.values, number);
-      }
+    const Fragment first = *lanes[0]->fragments[which];
+    for (int lane = 0; is_blank && lane < kLanes; ++lane) is_blank = is_unwritten(*lanes[lane]->fragments[which]);
+    for (int number = count_of(first), run = run_of(first); number--;) {
+      auto [row, column] = spot_of(first, 0, number);
+      for (int lane = 0; lane < kLanes; ++lane)
+        matrices[which][row + lane / 4][column + lane % 4 * run] =
+            value_of(first.element, lanes[lane]->fragments[which]->values, number);
     }
     if (is_blank)
       sim::report(Fault::Uninitialised, site_of(code), nullptr, "the fragment %c of %s has been neither filled nor loaded",
@@ -93,13 +93,16 @@ void multiply(const char* call, const Product* const* lanes, bool saturates, con
   }
   auto& [a, b, c] = matrices;
   int terms = lanes[0]->fragments[0]->columns;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const Fragment& d = *lanes[lane]->fragments[3];
-    for (int number = count_of(d); number--;) {
-      auto [row, column] = spot_of(d, lane, number);
-      double total = c[row][column];
-      for (int term = 0; term < terms; ++term) total += a[row][term] * b[column][term];
-      set_total(d.element, d.values, number, total, saturates);
+  const Fragment shape = *lanes[0]->fragments[3];
+  totals.matrix_products += shape.rows * shape.columns * terms;
+  for (int number = 0; number < count_of(shape); number += 2) {
+    auto [top, left] = spot_of(shape, 0, number);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      int row = top + lane / 4, column = left + lane % 4 * 2;
+      double pair[] = {c[row][column], c[row][column + 1]};
+      for (int term = 0; term < terms; ++term)
+        pair[0] += a[row][term] * b[column][term], pair[1] += a[row][term] * b[column + 1][term];
+      for (int i = 0; i < 2; ++i) set_total(shape.element, lanes[lane]->fragments[3]->values, number + i, pair[i], saturates);
     }
   }
 }
@@ -141,6 +144,16 @@ void multiply_fragments(const char* call, int capability, const Fragment& d, con
   check_capability(call, capability, CALLER);
   Product own{{&a, &b, &c, &d}};
   if (auto lanes = meet(call, own, CALLER)) multiply(call, lanes, saturates, CALLER);
+}
+
+ptx::Registers ptx::mma(Form form, Registers a, Registers b, Registers c) {
+  check_capability("mma", form.capability, CALLER);
+  Registers d;
+  Fragment first{form.a, false, form.m, form.k, &a}, second{form.b, false, 8, form.k, &b};
+  Fragment before{form.c, true, form.m, 8, &c}, after{form.d, true, form.m, 8, &d};
+  Product own{{&first, &second, &before, &after}};
+  if (auto lanes = meet("mma", own, CALLER)) multiply("mma", lanes, form.saturates, CALLER);
+  return d;
 }
 
 void move_fragment(const Fragment& fragment, void* memory, unsigned pitch, bool is_transposed, bool stores) {

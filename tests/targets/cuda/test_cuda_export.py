@@ -108,8 +108,26 @@ def test_a_graph_with_constants_and_awkward_names(tmp_path):
     assert result.status == 0 and result.output.count("elements agree") == 4, result.output
 
 
+def large_tiles(target):
+    builder = co.NetBuilder("large")
+    x, w = (
+        builder.create_input("float16", shape, name)
+        for name, shape in (("x", ("n", 128)), ("w", (128, 128)))
+    )
+    outputs = [builder.matmul(x, w), builder.attention(x, x, x, causal=True)]
+    return builder.build().compile(target, outputs)
+
+
+@pytest.mark.wide
+def test_a_launcher_asks_for_more_than_48_kib_of_shared_memory(tmp_path):
+    large_tiles("cuda").export(tmp_path)
+    result = run_project(tmp_path)
+    assert result.status == 0 and result.shared_bytes > 48 * 1024, result.output
+
+
 IMAGE, WINDOW = co.Spec((40, 70), "float16"), co.Spec((3, 3), "float16")
 PROGRAMS = {
+    "products": large_tiles,
     "graph": awkward_graph,
     "flip": lambda target: co.flip.compile(co.Spec((33, 65, 3), "uint8"), 1, target=target),
     "pool": lambda target: co.dual_max_pool.compile(IMAGE, WINDOW, padding=1, target=target),

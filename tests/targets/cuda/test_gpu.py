@@ -11,6 +11,7 @@ import pytest
 
 import compiler_ops as co
 from compiler_ops import testing
+from compiler_ops.benchmarks import cuda_matrices
 from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.targets.cuda.driver import get_device
 from compiler_ops.targets.cuda.nvcc import find_nvcc
@@ -199,6 +200,23 @@ def test_a_second_device():
     assert result.device.index == 1 and np.array_equal(host(result), X[:, ::-1])
     with pytest.raises(co.ArgumentError, match="labels is on cuda:1 and logits is on cuda:0"):
         loss(gpu(X), gpu(LABELS, 1))
+
+
+def test_a_product_gets_more_than_48_kib_of_shared_memory():
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 256, 256)).astype(np.float16)
+    executable = co.matmul.compile(a, b, target="cuda", knobs={"blocks": 1})
+    assert executable.kernels[0].binary.module.launches[0].shared_bytes > 48 * 1024
+    assert np.array_equal(host(executable(gpu(a), gpu(b))[0]), a.astype(float) @ b)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("knobs", [None, {"blocks": 1}], ids=["default", "large tiles"])
+@pytest.mark.parametrize("name", cuda_matrices.WORKS)
+def test_products_and_attention_agree_with_the_cpu(name, knobs):
+    executable = cuda_matrices.compiled(name, 1024, "cuda", knobs=knobs)
+    arrays, expected, tolerance = cuda_matrices.check_data(name, 1024)
+    (found,) = executable(*arrays)
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), tolerance, tolerance)
 
 
 @pytest.mark.slow

@@ -27,13 +27,12 @@ void assign(Registers from, T&... to) {
   ((to = __builtin_bit_cast(T, from.words[next++])), ...);
 }
 
-inline Registers mma(const char* name, int capability, int m, int k, Element of_d, Element of_a, Element of_b,
-                     Element of_c, bool saturates, Registers a, Registers b, Registers c) {
-  Registers d;
-  multiply_fragments(name, capability, {of_d, true, m, 8, &d}, {of_a, false, m, k, &a},
-                     {of_b, false, 8, k, &b}, {of_c, true, m, 8, &c}, saturates);
-  return d;
-}
+struct Form {  // Of an mma.sync, whose n is 8.
+  uint8_t capability, m, k;
+  Element d, a, b, c;
+  bool saturates;
+};
+Registers mma(Form form, Registers a, Registers b, Registers c);
 
 inline Registers ldmatrix(int count, bool is_transposed, const void* row) {
   Registers loaded;

@@ -306,9 +306,19 @@ def test_a_bundles_tests_run_with_no_nvrtc_and_can_fail(tmp_path, monkeypatch, c
     from compiler_ops.bundle import build, check
 
     build.write_tests(tmp_path, "cuda:sm_80", [co.reduce_sum, co.randint])
+    build.write_products(tmp_path, "cuda:sm_80", ["bfloat16 square, transposed"])
     monkeypatch.setattr(nvrtc, "_api", None)
-    assert check.run_tests(tmp_path) == 0 and "8 passed" in capsys.readouterr().out
+    assert check.run_tests(tmp_path) == 0 and "9 passed" in capsys.readouterr().out
     with np.load(tmp_path / "operators/reduce_sum.npz") as file:
         x, expected = file.values()
     np.savez(tmp_path / "operators/reduce_sum.npz", x, expected + 1)
     assert check.run_tests(tmp_path) == 1
+
+
+def test_a_kernel_with_more_shared_memory_than_the_device_has_is_refused(monkeypatch):
+    monkeypatch.setattr("fake_driver.SHARED_LIMITS", (50 * 1024,) * 2)
+    x = np.zeros((128, 256), np.float16)
+    with pytest.raises(
+        co.DeviceUnavailableError, match=r"needs 65,536 bytes of shared .* has 51,200"
+    ):
+        co.matmul(x, x.T, target="cuda", knobs={"blocks": 1})

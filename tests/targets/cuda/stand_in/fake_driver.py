@@ -19,6 +19,7 @@ from compiler_ops import dtypes
 from compiler_ops.targets.cuda.writer import TYPES
 
 CAPABILITIES = (86, 90)
+SHARED_LIMITS = (99 * 1024, 227 * 1024)
 LEGACY_STREAM = 1
 OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, ILLEGAL_ADDRESS, UNKNOWN = 2, 100, 201, 700, 999
 
@@ -57,7 +58,7 @@ class Driver:
         self.calls, self.launches, self.faults = Counter(), [], []
         self.failures, self.capturing = {}, set()
         self._thread, self._lock, self._callbacks = threading.local(), threading.RLock(), {}
-        self._stacks, self._simulated = defaultdict(list), {}
+        self._stacks, self._simulated, self._shared_allowed = defaultdict(list), {}, {}
 
     def install(self):
         """A library that is loaded already answers for its soname."""
@@ -153,7 +154,8 @@ class Driver:
 
     @entry(POINTER(c_int), c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value[0] = dict(zip((75, 76), divmod(CAPABILITIES[device], 10), strict=True))[attribute]
+        major, minor = divmod(CAPABILITIES[device], 10)
+        value[0] = {75: major, 76: minor, 97: SHARED_LIMITS[device]}[attribute]
 
     @entry(Out, c_int)
     def cuDevicePrimaryCtxRetain(self, context, device):
@@ -237,14 +239,20 @@ class Driver:
         self.functions.append((device, self.sources[cubin], name.decode()))
         function[0] = len(self.functions)
 
+    @entry(c_uint64, c_int, c_int)
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute == 8 and value <= SHARED_LIMITS[self.functions[function - 1][0]]
+        self._shared_allowed[function] = value
+
     @entry(c_uint64, *[c_uint] * 7, c_uint64, POINTER(c_void_p), c_void_p)
     def cuLaunchKernel(self, function, x, y, z, width, height, depth, shared, stream, words, extra):
         device, source, name = self.functions[function - 1]
-        assert device == self.device and not shared and not extra
+        assert device == self.device and not extra
+        assert shared <= self._shared_allowed.get(function, 48 * 1024), "it has not opted in"
         declared = re.search(rf"\b{name}\(([^)]*)\)", source)[1].split(",")
         values = [_parameter(text, words[number]) for number, text in enumerate(declared)]
         self.launches.append((name, stream, [v for v in values if type(v) is int]))
-        shape = {"grid": (x, y, z), "block": (width, height, depth)}
+        shape = {"grid": (x, y, z), "block": (width, height, depth), "shared_bytes": shared}
         self.queue(
             device, stream, lambda: self._simulate(device, source, name, declared, values, shape)
         )
@@ -265,7 +273,7 @@ class Driver:
                 value = memory[: memory.size - memory.size % dtype.itemsize].view(dtype)
             arguments.append(None if type(value) is int else value)
         if source not in self._simulated:
-            self._simulated[source] = Library(source, chip="cuda")
+            self._simulated[source] = Library(source, chip="cuda:sm_90")
         self._simulated[source].run([Call(name, arguments, **shape)])
         for memory, before, after in copies:
             np.copyto(memory, after, where=after != before)
