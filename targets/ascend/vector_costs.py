@@ -11,6 +11,8 @@ _BITWISE = ("int16", "uint16")
 _SHIFTS = (*_BITWISE, "int32", "uint32")
 _16_BIT = ("float16", "bfloat16", *_BITWISE)
 _MOVABLE = (*_16_BIT, "float32", "int32", "uint32")
+_BYTES = ("int8", "uint8")
+_NARROWING = ("float32>float16", "float16>int8", "int16>int8")
 
 # Cycles for a repeat, and the latency, as in that model's "slope * repeats + intercept".
 _PTO_COSTS = {
@@ -39,6 +41,14 @@ _PEAK_COSTS = {
     ("Brcb",): (_MOVABLE, 1),
     ("Gather",): (_MOVABLE, 64 / 5),
     ("GatherMask",): (_MOVABLE, 2),
+    ("Gatherb",): (_MOVABLE, 3),
+    ("LeakyRelu",): (_FLOATS, 1),
+    ("PairReduceSum",): (_FLOATS, 1),
+    ("FusedMulAdd", "MulAddRelu"): (_FLOATS, 2),  # Half the peak, with three operands apart.
+    ("CastDequant",): (("int16>int8", "int16>uint8", "int32>float16"), 1),
+    ("Sort32", "MrgSort"): (_FLOATS, 16),  # A repeat is 32 records.
+    ("Transpose",): (_16_BIT, 1),
+    ("TransDataTo5HD",): ((*_MOVABLE, *_BYTES), 1),
 }
 # Calls with no published rate, and the call whose cost they are given.
 _ALIKE = {
@@ -49,9 +59,20 @@ _ALIKE = {
     "ShiftLeft": (_SHIFTS, "Muls"),
     "ShiftRight": (_SHIFTS, "Muls"),
     "CreateVecIndex": (_ARITHMETIC, "Adds"),
+    "Copy": (_MOVABLE, "Adds"),
+    "AddRelu": ((*_FLOATS, "int16"), "Add"),
+    "SubRelu": ((*_FLOATS, "int16"), "Add"),
+    "AddReluCast": (_NARROWING, "Add"),
+    "SubReluCast": (_NARROWING, "Add"),
+    "MulCast": (("float16>int8", "float16>uint8"), "Mul"),
     "ReduceSum": (_FLOATS, "WholeReduceSum"),
     "ReduceMax": (_FLOATS, "WholeReduceMax"),
     "ReduceMin": (_FLOATS, "WholeReduceMin"),
+}
+# Calls that the vendor's library builds from others, and the calls that a repeat of each is given.
+_COMPOSED = {
+    "AddDeqRelu": (("int32>float16",), {"Add": 2, "Muls": 3, "Relu": 1}),
+    "Transpose of images": ((*_MOVABLE, *_BYTES), {"TransDataTo5HD": 32, "Copy": 128}),
 }
 # How much longer a repeat of 16-bit elements takes, where the peak rates say that it does.
 _SLOWER_IN_16_BITS = {"Div": 2, "Exp": 2, "Ln": 2, "Sqrt": 2, "Gather": 2, "BlockReduceSum": 7}
@@ -62,11 +83,20 @@ _CASTS = {
     **{f"float32>{to}": _FIVE for to in ("bfloat16", "float32", "int16", "int32", "int64")},
     **dict.fromkeys(("float16>int16", "float16>int32", "bfloat16>int32", "int64>float32"), _FIVE),
     **dict.fromkeys(
-        ("float16>int8", "float16>uint8", "int16>float16", "int32>float32"), (*_FIVE, "NONE")
+        ("float16>int4", "float16>int8", "float16>uint8", "int16>float16", "int32>float32"),
+        (*_FIVE, "NONE"),
     ),
     **{f"{source}>float32": ("NONE",) for source in ("float16", "bfloat16", "int16")},
     **dict.fromkeys(
-        ("int8>float16", "uint8>float16", "int32>int16", "int32>int64", "int64>int32"), ("NONE",)
+        (
+            "int4>float16",
+            "int8>float16",
+            "uint8>float16",
+            "int32>int16",
+            "int32>int64",
+            "int64>int32",
+        ),
+        ("NONE",),
     ),
 }
 
@@ -99,6 +129,12 @@ def instruction_set() -> tuple[dict[str, Figure], dict[str, Instruction]]:
         like = instructions[model]
         rate = figures[like.rates["float32"]].value
         add((call,), dtypes, assumed(rate, f"like {model}"), like.latency)
+    for call, (dtypes, parts) in _COMPOSED.items():
+        rate = sum(
+            n * figures[instructions[part].rates["float32"]].value for part, n in parts.items()
+        )
+        recipe = ", ".join(f"{n} {part}" for part, n in parts.items())
+        add((call,), dtypes, assumed(rate, f"like {recipe}"), "vector_latency")
     for mode in (*_FIVE, "ODD", "NONE"):
         pairs = {pair: "Cast.repeat" for pair, modes in _CASTS.items() if mode in modes}
         instructions[f"Cast.CAST_{mode}"] = Instruction("V", pairs, "Cast.latency")
@@ -106,4 +142,6 @@ def instruction_set() -> tuple[dict[str, Figure], dict[str, Instruction]]:
     instructions["Cast.SetDeqScale"] = Instruction("V", dequantise, "Cast.latency")
     addable = dict.fromkeys((*_ARITHMETIC, "bfloat16", "int8"), "store.repeat")
     instructions["SetAtomicAdd"] = Instruction("MTE3", addable, "store_latency")
+    strips = dict.fromkeys(_MOVABLE, "store.repeat")
+    instructions["DataCopy from NZ"] = Instruction("MTE3", strips, "store_latency")
     return figures, instructions

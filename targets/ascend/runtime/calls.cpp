@@ -32,30 +32,29 @@ Lanes::Lanes(Mask mask, int64_t repeats, const AscendC::BinaryRepeatParams& s)
   repeat_strides[2] = s.src1RepStride;
 }
 
-Call::Call(const char* name, Cost cost, const Lanes& lanes, size_t widest, Site at)
+Call::Call(const char* name, Cost cost, const Lanes& given, size_t widest, Site at)
     : name(name),
       cost(cost),
-      lanes(lanes),
+      lanes(apply_mask_register(name, given, kRepeat / widest, at)),
       at(at),
       instruction(name, PIPE_V, at, chip.vector_sync),
       lanes_per_repeat(kRepeat / widest),
       ok(cost.supported) {
   if (!ok) return;
-  if (lanes.counted) {
+  if (lanes.counted || lanes.count) {
     ok = check_range(name, "count", lanes.count, 0, INT32_MAX, at);
     repeats = ok ? (lanes.count + lanes_per_repeat - 1) / lanes_per_repeat : 0;
-    return;
+    if (lanes.counted) return;
+  } else {
+    bool fits = check_range(name, "repeatTime", lanes.repeats, 0,
+                            lanes.most_repeats ?: chip.max_repeats, at);
+    repeats = fits ? lanes.repeats : uint8_t(lanes.repeats);
   }
-  check_range(name, "repeatTime", lanes.repeats, 0, chip.max_repeats, at);
-  repeats = uint8_t(lanes.repeats);
   for (int position = 0; position < 3; ++position) {
     ok &= check_range(name, "a block stride", lanes.block_strides[position], 0, UINT16_MAX, at);
     ok &= check_range(name, "a repeat stride", lanes.repeat_strides[position], 0, UINT16_MAX, at);
   }
   if (!lanes.mask.bits) ok &= check_range(name, "mask", lanes.mask.first, 0, lanes_per_repeat, at);
-  else if (lanes_per_repeat <= 64 && lanes.mask.bits[1])
-    report(Fault::BadArgument, at, nullptr, "%s: mask[1] must be 0, since a repeat has %ld lanes",
-           name, lanes_per_repeat);
 }
 
 Call::~Call() {
@@ -115,20 +114,22 @@ void Call::check_overlap(int position, bool may_accumulate) {
   if (dst.at(rounds - 1, last_lane) + kRepeat <= src.view->data ||
       src.at(rounds - 1, last_lane) + kRepeat <= dst.view->data)
     return;
-  if (lanes.counted && dst.view->data == src.view->data && dst.size <= src.size) return;
+  bool in_place = dst.view->data == src.view->data;
+  if (lanes.counted && in_place && dst.size <= src.size) return;
+  if (in_place && dst.size == src.size && dst.block_stride == 1 && src.block_stride == 1 &&
+      dst.repeat_stride == src.repeat_stride &&
+      dst.repeat_stride * kBlock > last_lane * int64_t(dst.size))
+    return;
 
   // For each block of the Unified Buffer, the last repeat that wrote it, counted over all calls.
   static std::vector<int64_t> written(chip.unified_buffer / kBlock);
   static int64_t serial = 0;
   int64_t first_serial = serial + 1;
   auto each_block = [&](const Operand& operand, int64_t repeat, auto visit) {
-    for (Run run : runs) {
-      if (lanes.counted)
-        run.count = std::min(lanes_per_repeat, lanes.count - repeat * lanes_per_repeat);
-      size_t begin = operand.at(repeat, run.lane) - device->bytes,
-             end = begin + run.count * operand.size;
+    each_run_of(repeat, [&](int64_t lane, int64_t count) {
+      size_t begin = operand.at(repeat, lane) - device->bytes, end = begin + count * operand.size;
       for (size_t block = begin / kBlock; block * kBlock < end; ++block) visit(written[block]);
-    }
+    });
   };
   may_accumulate &= position == 2 && (!src.repeat_stride || !dst.repeat_stride);
   for (int64_t repeat = 0; repeat < repeats; ++repeat) {
@@ -175,6 +176,50 @@ void Call::check_disjoint(const char* dst, size_t dst_bytes, const View& src, co
                           size_t bytes) {
   if (dst < begin + bytes && begin < dst + dst_bytes)
     report(Fault::Overlap, at, src.buffer, "%s: dst overlaps its source", name);
+}
+
+bool Call::use_work(const View& work, size_t bytes) {
+  if (!check_local(name, "the work tensor", work, at) ||
+      !instruction.write(work.data, bytes, work.buffer))
+    return false;
+  mark_state(work.data, bytes, true);
+  return true;
+}
+
+void Call::each_piece(Type type, const void* scalar,
+                      const std::function<void(char*, Source, Source, int64_t)>& compute) const {
+  static const uint64_t zeros = 0, ones = ~uint64_t(0);
+  const void* state = scalar && is_undefined_scalar(scalar, type) ? &ones : &zeros;
+  Source constant{static_cast<const char*>(scalar ? scalar : &zeros),
+                  static_cast<const uint8_t*>(state), 0};
+  each_run([&](int64_t repeat, int64_t lane, int64_t count) {
+    for (int64_t end = lane + count; lane < end; lane += kChunk) {
+      auto source = [&](const Operand& operand) {
+        if (!operand.view) return constant;
+        const char* data = operand.at(repeat, lane);
+        return Source{data, state_of(data), 1};
+      };
+      compute(operands[0].at(repeat, lane), source(operands[1]), source(operands[2]),
+              std::min(kChunk, end - lane));
+    }
+  });
+}
+
+void propagate(char* dst, size_t size, Source a, Source b, size_t source_size, int64_t count,
+               bool keeps_dst) {
+  if (!computes()) return;
+  uint8_t* state = state_of(dst);
+  auto clean = [&](Source source) {
+    return all_zero(source.state, source_size * (source.step ? count : 1));
+  };
+  if (clean(a) && clean(b) && (!keeps_dst || all_zero(state, size * count)))
+    return void(memset(state, 0, size * count));
+  for (int64_t i = 0; i < count; ++i, state += size) {
+    bool defined = all_zero(a.state + i * a.step * source_size, source_size) &&
+                   all_zero(b.state + i * b.step * source_size, source_size) &&
+                   (!keeps_dst || all_zero(state, size));
+    memset(state, defined ? 0 : 0xFF, size);
+  }
 }
 
 }  // namespace sim::ascend

@@ -46,8 +46,12 @@ struct Transfer {
   bool copy_row(char* to, const char* from, size_t length) {
     ++rows;
     bytes += length;
-    if (route != Route::Store || device->atomic_type == Type::Other)
-      return instruction.copy(to, from, length, dst_within, src_within);
+    if (route != Route::Store || device->atomic == Atomic::None) {
+      if (!instruction.copy(to, from, length, dst_within, src_within)) return false;
+      if (route == Route::Store) forget_dropped(to, length);
+      if (route == Route::Load) load_dropped(to, from, length);
+      return true;
+    }
     if (!instruction.read(from, length, src_within)) return false;
     instruction.require_defined(from, length, to);
     return store_global(instruction, to, from, length, dst_within);
@@ -87,7 +91,36 @@ void check_rows(Type type, const Rows& rows, Site at) {
 void fill(char* to, size_t bytes, const void* element, size_t size, bool undefined) {
   for (size_t i = 0; i < bytes; ++i)
     to[i] = element ? static_cast<const char*>(element)[i & (size - 1)] : -1;
-  if (bytes) memset(state_of(to), !element || undefined ? 0xFF : 0, bytes);
+  if (bytes) mark_state(to, bytes, !element || undefined);
+}
+
+// Where each burst of a slice starts, in bytes. It is empty if the slice is malformed.
+std::vector<size_t> bursts_of(const Slices& slices, size_t size, uint32_t rank, Site at) {
+  std::vector<size_t> starts{0};
+  size_t pitch = size;
+  for (uint32_t axis = 0; axis < rank; ++axis) {
+    const AscendC::SliceInfo& slice = slices.axes[axis];
+    size_t extent = slice.shapeValue
+                        ?: axis < slices.shape->shapeDim ? slices.shape->shape[axis]
+                                                         : 0;
+    size_t burst = axis ? 1 : size_t(slice.burstLen) * kBlock / size, step = burst + slice.stride;
+    size_t span = size_t(slice.endIndex) - slice.startIndex + 1;
+    if (!check_range("DataCopy", "a slice's burstLen", slice.burstLen, 1, axis ? 1 : UINT16_MAX,
+                     at) ||
+        !check_range("DataCopy", "a slice's endIndex", slice.endIndex, slice.startIndex, extent,
+                     at))
+      return {};
+    if ((span + slice.stride) % step)
+      return report(Fault::BadArgument, at, nullptr,
+                    "DataCopy: a slice of %zu elements does not end with a whole burst of %zu",
+                    span, burst),
+             std::vector<size_t>();
+    std::vector<size_t> inner = std::exchange(starts, {});
+    for (size_t first = 0; first < span; first += step)
+      for (size_t start : inner) starts.push_back(start + (slice.startIndex + first) * pitch);
+    pitch *= extent;
+  }
+  return starts;
 }
 
 }  // namespace
@@ -100,7 +133,68 @@ void copy_elements(Route route, Type type, const View& dst, const View& src, uin
   if (unit)  // Copies to these count larger blocks.
     return copy_on_cube(type, type, dst, src, 1, count * size_of(type) / unit, 0, 0, at);
   if (type == Type::I4) count /= 2;
-  copy_aligned(route, type, dst, src, 1, count * size_of(type) / kBlock * kBlock, 0, 0, at);
+  size_t asked = count * size_of(type), moved = asked / kBlock * kBlock;
+  copy_aligned(route, type, dst, src, 1, moved, 0, 0, at);
+  if (moved < asked && memory_of(dst) <= Hardware::UB && memory_of(src) <= Hardware::UB)
+    drop_elements(route, size_of(type), dst, src, moved, asked, at);
+}
+
+void copy_slices(Route route, Type type, Slices dst, Slices src, uint32_t rank, Site at) {
+  Transfer transfer("DataCopy", route, dst.view, src.view, at);
+  if (!transfer.ok || !check_range("DataCopy", "dimValue", rank, 1, AscendC::K_MAX_DIM, at)) return;
+  std::vector<size_t> to = bursts_of(dst, size_of(type), rank, at),
+                      from = bursts_of(src, size_of(type), rank, at);
+  if (to.size() != from.size() || dst.axes->burstLen != src.axes->burstLen)
+    return report(Fault::BadArgument, at, nullptr,
+                  "DataCopy: the slices differ: dst has %zu bursts of %u blocks, and src %zu of %u",
+                  to.size(), dst.axes->burstLen, from.size(), src.axes->burstLen);
+  for (size_t i = 0; i < to.size(); ++i) {
+    check_local("DataCopy", "a burst",
+                route == Route::Load ? dst.view.after(to[i]) : src.view.after(from[i]), at);
+    transfer.copy_row(dst.view.data + to[i], src.view.data + from[i], src.axes->burstLen * kBlock);
+  }
+}
+
+// The source is strips of 16 columns, whatever the type.
+void store_fractals(Type type, const View& dst, const View& src, const AscendC::Nz2NdParamsFull& p,
+                    Site at) {
+  const char* name = "DataCopy";
+  size_t size = size_of(type), row = 16 * size;
+  Transfer transfer(name, Route::Store, dst, src, at);
+  if (!cost_of("DataCopy from NZ", type, at).supported) return;
+  check_range(name, "ndNum", p.ndNum, 0, 4095, at);
+  check_range(name, "nValue", p.nValue, 1, 8192, at);
+  check_range(name, "dValue", p.dValue, 1, 8192, at);
+  check_range(name, "srcNdMatrixStride", p.srcNdMatrixStride, p.ndNum > 1, 512, at);
+  check_range(name, "srcNStride", p.srcNStride, 0, 4096, at);
+  if (p.dValue % 16)
+    report(Fault::BadArgument, at, nullptr, "DataCopy: dValue is %d; expected a multiple of 16",
+           p.dValue);
+  for (size_t matrix = 0; matrix < p.ndNum && transfer.ok; ++matrix)
+    for (size_t strip = 0; strip < p.dValue / 16u; ++strip)
+      for (size_t i = 0; i < p.nValue; ++i)
+        transfer.copy_row(
+            dst.data + (matrix * p.dstNdMatrixStride + i * p.dstDStride) * size + strip * row,
+            src.data + (matrix * p.srcNdMatrixStride * 16 + strip * p.srcNStride + i) * row, row);
+}
+
+// The library fills spare memory, and stores it as often as it takes. It does not wait for the
+// stores.
+void fill_global(Type type, const View& dst, uint64_t count, const void* value, Site at) {
+  View spare = spare_memory(AscendC::TPosition::VECCALC, at);
+  if (device->cube) return;
+  size_t size = size_of(type), piece = std::min<size_t>(spare.bytes, chip.max_repeats * kBlock);
+  if (!piece)
+    return report(Fault::Overflow, at, nullptr,
+                  "InitOutput needs spare room in the Unified Buffer");
+  // To write the same values under an earlier call's stores is harmless.
+  if (!any_undefined(spare.data, size) && !memcmp(spare.data, value, size))
+    order_pipes(PIPE_MTE3, PIPE_V);
+  duplicate(type, spare, value, piece / size, at);
+  order_pipes(PIPE_V, PIPE_MTE3);
+  for (size_t done = 0; done < count * size; done += piece)
+    store_exactly(type, dst.after(done), spare, {1, uint32_t(std::min(piece, count * size - done))},
+                  at);
 }
 
 void copy_blocks(Route route, Type type, const View& dst, const View& src,
@@ -137,7 +231,8 @@ void load_padded(Type type, const View& dst, const View& src, Rows rows, Padding
         !(dense || load.write(to, width, dst.buffer)))
       continue;
     memmove(to + left, from, rows.length);
-    memset(state_of(to + left), 0, rows.length);
+    mark_state(to + left, rows.length, false);
+    load_dropped(to + left, from, rows.length);
     // With no padding asked for, the hardware repeats the row's first element.
     const void* filler = !left && !right ? from : padding.value;
     fill(to, left, filler, size, undefined);
@@ -155,8 +250,9 @@ void store_exactly(Type type, const View& dst, const View& src, Rows rows, Site 
 
 bool store_global(Instruction& store, char* to, const char* from, size_t bytes,
                   const Buffer* within) {
-  if (device->atomic_type == Type::Other) {
+  if (device->atomic == Atomic::None) {
     bool ok = store.write(to, bytes, within);
+    forget_dropped(to, bytes);
     if (ok && computes()) memcpy(to, from, bytes);
     return ok;
   }
@@ -164,8 +260,14 @@ bool store_global(Instruction& store, char* to, const char* from, size_t bytes,
          with_type<int8_t, int16_t, int32_t, Half, BFloat16, float>(
              device->atomic_type, [&](auto zero) {
                using T = decltype(zero);
-               for (size_t i = 0; i < bytes / sizeof(T); ++i)
-                 reinterpret_cast<T*>(to)[i] += reinterpret_cast<const T*>(from)[i];
+               if (is_floating(type_of<T>) && !computes()) return;
+               for (size_t i = 0; i < bytes / sizeof(T); ++i) {
+                 T &held = reinterpret_cast<T*>(to)[i], given = reinterpret_cast<const T*>(from)[i];
+                 if (device->atomic == Atomic::Add) held += given;
+                 else if (given != given ||
+                          (device->atomic == Atomic::Max ? given > held : given < held))
+                   held = given;
+               }
              });
 }
 
@@ -174,10 +276,11 @@ void set_pad_value(const void* value, size_t bytes) {
   memcpy(&device->pad_value, value, std::min(bytes, sizeof device->pad_value));
 }
 
-void set_atomic_add(Type type, Site at) {
+void set_atomic_type(Type type, Site at) {
   if (cost_of("SetAtomicAdd", type, at).supported) device->atomic_type = type;
 }
 
-void set_atomic_none() { device->atomic_type = Type::Other; }
+void set_atomic(Atomic op) { device->atomic = op; }
+AscendC::AtomicDtype& scalar_atomic_type() { return device->scalar_atomic_type; }
 
 }  // namespace sim::ascend

@@ -86,11 +86,16 @@ aclError aclrtMalloc(void** address, size_t bytes, aclrtMemMallocPolicy, sim::Si
   return ACL_SUCCESS;
 }
 
-aclError aclrtFree(void* address) { return valid_if(address && sim::release_global(address)); }
+aclError aclrtFree(void* address) {
+  if (is_on_device(address, 0))
+    sim::ascend::forget_dropped(address, sim::buffer_at(address)->bytes);
+  return valid_if(address && sim::release_global(address));
+}
 
 aclError aclrtMemset(void* address, size_t capacity, int32_t byte, size_t bytes) {
   if (aclError error = valid_if(bytes <= capacity && is_at(sim::space_at(address), address, bytes)))
     return error;
+  sim::ascend::forget_dropped(address, bytes);
   memset(address, byte, bytes);
   return ACL_SUCCESS;
 }
@@ -102,6 +107,8 @@ aclError aclrtMemcpy(void* dst, size_t capacity, const void* src, size_t bytes,
   if (aclError error = valid_if(bytes <= capacity && is_at(to_device, dst, bytes) &&
                                 is_at(from_device, src, bytes)))
     return error;
+  sim::ascend::report_dropped("aclrtMemcpy reads", src, bytes);
+  sim::ascend::forget_dropped(dst, bytes);
   memmove(dst, src, bytes);
   return ACL_SUCCESS;
 }

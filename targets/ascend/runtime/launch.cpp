@@ -212,4 +212,5 @@ void sim::launch_entry(const int64_t grid[3], Site at, void (*body)(void*), void
   if (grid[1] != 1 || grid[2] != 1)
     fail(Fault::BadArgument, at, nullptr, "Ascend's blocks have one dimension");
   ascend::launch(grid[0], at, body, context);
+  ascend::report_dropped("the caller gets", nullptr, SIZE_MAX);
 }

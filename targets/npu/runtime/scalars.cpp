@@ -60,7 +60,10 @@ void raw_access(void* address, size_t bytes, bool writes, void* caller) {
     return;
   }
   const char* call = writes ? "a store through a pointer" : "a load through a pointer";
-  Instruction access(call, kScalarPipe, at, active.raw_pointers);
+  auto reference = running->references.find(address);
+  Instruction access(call, kScalarPipe, at,
+                     reference == running->references.end() ? active.raw_pointers
+                                                            : reference->second);
   if (!writes) {
     if (access.read(address, bytes) && any_undefined(address, bytes))
       report_undefined_load(call, address, at);
@@ -120,6 +123,8 @@ bool is_undefined_scalar(const void* value, Type type) {
     default: return false;
   }
 }
+
+void order_accesses_at(const void* address, AutoSync sync) { running->references[address] = sync; }
 
 void waive_next_comparison() {
   if (running) running->waives_comparison = true;

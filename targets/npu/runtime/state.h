@@ -172,6 +172,7 @@ struct Core {
   double busy_at_countdown = 0;
   bool waives_comparison = false;
   size_t waived_accesses = 0;
+  std::map<const void*, AutoSync> references;
   ucontext_t context;
   const char* stack_end;
   bool ended = false, deferred = false;

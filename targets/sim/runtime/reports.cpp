@@ -77,10 +77,12 @@ std::pair<std::string, unsigned> resolve(Site at) {
   return {file, line};
 }
 
+const char* (*note_for)(Fault) = [](Fault) { return ""; };
+
 void record(Fault fault, Site at, const Buffer* buffer, const std::string& message) {
   emit(format("{\"finding\": \"%s\", ", kFaultNames[int(fault)]) + whereabouts() +
        position_fields(at) + ", \"buffer\": " + (buffer ? quoted(buffer->name) : "null") +
-       ", \"message\": " + quoted(message) + "}");
+       ", \"message\": " + quoted(message + note_for(fault)) + "}");
 }
 
 [[noreturn]] void stop() {
@@ -110,6 +112,8 @@ void on_signal(int number) {
 }
 
 }  // namespace
+
+void explain_with(const char* (*note)(Fault)) { note_for = note; }
 
 std::string format(const char* pattern, ...) {
   va_list arguments;

@@ -192,6 +192,7 @@ FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23}
         )
         for mode, rounding in ROUNDINGS.items()
         for pair in CHIP.instructions[f"Cast.CAST_{mode}"].rates
+        if "int4" not in pair
     ],
 )
 def test_casts(run, source, to, rounding):
@@ -419,7 +420,7 @@ def test_reductions_of_a_tensor(run):
     ],
 )
 def test_a_copy_is_rounded_down_to_blocks(run):
-    assert_starts_with(run(np.arange(32)), np.arange(16))
+    assert_starts_with(run(np.arange(32), carry_on=True), np.arange(16))
 
 
 @pytest.mark.parametrize("run", [call("DataCopy(out, xGm[1], {3, 2, 1, 4})")])

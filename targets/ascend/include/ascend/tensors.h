@@ -1,7 +1,9 @@
-// Tensors, and the pipe, queues and buffers that hand them out.
+// Tensors on the chip and in global memory.
 #pragma once
 
+#include "ascend/constants.h"
 #include "ascend/sync.h"
+#include "ascend/traits.h"
 
 namespace AscendC {
 enum class TPosition : uint8_t {
@@ -20,14 +22,29 @@ enum class TPosition : uint8_t {
   LCM = VECCALC,
   SPM,
   TSCM,
-  C2PIPE2GM
+  C2PIPE2GM,
+  MAX
 };
 using QuePosition = TPosition;
-enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
+enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_PERSISTENT = 4 };
+enum class CacheRwMode { READ = 1, WRITE, RW };
 enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF, MAX };
-class TPipe;
+enum class DataFormat : uint8_t { ND, NZ, NCHW, NC1HWC0, NHWC, NCDHW, NDC1HWC0, FRACTAL_Z_3D };
+using TTagType = int32_t;
+
+struct ShapeInfo {
+  uint8_t shapeDim = 0, originalShapeDim = 0;
+  DataFormat dataFormat = DataFormat::ND;
+  uint32_t shape[K_MAX_DIM], originalShape[K_MAX_DIM];
+  SIM_API ShapeInfo() {}
+  ShapeInfo(uint8_t rank, const uint32_t* shape, uint8_t originalRank, const uint32_t* original,
+            DataFormat format, SIM_AT);
+  SIM_API ShapeInfo(uint8_t rank, const uint32_t* shape, DataFormat format = DataFormat::ND, SIM_AT)
+      : ShapeInfo(rank, shape, rank, shape, format, at) {}
+};
+uint64_t GetShapeSize(const ShapeInfo& shape);
 
 SIM_API constexpr Hardware GetPhyType(TPosition position) {
   switch (position) {
@@ -62,64 +79,93 @@ struct View {
 
 template <class T>
 SIM_API constexpr uint64_t bytes_of(uint64_t count) {
-  return std::is_same_v<T, Int4> ? count / 2 : count * sizeof(T);
+  return type_of<T> == Type::I4 ? count / 2 : count * sizeof(AscendC::PrimT<T>);
 }
-
-// A TQue or a TBuf. Its state is in the runtime, and lasts until the pipe ends.
-struct Handle {
-  AscendC::TPosition from, to;
-  int32_t depth;
-  uint32_t pipe_number = 0, index = 0;
-};
 
 void get_value(const View& view, uint64_t index, Type type, void* value, Site at);
 void set_value(const View& view, uint64_t index, Type type, const void* value, Site at);
-void open_pipe(AscendC::TPipe* pipe, Site at);
-void reset_pipe();
-void close_pipe(AscendC::TPipe* pipe);
-AscendC::TPipe* live_pipe();
-void init_buffers(Handle& handle, int64_t count, int64_t bytes, Site at);
-View alloc_tensor(const Handle& queue, Site at);
-void enqueue(const Handle& queue, const View& tensor, Site at);
-View dequeue(const Handle& queue, Site at);
-void free_tensor(const Handle& queue, const View& tensor, Site at);
-View part_of(const Handle& buffer, int64_t bytes, uint32_t offset, Site at);  // -1 bytes is all.
+void* refer_to(const View& view, uint64_t index, Type type, Site at);
+int32_t& user_tag(const View& view);
 View placed_at(AscendC::TPosition position, uint32_t address, uint64_t bytes, Site at);
+View view_at(const void* address, Site at);  // From there to the end of its buffer.
+
+// What an operator on two tensors gives. Assigning it makes the call.
+template <class Call>
+struct Deferred {
+  Call call;
+};
+
+// What tensors of both kinds have.
+template <class T>
+struct Tensor {
+  using PrimType = AscendC::PrimT<T>;
+  View view;
+  std::conditional_t<AscendC::is_tensorTrait_v<T>, T, AscendC::ShapeInfo> form;
+
+  SIM_API Tensor() {}
+  SIM_API explicit Tensor(const View& view) : view(view) {}
+  SIM_API PrimType GetValue(uint64_t index, SIM_AT) const {
+    PrimType value;
+    get_value(view, index, type_of<T>, &value, at);
+    return value;
+  }
+  template <class Unused = void>
+  SIM_API void SetValue(uint64_t index, PrimType value, SIM_AT) const {
+    set_value(view, index, type_of<T>, &value, at);
+  }
+  SIM_API PrimType& operator()(uint64_t index, SIM_AT) const {
+    return *static_cast<PrimType*>(refer_to(view, index, type_of<T>, at));
+  }
+  SIM_API void SetShapeInfo(const AscendC::ShapeInfo& shape) { form = shape; }
+  SIM_API AscendC::ShapeInfo GetShapeInfo() const { return form; }
+  SIM_API void SetTensorTrait(const T& trait) { form = trait; }
+  SIM_API T GetTensorTrait() const { return form; }
+};
 
 }  // namespace sim::ascend
 
 namespace AscendC {
 
 template <class T>
-struct LocalTensor {
-  using PrimType = T;
-  sim::ascend::View view;
+struct LocalTensor : sim::ascend::Tensor<T> {
+  using Base = sim::ascend::Tensor<T>;
+  using Base::view;
 
-  LocalTensor() = default;
-  SIM_API explicit LocalTensor(const sim::ascend::View& view) : view(view) {}
+  SIM_API LocalTensor() {}
+  SIM_API explicit LocalTensor(const sim::ascend::View& view) : Base(view) {}
   SIM_API LocalTensor(TPosition position, uint32_t address, uint32_t size, SIM_AT)
-      : view(sim::ascend::placed_at(position, address, sim::ascend::bytes_of<T>(size), at)) {}
+      : Base(sim::ascend::placed_at(position, address, sim::ascend::bytes_of<T>(size), at)) {}
+  template <class Trait = T>
+  SIM_API explicit LocalTensor(uint32_t address, const typename Trait::LiteLayoutType& layout = {},
+                               SIM_AT)
+      : LocalTensor(Trait::tPos, address, layout.GetSize(), at) {
+    this->form = layout;
+  }
 
   SIM_API LocalTensor operator[](uint32_t offset) const {
     return LocalTensor(view.after(sim::ascend::bytes_of<T>(offset)));
   }
-  SIM_API T GetValue(uint32_t index, SIM_AT) const {
-    T value;
-    sim::ascend::get_value(view, index, sim::type_of<T>, &value, at);
-    return value;
-  }
-  SIM_API void SetValue(uint32_t index, T value, SIM_AT) const {
-    sim::ascend::set_value(view, index, sim::type_of<T>, &value, at);
+  template <class Call>
+  SIM_API void operator=(const sim::ascend::Deferred<Call>& deferred) const {
+    deferred.call(*this, sim::Site(static_cast<char*>(__builtin_return_address(0)) - 1, 0));
   }
   template <class U>
   SIM_API LocalTensor<U> ReinterpretCast() const {
     return LocalTensor<U>(view);
   }
+  template <class U>
+  SIM_API void SetAddrWithOffset(const LocalTensor<U>& other, uint32_t offset) {
+    view = other[offset].view;
+  }
   SIM_API int32_t GetPosition() const { return int32_t(view.position); }
   SIM_API uint32_t GetSize() const { return 2 * view.bytes / sim::ascend::bytes_of<T>(2); }
   SIM_API void SetSize(uint32_t size) { view.bytes = sim::ascend::bytes_of<T>(size); }
+  SIM_API uint32_t GetLength() const { return view.bytes; }
+  SIM_API void SetBufferLen(uint32_t bytes) { view.bytes = bytes; }
+  SIM_API void SetUserTag(TTagType tag) { sim::ascend::user_tag(view) = tag; }
+  SIM_API TTagType GetUserTag() const { return sim::ascend::user_tag(view); }
   SIM_API uint64_t GetPhyAddr(uint32_t offset = 0) const {
-    return uint64_t(view.data) + offset * sizeof(T);
+    return uint64_t(view.data) + sim::ascend::bytes_of<T>(offset);
   }
 };
 
@@ -150,6 +196,12 @@ class LocalMemAllocator {
   SIM_API LocalTensor<T> Alloc(SIM_AT) {
     return Alloc<T>(Size, at);
   }
+  template <class Trait>
+  SIM_API LocalTensor<Trait> Alloc(const typename Trait::LiteLayoutType& layout = {}, SIM_AT) {
+    LocalTensor<Trait> tensor = Alloc<Trait::tPos, Trait>(layout.GetSize(), at);
+    tensor.form = layout;
+    return tensor;
+  }
   SIM_API uint32_t GetCurAddr() const { return next_; }
 
  private:
@@ -157,123 +209,36 @@ class LocalMemAllocator {
 };
 
 template <class T>
-struct GlobalTensor {
-  using PrimType = T;
-  sim::ascend::View view;
+struct GlobalTensor : sim::ascend::Tensor<T> {
+  using Base = sim::ascend::Tensor<T>;
+  using Base::view;
 
-  SIM_API void SetGlobalBuffer(T* address, uint64_t size = 0) {
+  SIM_API GlobalTensor() {}
+  SIM_API explicit GlobalTensor(const sim::ascend::View& view) : Base(view) {}
+  SIM_API void SetGlobalBuffer(PrimT<T>* address, uint64_t size = 0) {
     view = {(char*)address, nullptr, sim::ascend::bytes_of<T>(size)};
   }
   SIM_API GlobalTensor operator[](uint64_t offset) const {
-    return {view.after(sim::ascend::bytes_of<T>(offset))};
+    return GlobalTensor(view.after(sim::ascend::bytes_of<T>(offset)));
   }
-  SIM_API T GetValue(uint64_t index, SIM_AT) const {
-    T value;
-    sim::ascend::get_value(view, index, sim::type_of<T>, &value, at);
-    return value;
+  template <class U>
+  SIM_API GlobalTensor<U> ReinterpretCast() const {
+    return GlobalTensor<U>(view);
   }
-  SIM_API void SetValue(uint64_t index, T value, SIM_AT) {
-    sim::ascend::set_value(view, index, sim::type_of<T>, &value, at);
+  SIM_API uint64_t GetSize() const { return 2 * view.bytes / sim::ascend::bytes_of<T>(2); }
+  SIM_API PrimT<T>* GetPhyAddr(uint64_t offset = 0) const {
+    return (PrimT<T>*)(view.data + sim::ascend::bytes_of<T>(offset));
   }
-  SIM_API uint64_t GetSize() const { return view.bytes / sizeof(T); }
-  SIM_API T* GetPhyAddr(uint64_t offset = 0) const { return (T*)view.data + offset; }
+  template <CacheRwMode = CacheRwMode::RW>
   SIM_API void SetL2CacheHint(CacheMode) {}  // It changes only timing, which is not modelled.
 };
 
 // Scalar stores take effect at once here. Cores that share a line are reported all the same.
 template <class T, CacheLine, DcciDst = DcciDst::CACHELINE_OUT>
-SIM_API void DataCacheCleanAndInvalid(const GlobalTensor<T>&) {}
-
-template <TPosition From, TPosition To, int32_t Depth>
-struct TQueBind {
-  sim::ascend::Handle handle{From, To, Depth};
-
-  template <class T>
-  SIM_API LocalTensor<T> AllocTensor(SIM_AT) {
-    return LocalTensor<T>(sim::ascend::alloc_tensor(handle, at));
-  }
-  template <class T>
-  SIM_API bool EnQue(const LocalTensor<T>& tensor, SIM_AT) {
-    sim::ascend::enqueue(handle, tensor.view, at);
-    return true;
-  }
-  template <class T>
-  SIM_API LocalTensor<T> DeQue(SIM_AT) {
-    return LocalTensor<T>(sim::ascend::dequeue(handle, at));
-  }
-  template <class T>
-  SIM_API void FreeTensor(LocalTensor<T>& tensor, SIM_AT) {
-    sim::ascend::free_tensor(handle, tensor.view, at);
-  }
-};
-
-// Where a queue at this position is filled from, and where its tensors go.
-SIM_API constexpr TPosition source_of(TPosition position) {
-  if (position == TPosition::VECIN || GetPhyType(position) == Hardware::L1) return TPosition::GM;
-  bool is_computed = position == TPosition::CO1 || GetPhyType(position) == Hardware::UB;
-  return is_computed ? position : TPosition::A1;
-}
-SIM_API constexpr TPosition destination_of(TPosition position) {
-  return position == TPosition::VECOUT || position == TPosition::CO1 ? TPosition::GM : position;
-}
-
-template <TPosition Position, int32_t Depth>
-struct TQue : TQueBind<source_of(Position), destination_of(Position), Depth> {};
-
-template <TPosition Position = TPosition::VECCALC>
-struct TBuf {
-  sim::ascend::Handle handle{Position, Position, -1};
-
-  template <class T>
-  SIM_API LocalTensor<T> Get(SIM_AT) {
-    return LocalTensor<T>(sim::ascend::part_of(handle, -1, 0, at));
-  }
-  template <class T>
-  SIM_API LocalTensor<T> Get(uint32_t size, SIM_AT) {
-    return GetWithOffset<T>(size, 0, at);
-  }
-  template <class T>
-  SIM_API LocalTensor<T> GetWithOffset(uint32_t size, uint32_t offset, SIM_AT) {
-    return LocalTensor<T>(sim::ascend::part_of(handle, size * sizeof(T), offset, at));
-  }
-};
-
-class TPipe {
- public:
-  SIM_API TPipe(SIM_AT) { sim::ascend::open_pipe(this, at); }
-  SIM_API ~TPipe() { sim::ascend::close_pipe(this); }
-  TPipe(const TPipe&) = delete;
-
-  template <TPosition From, TPosition To, int32_t Depth>
-  SIM_API bool InitBuffer(TQueBind<From, To, Depth>& queue, int64_t count, uint32_t bytes, SIM_AT) {
-    sim::ascend::init_buffers(queue.handle, count, bytes, at);
-    return true;
-  }
-  template <TPosition Position>
-  SIM_API bool InitBuffer(TBuf<Position>& buffer, uint32_t bytes, SIM_AT) {
-    sim::ascend::init_buffers(buffer.handle, 1, bytes, at);
-    return true;
-  }
-  SIM_API void Reset() { sim::ascend::reset_pipe(); }
-  SIM_API void Destroy() { sim::ascend::close_pipe(this); }
-
-  SIM_API TEventID FetchEventID(HardEvent event, SIM_AT) {
-    return sim::ascend::free_event_id(event, false, at);
-  }
-  template <HardEvent Event>
-  SIM_API TEventID FetchEventID(SIM_AT) {
-    return sim::ascend::free_event_id(Event, false, at);
-  }
-  template <HardEvent Event>
-  SIM_API TEventID AllocEventID(SIM_AT) {
-    return sim::ascend::free_event_id(Event, true, at);
-  }
-  template <HardEvent Event>
-  SIM_API void ReleaseEventID(TEventID id, SIM_AT) {
-    sim::ascend::release_event_id(Event, id, at);
-  }
-};
+SIM_API void DataCacheCleanAndInvalid(const sim::ascend::Tensor<T>&) {}
+template <class Offset>
+SIM_API void DataCachePreload(const GlobalTensor<uint64_t>&, Offset) {}
+SIM_API void ICachePreLoad(int64_t) {}
+SIM_API int64_t GetICachePreloadStatus() { return 0; }  // Idle.
 
 }  // namespace AscendC
-
-SIM_API AscendC::TPipe* GetTPipePtr() { return sim::ascend::live_pipe(); }

@@ -128,6 +128,8 @@ void scalar_load(const char* call, void* value, const void* address, Type type, 
                  AutoSync sync, const Buffer* within = nullptr);
 void scalar_store(const char* call, void* address, const void* value, Type type, Site at,
                   AutoSync sync, const Buffer* within = nullptr);
+// For a vendor's call that returns a reference: accesses at this address get `sync` from now on.
+void order_accesses_at(const void* address, AutoSync sync);
 void spend_scalar_cycles(double cycles);
 // For what the host's compiler adds to the kernel's own work, which no device does.
 void waive_next_comparison();

@@ -46,6 +46,8 @@ void report(Fault fault, Site at, const Buffer* buffer, const char* format, ...)
 // Ends the run in any case.
 [[noreturn]] void fail(Fault fault, Site at, const Buffer* buffer, const char* format, ...)
     __attribute__((format(printf, 4, 5)));
+// `note` gives words to add to the message of each later finding, or "".
+void explain_with(const char* (*note)(Fault));
 // The kernel's text from the start of that line to the end of the file, or "".
 const char* source_from(Site at);
 
