@@ -12,7 +12,12 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     Settings,
     fits_registers,
 )
-from compiler_ops.schedules.cpu.contractions.primitive import plan_contractions, tile_contractions
+from compiler_ops.schedules.cpu.contractions.primitive import (
+    Planned,
+    plan_contractions,
+    plan_row,
+    tile_contractions,
+)
 from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.reductions import schedule_reduction
 from compiler_ops.schedules.cpu.sequential import schedule_sequential
@@ -72,7 +77,10 @@ def parallel_bodies(sch: s_tir.Schedule, workload: Workload, grain: int) -> None
 
 def _sums_products(workload: Workload) -> bool | str:
     blocks = find_all(workload.function.body, s_tir.SBlock)
-    return any(map(factors_of, blocks)) or "it has no sum of products of two operands"
+    is_wide = workload.pattern == Pattern.REDUCTION
+    return (
+        any(factors_of(x, is_wide) for x in blocks) or "it has no sum of products of two operands"
+    )
 
 
 def _fits_the_registers(workload: Workload, tile_rows: int, tile_vectors: int, **_: int) -> bool:
@@ -96,9 +104,20 @@ def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: Any) -> Non
     """Sums of products in tiles of registers, over packed blocks, with the epilogue in each tile."""
     assert isinstance(workload.target, CpuTarget)
     inline_maps(sch, keep_for_windows=True)
-    planned = plan_contractions(sch, Settings(workload.target, **knobs))
-    tiled = [block for found, _ in planned for block in found.blocks]
-    schedule_other_blocks(sch, workload.target, tiled)
+    settings = Settings(workload.target, may_be_inexact=workload.prefer == "fast", **knobs)
+    _tile(sch, workload.target, plan_contractions(sch, settings))
+
+
+@_default(patterns=Pattern.REDUCTION, priority=DEFAULT_PRIORITY + 2, when=_sums_products)
+def streamed_row(sch: s_tir.Schedule, workload: Workload) -> None:
+    """One row times a large matrix, which is read once and in order."""
+    assert isinstance(workload.target, CpuTarget)
+    inline_maps(sch, keep_for_windows=True)
+    _tile(sch, workload.target, plan_row(sch, workload.target))
+
+
+def _tile(sch: s_tir.Schedule, target: CpuTarget, planned: Sequence[Planned]) -> None:
+    schedule_other_blocks(sch, target, [block for found, _ in planned for block in found.blocks])
     tile_contractions(sch, planned)
 
 

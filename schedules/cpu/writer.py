@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, s_tir, static, tirx
-from compiler_ops.schedules.writer import Index, Writer, load
+from compiler_ops.schedules.writer import Index, Writer, least, load
 from compiler_ops.targets.cpu.annotations import MASKED
 
 
@@ -50,6 +50,13 @@ class VectorWriter(Writer):
                     self.store(halved, [start + lane], combine(*pair))
             vectors = halved
         return vectors
+
+
+def part_of(total: Any, full: Any, number: ir.Expr) -> Any:
+    """The size of one of the parts of `total`, of which the last may be short."""
+    if static(total % full) == 0:
+        return full
+    return total if static(total < full) else least(full, total - number * full)
 
 
 def plus_product(total: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:

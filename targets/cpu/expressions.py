@@ -3,13 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from compiler_ops._tvm import INDEX, identity, ir
+from compiler_ops import dtypes
+from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.cpu import memory, operations
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
-from compiler_ops.targets.cpu.registers import Register
-from compiler_ops.targets.linear import Linear, Symbol, flat_offset, strided_offset
+from compiler_ops.targets.cpu.registers import Register, vector_dtype
+from compiler_ops.targets.linear import (
+    Linear,
+    Symbol,
+    flat_offset,
+    strided_offset,
+    symbol_of,
+    variable,
+)
 from compiler_ops.targets.middle.legaliser import Legaliser
 
 
@@ -49,8 +57,20 @@ class Frame(Legaliser[Register]):
         return self.lanes.value(form, dtype)
 
     def value(self, expr: ir.Expr) -> Register:
+        if (members := operations.members_of(expr)) is not None:
+            return self._word(members.var, members.body)
         rule = operations.rule_of(expr)
         return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
+
+    def _word(self, member: ir.Var, element: ir.Expr) -> Register:
+        """The members are lanes too, so that neighbours in memory are loaded together."""
+        count = 4 // dtypes.itemsize(dtype_of(element))
+        position = variable("member", 0, count - 1)
+        lanes = self.lanes.subdivided(symbol_of(position), count)
+        narrow = replace(self, lanes=lanes).with_index(member, position).stored_form(element)
+        ty = vector_dtype("int32", self.lanes.count)
+        bits = tirx.call_intrin(ty, "tirx.reinterpret", narrow.widened(lanes.count))
+        return self.lanes.code.bind(None, lambda: bits, "int32", self.lanes.count)
 
     def load(self, load: ir.TensorLoad) -> Register:
         storage = self.storages[identity(load.source)]

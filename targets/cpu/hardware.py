@@ -45,14 +45,14 @@ class Processor:
 
     @property
     def vector_registers(self) -> int:
-        return 32 if "+avx512f" in self.features or self._is_arm else 16
+        return 32 if "+avx512f" in self.features or self.is_arm else 16
 
     @property
     def has_fma(self) -> bool:
-        return "+fma" in self.features or self._is_arm
+        return "+fma" in self.features or self.is_arm
 
     @property
-    def _is_arm(self) -> bool:
+    def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
     def lacks(self, other: "Processor") -> list[str]:
@@ -67,7 +67,7 @@ class Processor:
             and not _NEVER_GENERATED.fullmatch(feature[1:])
         ]
         # Arm processors report only some features, and LLVM takes the rest from the model.
-        implied = self._is_arm and other.model not in (self.model, "generic")
+        implied = self.is_arm and other.model not in (self.model, "generic")
         return missing + [f"the features of {other.model}"] * implied
 
     def limited_to(self, instruction_set: str) -> "Processor":

@@ -50,6 +50,17 @@ class Lanes:
         twin.slacks = tuple(filter(None, map(self.spread, slacks)))
         return twin
 
+    def subdivided(self, symbol: Symbol, count: int) -> "Lanes":
+        """With `count` lanes, along a new innermost loop, for each of these."""
+        twin = copy.copy(self)
+        twin.extents, twin.count = (*self.extents, count), self.count * count
+        twin.symbols = self.symbols | {symbol}
+        twin.grid = np.indices(twin.extents).reshape(-1, twin.count)
+        twin._positions = {key: row.repeat(count) for key, row in self._positions.items()}
+        twin._positions[symbol.key] = twin.grid[-1]
+        twin.slacks = tuple(Spread(x.base, x.offsets.repeat(count)) for x in self.slacks)
+        return twin
+
     def mask(self, margins: np.ndarray | None = None) -> Register:
         """Which lanes count. `margins` replaces the slacks' offsets, with a row for each."""
         rows = [slack.offsets for slack in self.slacks] if margins is None else margins

@@ -1,19 +1,69 @@
 """Operations that the CPU's schedules may use, and that TIR has no name for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from compiler_ops._tvm import dtype_of, ir, tirx
+import numpy as np
+
+from compiler_ops._tvm import dtype_of, index, ir, tirx
+from compiler_ops.targets.cpu.dots import DOTS, Dot
+from compiler_ops.targets.cpu.registers import Register
 from compiler_ops.targets.middle.functions import polynomial_exponentials
 
-_RULES: dict[str, Callable[..., Any]] = {"cpu.softmax_exp": polynomial_exponentials.softmax_exp}
+_WORD = "cpu.word"
 
 
 def softmax_exp(x: ir.Expr) -> ir.Expr:
     return tirx.call_pure_extern(dtype_of(x), "cpu.softmax_exp", x)
 
 
+def dot(instruction: Dot, total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr:
+    """`total` plus the products of the numbers in two words. It must fill a register."""
+    return tirx.call_pure_extern(instruction.total, f"cpu.{instruction.name}", total, left, right)
+
+
+def sums_of(vectors: Sequence[ir.Expr]) -> ir.Expr:
+    """In each lane, the sum over the lanes of one of the vectors. They are as many as the lanes."""
+    return tirx.call_pure_extern(dtype_of(vectors[0]), "cpu.sums_of", *vectors)
+
+
+def word(member: ir.Var, element: ir.Expr) -> ir.Expr:
+    """An int32 that holds a narrow `element` for each `member` from 0, the first in its lowest bits."""
+    return tirx.call_pure_extern("int32", _WORD, tirx.Let(member, index(0), element))
+
+
+def members_of(expr: ir.Expr) -> tirx.Let | None:
+    """The member and the element, if it is a `word`."""
+    return expr.args[1] if _name_of(expr) == _WORD else None
+
+
 def rule_of(expr: ir.Expr) -> Callable[..., Any] | None:
     """If it is one of them: what makes its value from those of `expr.args[1:]`."""
+    return _RULES.get(_name_of(expr))
+
+
+def _name_of(expr: ir.Expr) -> str:
     is_extern = isinstance(expr, ir.Call) and expr.op.name.endswith(".call_pure_extern")
-    return _RULES.get(expr.args[0].value) if is_extern else None
+    return expr.args[0].value if is_extern else ""
+
+
+def _sums_of(*vectors: Register) -> Register:
+    """Neighbours are added within each four lanes first, since a shuffle across those costs more."""
+    code, lanes, parts = vectors[0].code, len(vectors), list(vectors)
+    group = min(4, lanes)
+    both = np.arange(2 * lanes).reshape(2, -1, group)
+    while len(parts) > 1:
+        if len(parts) * group > lanes:
+            sides = [both[..., n::2].swapaxes(0, 1).ravel() for n in range(2)]
+        else:
+            sides = [both[:, n::2].ravel() for n in range(2)]
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [code.shuffle(pair, sides[0]) + code.shuffle(pair, sides[1]) for pair in pairs]
+    return parts[0]
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "cpu.softmax_exp": polynomial_exponentials.softmax_exp,
+    "cpu.sums_of": _sums_of,
+    **{f"cpu.{each.name}": each.apply for each in DOTS},
+}

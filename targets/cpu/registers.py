@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, identity, index, sequence, tirx
+from compiler_ops._tvm import INDEX, identity, index, ir, sequence, tirx
 from compiler_ops.targets.middle.values import UNBOUNDED, Value
 
 _ONE, _FIRST = [index(1)], [index(0)]
@@ -139,6 +139,7 @@ class Code:
         self._scopes: list[dict[Hashable, Register]] = [{}]
         self._constants: dict[tuple[str, str], Register] = {}
         self._count = 0
+        self._imported: set[str] = set()
         self.notes: list[str] = []
         self.branches = self.divisions = 0
         """How many have been emitted. The divisions are of scalars, by a variable."""
@@ -147,6 +148,13 @@ class Code:
         """Record, for `explain()`, something that runs slower than the schedule asked for."""
         if text not in self.notes:
             self.notes.append(text)
+
+    def import_llvm(self, definitions: str) -> None:
+        """Link functions in LLVM's IR into the kernel, once."""
+        if definitions not in self._imported:
+            self._imported.add(definitions)
+            text = ir.StringImm(definitions)
+            self.emit(tirx.AttrStmt(0, "pragma_import_llvm", text, tirx.Evaluate(0)))
 
     def emit(self, statement: Any) -> None:
         self.branches += isinstance(statement, tirx.IfThenElse)

@@ -19,6 +19,8 @@ from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.interface.eager import trace_call
 from compiler_ops.schedules.attention import read_attention
 from compiler_ops.targets import get_target
+from compiler_ops.targets.cpu.hardware import Processor, host_processor
+from compiler_ops.targets.cpu.target import CpuTarget
 from compiler_ops.testing import assert_matches
 from compiler_ops.testing.suite import assert_agrees
 
@@ -139,6 +141,20 @@ def test_a_users_softmax_keeps_its_nan(target):
     result = variants.windowed(*given, target=target)
     assert np.isnan(result[:, :8]).all()
     assert_like_the_reference(variants.windowed, [result], given)
+
+
+class SixteenLanes(Processor):
+    """AVX-512's tiles in this processor's instructions."""
+
+    vector_bytes, vector_registers = 64, 32
+
+
+@WIDE
+@pytest.mark.parametrize("length", [37, 2])
+def test_wider_vectors(length):
+    target = CpuTarget(SixteenLanes(**vars(host_processor())))
+    given = normal((4, length, 24), (2, 203, 24), (2, 203, 40), (length, 203))
+    assert_right(co.attention(*given, target=target), *given)
 
 
 def largest_temporary(executable):

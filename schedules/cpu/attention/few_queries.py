@@ -4,19 +4,13 @@ The first product has its lanes along the depth, the softmax along the keys, and
 along the values. A register tile serves the heads of a group together.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from compiler_ops._tvm import find_all, identity, index, ir, static, tirx
+from compiler_ops._tvm import find_all, identity, ir, tirx
 from compiler_ops.schedules.cpu.attention.nest import Nest
+from compiler_ops.schedules.cpu.thin_tiles import ThinProduct
 from compiler_ops.schedules.products import Operand, at
 from compiler_ops.schedules.writer import Index, ceil_divide, load
-from compiler_ops.targets.forms import prefetch
-
-_LINE = 16
-"""The elements in a cache line, at least."""
-
-_SUMS = 8
-"""The sums that keep the multipliers busy."""
 
 
 class FewQueries(Nest):
@@ -33,14 +27,11 @@ class FewQueries(Nest):
                 out.store(self._totals, [row, position], self.zero)
 
     def take_keys(self, first: ir.Expr, count: Index) -> None:
-        out, found, height = self.out, self.found, self.plan.unit
+        out, height = self.out, self.plan.unit
         self._first_key, self._keys = first, count
         with out.loop("rows", self.count // height) as number:
             self._top = number * height
-            if found.runs_along_keys(found.k):
-                self._multiply_keys_across()
-            else:
-                self._multiply_keys_along()
+            self._multiply_keys()
             factors = out.allocate("factors", [height], self.dtype)
             with out.loop("row", height) as row:
                 self._softmax(row, factors)
@@ -50,116 +41,52 @@ class FewQueries(Nest):
         with self.out.loop("row", self.count) as row:
             yield row, lambda value: load(self._totals, [row, value])
 
-    def _multiply_keys_along(self) -> None:
-        """Each sum is a register of partial ones, and those of a tile are folded together."""
-        out, found, lanes, height = self.out, self.found, self.lanes, self.plan.unit
-        dtype = self.product_dtype
-        for offset, keys in out.tiles(self._keys, [max(_SUMS, lanes) // height, 1]):
-            pairs = [(row, offset + key) for row in range(height) for key in range(keys)]
-            sums = out.allocate("sums", [len(pairs) * lanes], dtype)
-            for number in range(len(pairs)):
-                with out.lanes(lanes) as lane:
-                    out.store(sums, [number * lanes + lane], tirx.const(0, dtype))
-            for start, used in self._stretches(self.depth, [1]):
-                for key in range(keys):
-                    self._prefetch(found.k, self.key, offset + key, start)
-                for number, (row, key) in enumerate(pairs):
-                    with out.lanes(used[0]) as lane:
-                        query = load(self._queries, [self._top + row, start + lane])
-                        element = self.key(self._first_key + key, start + lane)
-                        out.add_product(sums, [number * lanes + lane], query, element)
-            folded = out.folded(sums, lanes, tirx.Add)
-            for row in range(height):
-                with out.lanes(keys) as key:
-                    out.store(self._products, [row, offset + key], load(folded, [row * keys + key]))
-
-    def _multiply_keys_across(self) -> None:
-        """For keys that are stored transposed."""
-        self._multiply(
-            self._keys,
-            self.depth,
+    def _multiply_keys(self) -> None:
+        found, later = self.found, self._first_key + self.plan.block_keys
+        product = ThinProduct(
+            self.out,
+            self.lanes,
+            self.product_dtype,
+            self.plan.unit,
             lambda row, depth: load(self._queries, [self._top + row, depth]),
             lambda depth, key: self.key(self._first_key + key, depth),
-            lambda row, key, total: self.out.store(self._products, [row, key], total),
-            lambda depth, key: self._prefetch(self.found.k, self.key, key, depth),
-            self.product_dtype,
+            lambda depth, key: self._prefetched(found.k, self.key(later + key, depth)),
         )
+        if found.runs_along_keys(found.k):
+            totals = product.across(self._keys, self.depth, self.plan.tile.vectors)
+        else:
+            totals = product.along(self._keys, self.depth)
+        for row, key, total in totals:
+            self.out.store(self._products, [row, key], total)
 
     def _multiply_values(self, factors: ir.Var) -> None:
-        self._multiply(
-            self.width,
-            self._keys,
+        later = self._first_key + self.plan.block_keys
+        product = ThinProduct(
+            self.out,
+            self.lanes,
+            self.dtype,
+            self.plan.unit,
             lambda row, key: load(self._scores, [row, key]),
             lambda key, value: self.value(self._first_key + key, value),
-            lambda row, value, total: self.rescale(
-                self._totals, [self._top + row, value], load(factors, [row]), total
-            ),
-            lambda key, value: self._prefetch(self.found.v, self.value, key, value),
-            self.dtype,
+            lambda key, value: self._prefetched(self.found.v, self.value(later + key, value)),
         )
+        if self.found.runs_along_keys(self.found.v):
+            totals = product.along(self.width, self._keys)
+        else:
+            totals = product.across(self.width, self._keys, self.plan.tile.vectors)
+        for row, value, total in totals:
+            self.rescale(self._totals, [self._top + row, value], load(factors, [row]), total)
 
-    def _multiply(
-        self,
-        columns: Index,
-        depth: Index,
-        left: Callable[[int, ir.Expr], ir.Expr],
-        right: Callable[[ir.Expr, ir.Expr], ir.Expr],
-        finish: Callable[[int, ir.Expr, ir.Expr], None],
-        ask_ahead: Callable[[ir.Expr, ir.Expr], None],
-        dtype: str,
-    ) -> None:
-        """A product in register tiles whose lanes are its columns."""
-        out, lanes, height = self.out, self.lanes, self.plan.unit
-
-        def registers(used: Sequence[Index]) -> Iterator[tuple[int, ir.Expr]]:
-            for row in range(height):
-                for number, count in enumerate(used):
-                    with out.lanes(count) as lane:
-                        yield row, number * lanes + lane
-
-        widest = self.plan.tile.vectors
-        sizes = (
-            sorted({widest, widest // 2, 1}) if static(columns) is None else range(1, widest + 1)
-        )
-        for start, used in self._stretches(columns, sizes[::-1]):
-            sums = out.allocate("sums", [height, len(used) * lanes], dtype)
-            for row, column in registers([lanes] * len(used)):
-                out.store(sums, [row, column], tirx.const(0, dtype))
-            with out.loop("step", depth) as step:
-                for column in range(0, len(used) * lanes, _LINE):
-                    ask_ahead(step, start + column)
-                for row, column in registers(used):
-                    out.add_product(
-                        sums, [row, column], left(row, step), right(step, start + column)
-                    )
-            for row, column in registers(used):
-                finish(row, start + column, load(sums, [row, column]))
-
-    def _prefetch(
-        self, operand: Operand, element: Callable[..., ir.Expr], key: Index, position: Index
-    ) -> None:
-        """Ask for the next block's element: the hardware loses a stream that is read in short runs."""
+    def _prefetched(self, operand: Operand, element: ir.Expr) -> ir.TensorLoad | None:
+        """The hardware keeps up with one row, and falls behind while a group's are worked on."""
         main = operand.largest_load
-        ahead = element(self._first_key + key + self.plan.block_keys, position)
-        for own in find_all(ahead, ir.TensorLoad):
+        if main is None or self.plan.unit == 1:
+            return None
+        for own in find_all(element, ir.TensorLoad):
             # A table of positions would be read past its end.
-            if (
-                main is not None
-                and own.source.same_as(main.source)
-                and not find_all(own.indices, ir.TensorLoad)
-            ):
-                self.out.emit(prefetch(own))
-
-    def _stretches(
-        self, count: Index, vectors: Sequence[int]
-    ) -> Iterator[tuple[Index, list[Index]]]:
-        """The starts of stretches of some numbers of vectors, and the lanes used in each of those."""
-        lanes = self.lanes
-        for start, size in self.out.tiles(count // lanes, vectors):
-            yield start * lanes, [lanes] * size
-        for arm in self.out.cases(index(count % lanes) > 0):
-            if arm == 0:
-                yield count // lanes * lanes, [count % lanes]
+            if own.source.same_as(main.source) and not find_all(own.indices, ir.TensorLoad):
+                return own
+        return None
 
     def _softmax(self, row: ir.Expr, factors: ir.Var) -> None:
         out, found, scores, lanes = self.out, self.found, self._scores, self.lanes

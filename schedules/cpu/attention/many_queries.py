@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from compiler_ops._tvm import find_all, identity, ir, tirx
 from compiler_ops.schedules.attention.formulas import follows
 from compiler_ops.schedules.cpu.attention.nest import Nest
+from compiler_ops.schedules.cpu.thin_tiles import Read
 from compiler_ops.schedules.products import Operand, at
 from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
-
-Read = Callable[[Index, Index], ir.Expr]
 
 
 class ManyQueries(Nest):

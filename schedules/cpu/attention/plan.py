@@ -42,7 +42,8 @@ class Plan:
 def plan_for(found: Attention, target: CpuTarget, block_keys: int, block_queries: int) -> Plan:
     lanes, queries = target.lanes(found.dtype), found.queries
     open_ones = [axis for axis in queries if not isinstance(axis.extent, int)]
-    if at_the_call(size(open_ones or queries) <= max(lanes // 2, 2)):
+    # An open sequence has tiles for long ones, which are two vectors wide.
+    if at_the_call(size(open_ones or queries) <= max(lanes if open_ones else lanes // 2, 2)):
         height = math.gcd(size([axis for axis in queries if axis not in open_ones]), 4)
         tile = Tile(height, target.processor.vector_registers // 2 // height, lanes)
         return Plan(found.batch, queries, True, tile, block_keys, _MOST_FEW_ROWS)

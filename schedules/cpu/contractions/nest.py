@@ -21,6 +21,8 @@ from typing import Any
 from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of
+from compiler_ops.schedules.cpu.contractions.words import WORD, InWords
+from compiler_ops.schedules.cpu.writer import part_of, plus_product
 from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
 from compiler_ops.schedules.writer import (
     Index,
@@ -31,9 +33,12 @@ from compiler_ops.schedules.writer import (
     most,
 )
 from compiler_ops.targets.cpu.annotations import MASKED, prefetch
+from compiler_ops.targets.cpu.dots import Dot
+from compiler_ops.targets.cpu.operations import dot
 
 _MOST_UNROLLED = 7
 _MOST_BORDER_TILES = 4
+_SIGN_BITS = tirx.const(0x80808080 - 2**32, WORD)
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class _Nest:
         self._found, self._plan, self._roles, self._tile = found, plan, plan.roles, plan.tile
         self._out = Writer(MASKED)
         self._zero = tirx.const(0, found.dtype)
+        self._dot = found.dot if isinstance(found, InWords) else None
+        self._packed_dtype = WORD if self._dot else found.dtype
         self._rows, self._columns = size(plan.roles.rows), size(plan.roles.columns)
         self._tiles = ceil_divide(self._rows, plan.tile.rows)
         self._panels = ceil_divide(self._columns, plan.tile.columns)
@@ -87,22 +94,27 @@ class _Nest:
             if plan.packs_right:
                 # One spare step keeps the panels from sharing cache sets.
                 shape = [self._block_panels, depth + 1, self._tile.columns]
-                self._packed_right = out.allocate("panels", shape, dtype)
+                self._packed_right = out.allocate("panels", shape, self._packed_dtype)
+            if self._dot and self._dot.is_left_unsigned:
+                shape = [self._block_panels, self._tile.columns]
+                self._excess = out.allocate("excess", shape, dtype)
             if plan.packs_left:
                 self._packed_left = out.allocate(
-                    "strip", self._in_strip(self._tile.rows, depth), dtype
+                    "strip", self._in_strip(self._tile.rows, depth), self._packed_dtype
                 )
             if static(self._passes) != 1:
                 shape = [self._block_tiles, self._block_panels, self._tile.rows, self._tile.columns]
                 self._partials = out.allocate("partials", shape, dtype)
             with out.loop("pass", self._passes) as self._pass:
-                self._steps = _part(self._found.reduced[0].extent, plan.block_steps, self._pass)
+                self._steps = part_of(self._found.reduced[0].extent, plan.block_steps, self._pass)
                 self._write_pass()
         return sequence(out.statements)
 
     def _write_pass(self) -> None:
         if self._plan.packs_right:
             self._pack_right()
+        if self._dot and self._dot.is_left_unsigned:
+            self._sum_the_excess(self._dot)
         for rows, left in self._each_tile():
             if self._plan.packs_left:
                 self._pack_left(rows)
@@ -177,7 +189,7 @@ class _Nest:
     ) -> Iterator[tuple[_Span, bool]]:
         """Loop over a block's spans. Each `special` one is written apart, at its constant place."""
         count = math.ceil(total / full)
-        with self._out.loop(name, _part(count, per_block, block)) as slot:
+        with self._out.loop(name, part_of(count, per_block, block)) as slot:
             number = block * per_block + slot
             tested = special[:-1] if len(special) == count else special
             for arm in self._out.cases(*(tirx.EQ(number, index(n)) for n in tested)):
@@ -198,7 +210,7 @@ class _Nest:
     ) -> Iterator[_Span]:
         """The last span is made of `smaller` ones, or if there are none, of masked vectors."""
         out, lanes = self._out, self._tile.lanes
-        with out.loop(name, _part(ceil_divide(total, full), per_block, block)) as slot:
+        with out.loop(name, part_of(ceil_divide(total, full), per_block, block)) as slot:
             first = (block * per_block + slot) * full
             for arm in out.cases(*[first + full <= total] * (full > 1)):
                 offset, rest = index(0), total % full
@@ -270,7 +282,11 @@ class _Nest:
                 out.loop("k", self._steps * self._inner_depth) as step,
                 out.lanes(self._tile.lanes) as lane,
             ):
-                out.store(self._packed_right, [slot, step, start + lane], self._zero)
+                out.store(
+                    self._packed_right,
+                    [slot, step, start + lane],
+                    tirx.const(0, self._packed_dtype),
+                )
         if found.stride(right.loads, found.reduced) == 1:
             for columns in self._each_panel():
                 for start in range(0, columns.count, self._tile.lanes):
@@ -284,11 +300,26 @@ class _Nest:
                 for column in self._vectors(columns):
                     copy(place, step, columns, column)
 
+    def _sum_the_excess(self, instruction: Dot) -> None:
+        """What the 128 that makes each left byte unsigned adds to a column's totals in this pass."""
+        out = self._out
+        for columns in self._each_panel():
+            for column in self._vectors(columns, whole=True):
+                out.store(self._excess, [columns.slot, columns.offset + column], self._zero)
+            with out.loop("k", self._steps * self._inner_depth) as step:
+                for column in self._vectors(columns, whole=True):
+                    place = [columns.slot, columns.offset + column]
+                    word = load(self._packed_right, [columns.slot, step, columns.offset + column])
+                    excess = dot(instruction, load(self._excess, place), _SIGN_BITS, word)
+                    out.store(self._excess, place, excess)
+
     def _pack_left(self, rows: _Span) -> None:
         found, left, out = self._found, self._roles.left, self._out
 
         def copy(place: Place, step: ir.Expr, row: Index) -> None:
             value = at(left.value, {**place, **unravel(rows.first + row, self._roles.rows)})
+            if self._dot and self._dot.is_left_unsigned:
+                value = tirx.BitwiseXor(value, _SIGN_BITS)
             out.store(self._packed_left, self._in_strip(row, step), value)
 
         if self._left_runs_deep:
@@ -324,7 +355,11 @@ class _Nest:
         whole = plan.packs_right and not roles.is_lane_wise
         for row in range(rows.count):
             for column in self._vectors(columns, whole or columns.used is not None):
-                out.store(totals, [row, column], self._zero)
+                start = self._zero
+                if self._dot and self._dot.is_left_unsigned:
+                    excess = load(self._excess, [columns.slot, columns.offset + column])
+                    start = tirx.Sub(start, excess)
+                out.store(totals, [row, column], start)
 
         def accumulate(left: Padded, place: Place, step: ir.Expr, row: int) -> None:
             for column in self._vectors(columns, whole):
@@ -341,9 +376,9 @@ class _Nest:
                     b = load(self._packed_right, [columns.slot, step, columns.offset + column])
                 else:
                     b = at(roles.right.value, here)
-                out.store(
-                    totals, [row, column], tirx.Add(load(totals, [row, column]), tirx.Mul(a, b))
-                )
+                total = load(totals, [row, column])
+                total = dot(self._dot, total, a, b) if self._dot else plus_product(total, a, b)
+                out.store(totals, [row, column], total)
 
         # Along a short last axis, a lane-wise tile reads each vector once for all its rows.
         last = reduced[-1]
@@ -398,11 +433,6 @@ class _Nest:
                     identity(self._found.total): total,
                 }
                 out.emit(at(self._found.finish, place))
-
-
-def _part(total: Any, full: Any, number: ir.Expr) -> ir.Expr:
-    """The size of one of the parts of `total`, of which the last may be short."""
-    return index(full if static(total % full) == 0 else least(full, total - number * full))
 
 
 def _shared(out: Writer, position: ir.Expr, divisor: Index) -> ir.Expr:

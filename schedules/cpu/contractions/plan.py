@@ -49,8 +49,15 @@ class Settings:
     tile_vectors: int = 0
     depth: int = 256
     cache_percent: int = 50
+    may_be_inexact: bool = False
+    """Whether a dot-product instruction may flush subnormal numbers."""
     few_rows: int = 0
     """The most rows that there are, if they are open and known to fill two tiles at most."""
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the tile is left to the cost model."""
+        return not (self.tile_rows or self.tile_vectors)
 
 
 @dataclass(frozen=True)
@@ -133,7 +140,7 @@ def _possible_roles(found: Contraction, settings: Settings) -> Iterator[Roles]:
     for left, right in (found.operands, found.operands[::-1]):
         rows = [axis for axis in found.spatial if left.follows(axis) and not right.follows(axis)]
         own = [axis for axis in found.spatial if right.follows(axis) and not left.follows(axis)]
-        columns = _trailing_run(found, right, own)
+        columns = trailing_run(found, right, own)
         last = found.spatial[-1:]
         if last and right.follows(last[0]) and found.stride(left.loads, last) == 1:
             # Neighbouring rows share their loads only along one axis.
@@ -143,7 +150,7 @@ def _possible_roles(found: Contraction, settings: Settings) -> Iterator[Roles]:
             yield Roles(left, right, tuple(batch), tuple(rows), tuple(columns))
 
 
-def _trailing_run(
+def trailing_run(
     found: Contraction, operand: Operand, axes: Sequence[Dimension]
 ) -> Sequence[Dimension]:
     """The most of the last axes that the operand and the result both walk as one."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from compiler_ops import dtypes
 from compiler_ops._tvm import identity, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
@@ -14,24 +15,40 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     plan_as,
     plan_for,
 )
+from compiler_ops.schedules.cpu.contractions.streaming import Stream, stream_for, write_stream
+from compiler_ops.schedules.cpu.contractions.words import in_words
 from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.loops import Block, loops_of
+from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.products import Contraction, read_contraction, size
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
 from compiler_ops.schedules.versions import at_the_call
+from compiler_ops.targets.cpu.target import CpuTarget
+
+Planned = tuple[Contraction, Plan | Stream]
 
 
-def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Contraction, Plan]]:
+def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
     """A plan for each block that suits register tiles. Declines if none does."""
     kinds = (Pattern.CONTRACTION, Pattern.WINDOW)
-    planned: list[tuple[Contraction, Plan]] = []
+    planned: list[Planned] = []
     taken: set[str] = set()
     suits = False
     reason = Decline("no operand of a sum is reused along an output axis")
+
+    def add(found: Contraction, plan: Plan | Stream) -> None:
+        planned.append((found, plan))
+        taken.update(str(sch.get(own).name_hint) for own in found.blocks)
+
     for block in [block for block in blocks_of(sch) if pattern_of(sch, block) in kinds]:
         try:
             found = read_contraction(sch, block, taken)
+            stream = stream_for(found, settings.target) if settings.is_default else None
+            if stream and at_the_call(size(stream.roles.rows) <= stream.most_rows):
+                suits = True
+                add(found, stream)
+                continue
             plan = plan_for(found, settings)
             if plan.roles.is_lane_wise and _inline_producers(sch, block, taken):
                 found = read_contraction(sch, block, taken)
@@ -52,11 +69,37 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[tuple[Con
                 if plan.tile.vectors < MOST_VECTORS and at_the_call(rows <= 2):
                     few = 2
                 plan = plan_as(found, plan.roles, replace(settings, few_rows=few))
-        planned.append((found, plan))
-        taken.update(str(sch.get(own).name_hint) for own in found.blocks)
+        add(*_with_dot_products(found, plan, settings))
     if not suits:
         raise reason
     return planned
+
+
+def _with_dot_products(found: Contraction, plan: Plan, settings: Settings) -> Planned:
+    """Words are made as the operands are packed, so both must be worth packing."""
+    roles = plan.roles
+    if roles.is_lane_wise or not plan.packs_right:
+        return found, plan
+    words = in_words(found, settings.target.processor, settings.may_be_inexact)
+    if words is None:
+        return found, plan
+    note(f"its products use the dot-product instruction {words.dot.name}")
+    left, right = words.operands[:: 1 if roles.left is found.operands[0] else -1]
+    plan = plan_as(words, replace(roles, left=left, right=right), settings)
+    return words, replace(plan, packs_left=True, packs_right=True, prefetches_right=False)
+
+
+def plan_row(sch: s_tir.Schedule, target: CpuTarget) -> list[Planned]:
+    """For a kernel whose one reduction is a row times a matrix. Declines any other."""
+    blocks = [block for block in blocks_of(sch) if pattern_of(sch, block) not in MAPS]
+    if len(blocks) != 1:
+        raise Decline("it has not just one sum")
+    found = read_contraction(sch, blocks[0], (), is_wide=True)
+    if found.dtype not in dtypes.FLOATS:
+        raise Decline("LLVM finds the dot-product instructions in a plain sum of integers")
+    if (stream := stream_for(found, target)) is None:
+        raise Decline("it is no row times a large matrix of fixed size that is read in order")
+    return [(found, stream)]
 
 
 def _may_have_few_rows(found: Contraction, plan: Plan) -> bool:
@@ -82,7 +125,7 @@ def _inline_producers(sch: s_tir.Schedule, block: Block, taken: set[str]) -> boo
     return bool(producers)
 
 
-def tile_contractions(sch: s_tir.Schedule, planned: Sequence[tuple[Contraction, Plan]]) -> None:
+def tile_contractions(sch: s_tir.Schedule, planned: Sequence[Planned]) -> None:
     """As `tensorize` would, this leaves opaque blocks, so it must be a schedule's last step."""
     handle = sch.get_sblock("root")
     root = sch.get(handle)
@@ -92,11 +135,10 @@ def tile_contractions(sch: s_tir.Schedule, planned: Sequence[tuple[Contraction, 
         # The tiles stand where the epilogue did, after everything that it reads.
         *sums, last = (identity(sch.get(sch.get_loops(block)[0])) for block in found.blocks)
         first = sch.get(found.blocks[0])
+        nest = write_stream(found, plan) if isinstance(plan, Stream) else write_nest(found, plan)
         read = [*(operand.value for operand in found.operands), found.finish]
         replacements |= {key: [] for key in sums}
-        replacements[last] = [
-            opaque_block(first.name_hint, write_nest(found, plan), read, [found.finish.buffer])
-        ]
+        replacements[last] = [opaque_block(first.name_hint, nest, read, [found.finish.buffer])]
         if sums:
             unused.add(identity(first.body.buffer))
     nests = root.body.seq if isinstance(root.body, tirx.SeqStmt) else [root.body]

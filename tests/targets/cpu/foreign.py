@@ -22,11 +22,7 @@ AVX512 = Processor("x86_64-linux-gnu", "skylake-avx512", ("+avx512f", "+fma"))
 NEON = Processor("aarch64-linux-gnu", "cortex-a72", ("+neon",))
 
 GCC = "aarch64-linux-gnu-gcc"  # Debian's own gcc has this name too on Arm.
-EMULATOR = (
-    []
-    if platform.machine() == "aarch64"
-    else ["qemu-aarch64", "-cpu", NEON.model, "-L", "/usr/aarch64-linux-gnu"]
-)
+IS_ARM = platform.machine() == "aarch64"
 _FLOAT, _TENSOR = 3, 7
 
 
@@ -46,9 +42,12 @@ class Unloaded(CpuTarget):
 class Neon(Unloaded):
     """Runs kernels in `runner.c`: under QEMU, unless this machine is an Arm one."""
 
-    def __init__(self, folder):
-        super().__init__(NEON)
-        for program in (GCC, *EMULATOR[:1]):
+    def __init__(self, folder, processor=NEON):
+        super().__init__(processor)
+        model = NEON.model if processor is NEON else "max"
+        qemu = ["qemu-aarch64", "-cpu", model, "-L", "/usr/aarch64-linux-gnu"]
+        self._emulator = [] if IS_ARM else qemu
+        for program in (GCC, *self._emulator[:1]):
             assert shutil.which(program), f"{program} is missing; `make arm` installs it"
         self.parallel_loops = 0
         self._folder, self._process = folder, None
@@ -68,7 +67,7 @@ class Neon(Unloaded):
         return process.communicate()[1].decode() if process else ""
 
     def _caller(self, assembly, key):
-        library = self._link(f"{key}.so", assembly, "-shared", "-lm")
+        library = self._link(f"{key}.so", assembly, "-shared", "-lm", "-march=armv8.6-a")
         ends = itertools.cycle((True, False))
         return lambda *arguments: self._call(library, next(ends), arguments)
 
@@ -81,7 +80,7 @@ class Neon(Unloaded):
     def _call(self, library, guards_the_end, arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self._process = self._process or subprocess.Popen(
-            [*EMULATOR, self._runner], cwd=self._folder, **pipes
+            [*self._emulator, self._runner], cwd=self._folder, **pipes
         )
         path = bytes(library) + b"\0"
         request = [_words(len(path)), path, _words(guards_the_end, len(arguments))]

@@ -33,6 +33,7 @@ CALLS = [
     (co.softmax, co.Sample(MAKE((13, 131), -30, 30))),
     (co.matmul, co.Sample(MAKE((37, 53)), MAKE((53, 29)))),
     (co.conv2d, co.Sample(MAKE((1, 5, 11, 13)), MAKE((7, 5, 3, 3)), 1, 1)),
+    (co.attention, co.Sample(*(MAKE((2, n, 10), -1, 1) for n in (21, 131, 131)), causal=True)),
     (co.multiply, co.Sample(anything("float16"), anything("float16")[::-1])),
     (co.add, co.Sample(anything("bfloat16"), anything("bfloat16")[::-1])),
     (co.cast, co.Sample(anything("float32"), "uint8")),
