@@ -1,7 +1,11 @@
 """Generated products on the MLU370 against their targets, in the simulator's estimated cycles.
 
-Run it from a checkout: python -m compiler_ops.benchmarks.products_mlu [squares] [resnet] [rows]
-Each result is computed with all checks on, and a sample of it is compared with NumPy's.
+Run it from a checkout:
+
+    python -m compiler_ops.benchmarks.products_mlu [--check] [squares] [resnet] [rows] [attention]
+
+With `--check`, which takes many minutes, each result is also computed with all checks on, and a sample
+of it is compared with NumPy's. The cycles are the same.
 """
 
 import math
@@ -19,6 +23,7 @@ from compiler_ops.targets.sim import Profile
 from compiler_ops.targets.sim.profile import in_sequence
 from compiler_ops.targets.sim.runner import recording
 
+CHECKS = "--check" in sys.argv
 BATCH = 32
 RESNET_50 = (
     (3, 224, 64, 7, 2),
@@ -44,13 +49,14 @@ def _random(*shape: int) -> np.ndarray:
 
 
 def _profiled(operator: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, Profile]:
-    with recording() as launches:
+    with recording(estimate_only=not CHECKS) as launches:
         (result,) = operator.compile(*args, **kwargs, target="mlu+sim")(*args)
     return result, in_sequence(MLU370, launches, timeline=False)
 
 
 def _check(found: np.ndarray, expected: np.ndarray) -> None:
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3 * np.abs(expected).max())
+    if CHECKS:
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3 * np.abs(expected).max())
 
 
 def _matmul(rows: int, depth: int, columns: int, transpose_y: bool = False) -> Profile:
@@ -63,7 +69,7 @@ def _matmul(rows: int, depth: int, columns: int, transpose_y: bool = False) -> P
 
 
 def squares() -> Iterator[Row]:
-    for side in (2048, 2305, 2560, 3001, 3583, 4096):
+    for side in (2048, 2049, 2305, 2560, 2731, 3001, 3583, 4095, 4096):
         profile = _matmul(side, side, side)
         share = side**3 / (1536 * MLU370.cores) / profile.kernel_cycles
         detail = f"{profile.kernel_cycles:,} cycles"
@@ -106,5 +112,25 @@ def rows() -> Iterator[Row]:
             yield Row(work, cycles / reading, at_most=1.3, detail=f"{cycles:,} cycles")
 
 
+def attention() -> Iterator[Row]:
+    for length, keys, groups, causal in (
+        (2048, 2048, 32, False),
+        (2048, 2048, 32, True),
+        (1, 8192, 8, False),
+        (1, 8192, 32, False),
+    ):
+        q, k = _random(32, length, 128), _random(groups, keys, 128)
+        result, profile = _profiled(co.attention, q, k, k[::-1].copy(), causal=causal)
+        _check(result[:1], co.attention.definition.reference(q[:1], k[:1], k[-1:], causal=causal))
+        products = q.size * keys * (1 if causal else 2) / (1536 * MLU370.cores)
+        traffic = 2 * (q.nbytes + k.nbytes) / MLU370.memory_bytes_per_cycle
+        work = f"32 heads in {groups} groups, {length} by {keys}{', causal' * causal}"
+        share = max(products, traffic) / profile.kernel_cycles
+        yield Row(
+            f"{work}, share of the roofline", share, detail=f"{profile.kernel_cycles:,} cycles"
+        )
+
+
 if __name__ == "__main__":
-    sys.exit(print_groups((squares, resnet, rows), sys.argv[1:]))
+    names = [name for name in sys.argv[1:] if name != "--check"]
+    sys.exit(print_groups((squares, resnet, rows, attention), names))

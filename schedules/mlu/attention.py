@@ -63,11 +63,8 @@ def _tilings(
 ) -> Iterator[AttentionTiling]:
     """Those that may fit, largest first. Tall tiles of queries read the keys less often."""
     values = next((even_size(axis, _MOST_VALUES) for axis in found.values[-1:]), 1)
-    values = (
-        min(values, FILTERS_AT_ONCE)
-        if any(a.extent.value is None for a in found.values[-1:])
-        else values
-    )
+    if any(axis.extent.value is None for axis in found.values[-1:]):
+        values = min(values, FILTERS_AT_ONCE)
     others = (*found.batch, *found.queries[:-1], *found.values[:-1])
     heads = math.prod(axis.extent.value or 1 for axis in others)
     length = next((int(axis.extent.evaluate(usual)) for axis in found.queries[-1:]), 1)

@@ -183,6 +183,18 @@ class Planner:
             if cycles(fewer, parts) < cycles(splits):
                 chosen = replace(tiling, block=min(block, tiles), splits=fewer, parts=parts)
                 return cycles(fewer, parts), replace(tiled, tiling=chosen)
+        if is_fixed and not block:
+            run = math.ceil(panels * tiles / workers)
+            starts = range(0, panels * tiles, run)
+            refills = [(start % tiles + run - 1) // tiles for start in starts]
+            rate = chip.memory_bytes_per_cycle / (len(starts) * lanes)
+            taken = self._pipeline(run, traffic / rate, work)
+            # Workers reach their later panels at different times, and share the memory less then.
+            taken += self._pipeline(pieces, filling[0] / rate, filling[1])
+            rate *= max(refills) * len(starts) / max(1, sum(refills)) or 1
+            taken += max(refills) * self._pipeline(pieces, filling[0] / rate, filling[1])
+            if taken < cycles(splits):
+                return taken, replace(tiled, tiling=replace(tiling, block=0, in_runs=True))
         is_open = any(a.extent.value is None for a in (*product.batch, *product.columns))
         chosen = replace(tiling, block=min(block, tiles), splits=0 if is_open else splits)
         if any(axis.extent.value is None for axis in product.rows):

@@ -15,7 +15,7 @@ _ON_NUMBERS = ("iota", "add", "sub", "mul", "min", "max", "abs", "select")
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 OPERATIONS = {
-    "float32": (*_ON_NUMBERS, *_COMPARISONS, *_ROUNDINGS, "div", "exp", "log", "sqrt"),
+    "float32": (*_ON_NUMBERS, *_COMPARISONS, *_ROUNDINGS, "div", "exp", "log", "sqrt", "larger"),
     "int32": (*_ON_NUMBERS, *_COMPARISONS, "shl", "shr"),
     tir.MASK: ("and", "or", "xor", "not"),
 }
@@ -48,6 +48,8 @@ class Arithmetic:
                 return [bang("sll" if op == "shl" else "sra", result, first, rest[0], count)]
             case "min" | "max":
                 return self._extreme(op, first, *rest)
+            case "larger":
+                return [self._binary("maxequal", result, first, rest[0])]
             case "div":
                 return self._divide(first, *rest)
             case "select":

@@ -11,7 +11,7 @@ class MluTarget(NpuTarget):
     kind = "mlu"
     chips = CHIPS
     dialect_class = BangDialect
-    cost_model = 2
+    cost_model = 3
 
     def simulator_options(self, launch: Launch) -> dict[str, int]:
         return {"union": int(len(launch.grid) > 1)}

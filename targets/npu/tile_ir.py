@@ -97,6 +97,7 @@ class Vector:
     |      | saturate and NaN gives 0. Integers wrap | "float16>float32" and so on |
     | add sub mul div min max | a view, then a view or a scalar. Float min and max give NaN if
     |      | either is. Integers wrap | float32, int32 |
+    | larger | two views: max, but either of them if one is NaN. Optional | float32 |
     | recip | a view: 1 over it, as exact as div. Optional | float32 |
     | shl shr | a view and a constant; shr keeps the sign | int32 |
     | abs exp log sqrt floor ceil trunc round | a view. exp and log are base e | float32 |

@@ -46,6 +46,18 @@ def product_launches(nest: Nest, lowering: Lowering) -> list[tir.Function]:
     return [_Builder(Launch(lowering), tiled, partials).build(), partials.joining()]
 
 
+class _Deal(NamedTuple):
+    """What a worker, which is a core or a cluster, takes in each of its turns."""
+
+    workers: int
+    turn: Linear
+    turns: Linear
+    panel: Linear
+    first_tile: Linear
+    steps: Linear
+    part: Linear
+
+
 class _Place(NamedTuple):
     """Where in the product a core is, when it streams rows."""
 
@@ -74,17 +86,10 @@ class _Builder:
         launch, tiled, outer, parts = self._launch, self._tiled, self._outer, self._tiling.parts
         panels = tiled.panel_sizes(self._lanes)
         tiles = outer.name("tiles", total(tile_counts(tiled.row_sizes)))
-        span, blocks = self._blocks(tiles, total(tile_counts(panels)))
-        counts = [total(tile_counts(panels)), blocks, Linear(parts)]
-        items = outer.name("items", total(counts))
-        workers = int(max(1, min(launch.chip.cores // self._lanes, items.bounds[1])))
-        worker = launch.core // self._lanes
-
-        turn = tir.variable("turn", 0, items.bounds[1], is_open=True)
-        panel, block, part = self._item.unravel(
-            ("panel", "block", "part"), turn * workers + worker, counts
+        deal = self._in_runs if self._tiling.in_runs else self._in_blocks
+        workers, turn, turns, panel, first_tile, count, part = deal(
+            total(tile_counts(panels)), tiles
         )
-        count = self._item.name("steps", (tiles - block * span).minimum(span), 1)
         chunks = (
             self._item.name("own_chunks", ceil_div(self._chunks - part, parts).maximum(1))
             if parts > 1
@@ -97,13 +102,12 @@ class _Builder:
 
         exists = [cuts[axis].length for axis in self._product.columns[-1:]]
         filling = when(exists, [self._fill_filters(cuts)])
-        place = _Place(cuts, exists, panel * tiles, block * span, count, part, chunk, chunks)
+        place = _Place(cuts, exists, panel * tiles, first_tile, count, part, chunk, chunks)
         streaming, fetching = self._stream_rows(place)
 
         def nest(repeat: Callable[..., tir.Statement], inner: Statements) -> tir.Body:
             body = self._chunk.around(inner)
             body = body if chunks.value == 1 else (repeat(chunk, chunks, body),)
-            turns = ceil_div(items - worker, workers)
             return outer.around([repeat(turn, turns, self._item.around(body))])
 
         first = (
@@ -114,6 +118,36 @@ class _Builder:
         name = self._product.nest.name + "_partials" * (parts > 1)
         body = nest(loop, [*filling, *streaming])
         return launch.function(name, workers * self._lanes, body, first, self._lanes)
+
+    def _workers(self, items: Linear) -> int:
+        return int(max(1, min(self._launch.chip.cores // self._lanes, items.bounds[1])))
+
+    def _in_blocks(self, panels: Linear, tiles: Linear) -> _Deal:
+        span, blocks = self._blocks(tiles, panels)
+        counts = [panels, blocks, Linear(self._tiling.parts)]
+        items = self._outer.name("items", total(counts))
+        workers, worker = self._workers(items), self._launch.core // self._lanes
+        turn = tir.variable("turn", 0, items.bounds[1], is_open=True)
+        names = "panel", "block", "part"
+        panel, block, part = self._item.unravel(names, turn * workers + worker, counts)
+        count = self._item.name("steps", (tiles - block * span).minimum(span), 1)
+        turns = ceil_div(items - worker, workers)
+        return _Deal(workers, turn, turns, panel, block * span, count, part)
+
+    def _in_runs(self, panels: Linear, tiles: Linear) -> _Deal:
+        each = ceil_div(panels * tiles, self._workers(panels * tiles))
+        start = self._outer.name("run_start", self._launch.core // self._lanes * each)
+        stop = self._outer.name("run_stop", (start + each).minimum(panels * tiles))
+        turn = tir.variable("turn", 0, panels.constant, is_open=True)
+        panel = self._item.name("panel", start // tiles + turn, 0, panels.constant - 1)
+        first = self._item.name(
+            "first_tile", (start - panel * tiles).maximum(0), 0, tiles.constant - 1
+        )
+        count = self._item.name("steps", (stop - panel * tiles).minimum(tiles) - first, 1)
+        turns = ceil_div(stop, tiles) - start // tiles
+        return _Deal(
+            ceil_div(panels * tiles, each).constant, turn, turns, panel, first, count, Linear()
+        )
 
     def _blocks(self, tiles: Linear, panels: Linear) -> tuple[Linear, Linear]:
         """The tiles in a block, and the number of blocks, none of which is empty."""
@@ -178,8 +212,12 @@ class _Builder:
             end = finish(launch, scope, tiled, cuts, totals)
 
         is_last = [*exists, place.chunk + 2 - place.chunks]
-        copies, loads = sharing.through_sram(left.loads) if self._lanes > 1 else ([], left.loads)
-        compute = when(exists, [*left.compute, *multiplying, *when(is_last[-1:], end.compute)])
+        copies, loads, arranging = Statements(), left.loads, left.compute
+        if self._lanes > 1:
+            copies, loads = sharing.through_sram(left.loads)
+            padding, arranging = sharing.behind_the_loads(left.compute)
+            loads += when(exists, padding)  # Filling WRAM has waited for the zeros.
+        compute = when(exists, [*arranging, *multiplying, *when(is_last[-1:], end.compute)])
         stages = [*loads, *when(is_last, end.loads)], compute, when(is_last, end.stores)
         pipeline = tir.Pipeline(step, count, 2, *map(scope.around, stages))
         if self._lanes == 1:

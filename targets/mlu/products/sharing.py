@@ -5,6 +5,7 @@ It runs one step ahead, into the other of two slots in SRAM, and all five cores 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu.calls import Statements
@@ -38,6 +39,31 @@ def through_sram(loads: Sequence[tir.Statement]) -> tuple[Statements, Statements
         for own, view in views.items()
     ]
     return list(redirected(tuple(loads))), taken
+
+
+def behind_the_loads(arranging: Statements) -> tuple[Statements, Statements]:
+    """The first statements, which only pad a loaded tile, as copies that nobody waits for; the rest.
+
+    A plain copy would hold the product up until the next tile had come from SRAM, in the same queue.
+    """
+
+    def pads(statement: tir.Statement) -> bool:
+        found = tir.find(statement, tir.Instruction)
+        return all(
+            isinstance(x, tir.Native) and x.name == "__memcpy" and x.writes[0].buffer.role == "in"
+            for x in found
+        )
+
+    def unawaited(body: tir.Body) -> tir.Body:
+        return tuple(
+            replace(x, name="__memcpy_async", pipe="io")
+            if isinstance(x, tir.Native)
+            else tir.map_bodies(x, unawaited)
+            for x in body
+        )
+
+    first = tuple(takewhile(pads, arranging))
+    return list(unawaited(first)), arranging[len(first) :]
 
 
 def fetching(step: Linear, count: Linear, copies: tir.Body) -> Statements:

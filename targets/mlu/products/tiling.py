@@ -45,6 +45,8 @@ class Tiling:
     """Whether a cluster's cores take neighbouring panels, and get their rows through SRAM."""
     parts: int = 1
     """How many cores the chunks of one sum are dealt to. A second launch adds their totals up."""
+    in_runs: bool = False
+    """Whether, in place of blocks, the tiles of one panel after another are cut into equal runs."""
 
     def to_text(self) -> str:
         return json.dumps(dataclasses.asdict(self))

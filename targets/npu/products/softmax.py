@@ -55,6 +55,9 @@ class Softmax:
     def __init__(self, launch: Launch, attention: Attention, running: Running) -> None:
         self._launch, self._attention, self._running = launch, attention, running
         self._queries = attention.queries[-1:]
+        # A NaN that a peak misses still reaches the norm, so only a stored peak must be exact.
+        has_larger = launch.lowering.dialect.supports("larger", _FLOAT)
+        self._may_drop_nan = has_larger and not attention.statistics
 
     def take(
         self, cuts: Cuts, products: tir.View, clear: list[Linear]
@@ -107,6 +110,8 @@ class Softmax:
                 tile.graph.held(view, axes if running.queries > 1 else ())
                 for view in (running.peak, running.norm)
             )
+            if self._may_drop_nan:
+                peak += norm - norm  # Or a row of NaN might look hidden.
             tile.store(self._frame(tile, peak=peak, norm=norm, total=tile.held(totals)), store)
         return [tile.section for tile in tiles]
 
@@ -162,6 +167,7 @@ class Softmax:
     ) -> tir.View:
         """`room` is a power of two."""
         section.compute += self._past_the_keys(terms, neutral(op, _FLOAT), keys, room)
+        op = "larger" if op == "max" and self._may_drop_nan else op
         count = room * self._running.queries
         result = self._launch.buffer("folded", _FLOAT, count // 2)
         while count > self._running.queries:

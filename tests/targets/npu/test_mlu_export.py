@@ -196,3 +196,16 @@ def test_an_unseeded_export_draws_fresh_numbers_and_a_seed_repeats(tmp_path):
     """
     fresh, again, seeded, repeated = run_project(tmp_path / "noise", main).output.split()
     assert fresh != again and seeded == repeated
+
+
+@pytest.mark.wide
+def test_a_product_that_clusters_share_and_an_attention(tmp_path):
+    x, y = co.Spec((400, 512), "float16"), co.Spec((512, 2000), "float16")
+    forced = {"schedule": "filters_in_wram", "knobs": {"rows": 32, "columns": 64}}
+    co.matmul.compile(x, y, target="mlu", **forced).export(tmp_path / "product")
+    assert "Union1" in (tmp_path / "product/launcher.mlu").read_text()
+    q, k = co.Spec((4, 1, 32), "float16"), co.Spec((2, "keys", 32), "float16")
+    co.attention.compile(q, k, k, target="mlu").export(tmp_path / "attention")
+    for folder in tmp_path.iterdir():
+        result = run_project(folder)
+        assert result.status == 0, result.output

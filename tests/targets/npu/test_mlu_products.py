@@ -108,6 +108,16 @@ def test_a_convolution_is_one_launch_with_no_array_of_its_own(x, w, dtype, optio
     assert parameters.count("*") == 3
 
 
+@pytest.mark.wide
+def test_a_convolution_takes_open_extents():
+    w = numbers((20, 6, 3, 3), "float16", 1)
+    executable = compiled(co.conv2d, co.Spec(("n", 6, "h", "w"), "float16"), w, paddings=1)
+    for shape in ((2, 6, 9, 70), (1, 6, 1, 1), (0, 6, 4, 4), (3, 6, 33, 5)):
+        x = numbers(shape, "float16")
+        expected = co.conv2d.definition.reference(x, w, paddings=1)
+        np.testing.assert_array_equal(executable(x, w)[0], expected)
+
+
 def _dequantised_layer(x, weights, scales, bias):
     wide = weights.astype("f") * np.repeat(scales, 32, axis=0)
     return np.maximum(x.astype("f") @ wide + bias, 0).astype(np.float16)
@@ -143,6 +153,14 @@ def test_a_cluster_reads_its_rows_once(shared):
     executable, x, y = shared
     assert "SRAM2NRAM" in executable.source()
     assert executable.profile(x, y).bytes_read == y.nbytes + 8 * x.nbytes
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("share", [False, True])
+def test_panels_that_do_not_divide_among_the_cores_are_cut_into_equal_runs(share):
+    x, y = numbers((2049, 201), "float16"), numbers((201, 1100), "float16", 1)
+    executable = check(co.matmul, x, y, knobs={"rows": 16, "columns": 64, "share": share})
+    assert "run_start" in executable.source()
 
 
 @pytest.mark.wide
