@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, ir, tirx
+from compiler_ops.compiler.chains import may_be_attention
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Node, Variable, sizes_of
@@ -83,6 +84,7 @@ def _own_error(
     # A 16-bit input moves only by whole steps, so the change is scaled back.
     step = max(error, *(4 * _epsilon(v.type()) for v in floats))
     rounds_inside = len(_rounded_in(node, dtypes.HALVES)) > len(node.outputs)
+    rounds_inside |= may_be_attention(node.trace.stages)  # A fused kernel rounds the weights.
     scale = 1 if rounds_inside else error / step
 
     def shrunk(array: np.ndarray) -> np.ndarray:

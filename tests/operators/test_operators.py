@@ -90,7 +90,7 @@ def test_every_schedule_accepts_a_sample(target):
             continue
         served = (
             operator
-            for operator in (*OPERATORS, winograd_operators.evaluate)
+            for operator in (co.matmul, *OPERATORS, winograd_operators.evaluate)
             if candidate.operator is operator.definition
             or set(candidate.patterns) & set(support.patterns_of(operator))
         )

@@ -224,6 +224,26 @@ def test_a_graph_is_fused(softmax, dtype, length, target):
     assert_matches(executable(*given)[0], expected, tolerance)
 
 
+@pytest.mark.parametrize("is_added", [False, pytest.param(True, marks=WIDE)])
+def test_layers_that_share_a_causal_mask_all_skip_tiles(is_added):
+    builder = co.NetBuilder("layers")
+    x = builder.create_input("float32", (2, 70, 8), "x")
+    positions = builder.arange(0, 70, dtype="int64")
+    seen = builder.less_equal(positions, builder.reshape(positions, [70, 1]))
+    hidden = builder.fill_constant([1], -np.inf, dtype="float32")
+    bias = builder.select(seen, builder.fill_constant([1], 0, dtype="float32"), hidden)
+    for _ in range(2):
+        scores = builder.matmul(x, x, False, True)
+        scores = builder.add(scores, bias) if is_added else builder.select(seen, scores, hidden)
+        x = builder.matmul(builder.softmax(scores), x)
+    executable = builder.build().compile(outputs=x)
+    assert len(executable.kernels) == executable.explain().count("skips the keys") == 2
+    (y,) = (x,) = normal((2, 70, 8))
+    for _ in range(2):
+        y = co.attention.definition.reference(y, y, y, causal=True, scale=1)
+    assert_matches(executable(x)[0], y, CLOSE)
+
+
 def test_what_only_looks_like_an_attention_is_left_alone():
     def kinds(builder, *outputs):
         groups = groups_for(builder.build().nodes, outputs, get_target("cpu"))

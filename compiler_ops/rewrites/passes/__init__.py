@@ -1,5 +1,5 @@
 """The graph passes for every target. Importing this registers them."""
 
-from compiler_ops.rewrites.passes import common_subexpressions, folding, identities, scaling
+from compiler_ops.rewrites.passes import common_subexpressions, folding, identities, masks, scaling
 
-__all__ = ["common_subexpressions", "folding", "identities", "scaling"]
+__all__ = ["common_subexpressions", "folding", "identities", "masks", "scaling"]

@@ -11,6 +11,7 @@ from compiler_ops.compiler.executable import Executable
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.rewrites.passes.masks import kept_as_formulas
 from compiler_ops.rewrites.rewriter import without_dead_code
 from compiler_ops.schedules.loops import typical_size
 from compiler_ops.schedules.pattern import Pattern
@@ -26,8 +27,10 @@ _WORTH_SCHEDULING = 2**26
 def fold_constants(program: Graph) -> Graph:
     """Replace what follows from constants alone with its value."""
     known, folded = set(program.constants), []
+    masks = kept_as_formulas(program.nodes)
     for node in program.nodes:
-        if known.issuperset(node.inputs.values()) and not (node.draws or node.trace.meanings):
+        is_fixed = not (node.draws or node.trace.meanings or node in masks)
+        if is_fixed and known.issuperset(node.inputs.values()):
             known.update(node.outputs)
             folded.append(node)
 

@@ -100,6 +100,12 @@ class BuiltIns:
             return _reduced(REDUCTIONS[name], x, *rest)
         return object.__getattribute__(self, f"_{name}")(x, *rest, **options)
 
+    def _arange(self, start: int, stop: int, dtype: str) -> Range:
+        return Range.of(np.arange(start, stop, dtype=dtype))
+
+    def _fill_constant(self, shape: Sequence[int], value: str, dtype: str) -> Range:
+        return Range.of(np.full(shape, float(value), dtypes.NUMPY[dtype]))
+
     def _cast(self, x: Range, dtype: str) -> Range:
         return ranges.cast(x, dtype)
 

@@ -53,6 +53,7 @@ def attention(draft: Draft) -> Named:
     q = _operand(draft, dtype, [heads, length, depth], constant=0)
     k = _operand(draft, dtype, [heads, *_turned([keys, depth], turns)], constant=0)
     v = _operand(draft, dtype, [heads, keys, width], constant=0)
+    seen = _causal_mask(draft, length, keys) if draft.as_graph and draft.chance(0.4) else None
     if draft.as_graph:
         scores = draft.step(f"op.matmul({q}, {k}, False, {not turns})", square, is_telling=True)
     else:
@@ -60,11 +61,21 @@ def attention(draft: Draft) -> Named:
         scores = _sum_of_products(draft, dtype, square, depth, "h, i, j, d", q.at("hid"), key)
     score = _score(draft, scores, f"python('mul', {scores.at('hij')}, {depth.value**-0.5 / 2:.3})")
     scores = draft.step(f"compute({listed(square)}, lambda h, i, j: {score})", square, True)
+    if seen is not None:
+        hidden = draft.step(f"op.fill_constant([1], '-inf', dtype={dtype!r})", [], is_telling=True)
+        scores = draft.step(f"op.select({seen}, {scores}, {hidden})", square, is_telling=True)
     result = [heads, length, width]
     if draft.as_graph and draft.chance(0.5):
         weights = draft.step(f"op.softmax({scores}, [2])", square, is_telling=True)
         return draft.step(f"op.matmul({weights}, {v}, False, False)", result, is_telling=True)
     return draft.step(f"attend({scores}, {v}, {draft.chance(0.5)})", result, is_telling=True)
+
+
+def _causal_mask(draft: Draft, length: Extent, keys: Extent) -> Named:
+    """As a graph's operators make one."""
+    i, j = (draft.step(f"op.arange(0, {n}, dtype='int64')", [n], True) for n in (length, keys))
+    column = draft.step(f"op.reshape({i}, [{length}, 1])", [length], is_telling=True)
+    return draft.step(f"op.greater_equal({column}, {j})", [length, keys], is_telling=True)
 
 
 def _score(draft: Draft, scores: Named, text: str) -> str:

@@ -19,6 +19,7 @@ from compiler_ops.schedules.cpu.attention.few_queries import FewQueries
 from compiler_ops.schedules.cpu.attention.many_queries import ManyQueries
 from compiler_ops.schedules.cpu.attention.plan import plan_for
 from compiler_ops.schedules.cpu.writer import opaque_block
+from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import hoist_starts
 from compiler_ops.schedules.symbolic import scheduled
@@ -43,6 +44,8 @@ def running_tiles(
     found, handle = read_attention(workload.function), sch.get_sblock("root")
     root = workload.function.body.block
     plan = plan_for(found, workload.target, block_keys, block_queries)
+    if found.mask.hides_keys:
+        note("it skips the keys that a mask of indices hides")
     nest = (FewQueries if plan.has_few_queries else ManyQueries)(found, plan).write()
     read = [found.q.value, found.k.value, found.v.value, found.score, found.weight, found.finish]
     written = [store.buffer for store in (found.finish, *found.statistics)]
