@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         profile = simulate(
             args.files[0] if args.entry else args.files,
-            target=args.target or _target_for([Path(file).suffix for file in args.files]),
+            target=args.target or _target_for([Path(file).suffix.lower() for file in args.files]),
             entry=args.entry,
             args=[value for value, _ in parsed],
             blocks=args.blocks,

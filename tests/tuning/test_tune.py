@@ -169,13 +169,12 @@ def test_an_npus_default_is_checked_in_full(register):
 
 def test_each_distinct_kernel_of_a_program_is_tuned_once():
     builder = co.NetBuilder()
-    variable, weight = builder.create_input("float32", X.shape, "A"), X.T @ X / 64
-    expected = X.astype(np.float64)
-    for factor in (1, -1):
-        variable = builder.softmax(builder.relu(builder.matmul(variable, factor * weight)))
-        powers = np.exp(np.maximum(expected @ (factor * weight), 0))
-        expected = powers / powers.sum(1, keepdims=True)
-    program = builder.build()
+    x, weight = builder.create_input("float32", X.shape, "A"), X.T @ X / 64
+    # Side by side, since a product that follows a softmax would make an attention.
+    outputs = [builder.softmax(builder.relu(builder.matmul(x, w))) for w in (weight, -weight)]
+    powers = np.exp(np.maximum(X.astype(np.float64) @ weight, 0))
+    expected = powers / powers.sum(1, keepdims=True)
+    program = builder.build(outputs=outputs)
     assert [len(kernel.trials) for kernel in co.tune(program, A=X, trials=2).kernels] == [2, 2]
     executable = program.compile()
     assert executable.explain().count("the tuning record from") == 4
