@@ -33,6 +33,16 @@ _MATMUL = (
     "the Matmul class and its tiling are not simulated; write the product with LoadData, Mmad "
     "and Fixpipe, or declare it and let the compiler write them"
 )
+# Code that tests these would vanish in silence, unless the user has chosen a side.
+_SIDES = ("__DAV_C220_CUBE__", "__DAV_C220_VEC__", "__DAV_CUBE__", "__DAV_VEC__")
+_REFUSE_SIDES = (
+    f"#if !({' || '.join(f'defined({side})' for side in _SIDES)})\n"
+    f"#pragma GCC poison {' '.join(_SIDES)}\n#endif\n"
+)
+_ONE_COMPILE = (
+    "a kernel is compiled once for both kinds of core; test ASCEND_IS_AIC or ASCEND_IS_AIV, or "
+    "define this macro for a kernel of one kind"
+)
 
 VENDOR = Vendor(
     chips=CHIPS,
@@ -48,10 +58,14 @@ VENDOR = Vendor(
     options={"tiling_key": 0, "poison": 0},
     lint=refused_conversions,
     rewrite=declare_cores,
+    preamble=_REFUSE_SIDES,
     aliases=(
         *(folder + header for folder in ("", "basic_api/") for header in _HEADERS),
         *("cpu_debug_launch.h", "kernel_tiling/kernel_tiling.h"),
         *(f"utils/debug/asc_{part}.h" for part in ("assert", "dump", "printf")),
     ),
-    left_out={r".*matmul.*\.h|Matmul\w*|matmul|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL},
+    left_out={
+        "|".join(_SIDES): _ONE_COMPILE,
+        r".*matmul.*\.h|Matmul\w*|matmul|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL,
+    },
 )

@@ -10,6 +10,7 @@ _UNKNOWN = re.compile(
     r"|in namespace '[\w:]+' does not name|is not a namespace-name)"
     r"|.* has no member named '(?P<b>\w+)'"
     r"|there are no arguments to '(?P<c>\w+)'"
+    r"|attempt to use poisoned \"(?P<e>\w+)\""
     r"|(?P<d>.+): No such file or directory"
 )
 _SUGGESTION = re.compile(r"; did you mean '\w+'\?")

@@ -98,7 +98,7 @@ def _build(
     for folder in include:
         if not isinstance(folder, str | os.PathLike) or not os.path.isdir(folder):
             raise ArgumentError(f"include has {brief(folder)}, which is not a folder")
-    text = _definitions(defines)
+    text = _definitions(defines) + vendor.preamble
     for name, source in sources.items():
         if not isinstance(name, str) or not name or "\0" in name or not isinstance(source, str):
             raise ArgumentError(f"{brief(name)} is {brief(source)}; expected a file name and text")

@@ -33,6 +33,7 @@ class Vendor:
     lint: Callable[[str, str], Sequence[Finding]] | None = None
     # Turns what else its language adds to C++ into C++, in preprocessed text.
     rewrite: Callable[[str], str] = lambda text: text
+    preamble: str = ""  # Lines between the user's macros and the source.
     # The vendor's other headers, whose contents are all in `header`.
     aliases: tuple[str, ...] = ()
     # Why the simulator lacks a name or a header, by a regular expression for it.

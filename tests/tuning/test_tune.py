@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,12 @@ from tvm import te
 import compiler_ops as co
 from compiler_ops.cli import main
 from compiler_ops.schedules.npu.defaults import tile_stages
+from compiler_ops.targets import get_target
+from compiler_ops.targets.npu.target import NpuTarget
+from compiler_ops.targets.sim import KernelFault
 from compiler_ops.tuning import tuner
+from compiler_ops.tuning.measurer import Measurer
+from compiler_ops.tuning.tasks import task_of_call
 from compiler_ops.tuning.workers import Machine
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tuning"
@@ -165,6 +171,22 @@ def test_an_npus_default_is_checked_in_full(register):
     register_a_quick_wrong_one(register, growth, priority=20)
     (kernel,) = co.tune(growth, X, target="mlu", trials=1).kernels
     assert kernel.trials[0].result.outcome == "wrong" and kernel.schedule == "tiled_map"
+
+
+def test_a_kernel_that_faults_only_in_an_estimate_is_ranked_by_a_full_run(monkeypatch):
+    target, profile = get_target("mlu+sim"), NpuTarget.profile
+
+    def needing_its_numbers(self, run, estimate_only=False):
+        if estimate_only:
+            raise KernelFault([])
+        return profile(self, run)
+
+    measurer = Measurer(task_of_call(co.relu.definition, co.Sample(X), target, None))
+    default = measurer.survey(0).space.defaults[0]
+    other = replace(default, knobs=tuple((dict(default.knobs) | {"tile": 256}).items()))
+    monkeypatch.setattr(NpuTarget, "profile", needing_its_numbers)
+    result = measurer.measure(other, default)
+    assert result.seconds == measurer.verify(other) and result.ratio > 1
 
 
 def test_each_distinct_kernel_of_a_program_is_tuned_once():

@@ -106,6 +106,17 @@ def test_each_missing_name_gets_one_line(source, expected):
     assert [line[: len(start)] for line, start in zip(lines, expected, strict=True)] == expected
 
 
+def test_code_for_one_kind_of_core_does_not_vanish():
+    source, z = (
+        "void k(int* z) {\n#ifdef __DAV_C220_VEC__\n*z = 1;\n#endif\n}",
+        np.zeros(1, "int32"),
+    )
+    with pytest.raises(co.SimulationError, match="2: __DAV_C220_VEC__ is missing: a kernel is"):
+        Kernel(source, entry="k", chip="ascend")
+    Kernel(source, entry="k", chip="ascend", defines={"__DAV_C220_VEC__": 1}).run([z])
+    assert z[0] == 1
+
+
 OPERATOR = """#include "kernel_operator.h"
 #include "kernel_tiling/kernel_tiling.h"
 struct Tiling { int32_t length, step; };
