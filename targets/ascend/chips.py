@@ -1,6 +1,6 @@
 """The Ascend 910B family. No figure was measured by this project."""
 
-from compiler_ops.targets.ascend import cube_costs, vector_costs
+from compiler_ops.targets.ascend import cube_costs, library_costs, vector_costs
 from compiler_ops.targets.npu.chip import Chip, Figure, assumed, fitted, published
 
 _PLATFORM = "CANN's platform configuration for the chip"
@@ -44,8 +44,9 @@ def _chip(
 ) -> Chip:
     """`load` and `store` are one core's rates in GB/s."""
     figures, instructions = vector_costs.instruction_set()
-    instructions |= cube_costs.INSTRUCTIONS
-    figures |= _FIGURES | cube_costs.FIGURES
+    library_figures, library = library_costs.instruction_set(figures, instructions)
+    instructions |= library | cube_costs.INSTRUCTIONS
+    figures |= library_figures | _FIGURES | cube_costs.FIGURES
     figures |= {
         "cube_cores": published(cores // 2, _PLATFORM),
         "cores": published(cores, _PLATFORM),

@@ -61,11 +61,14 @@ VENDOR = Vendor(
     preamble=_REFUSE_SIDES,
     aliases=(
         *(folder + header for folder in ("", "basic_api/") for header in _HEADERS),
-        *("cpu_debug_launch.h", "kernel_tiling/kernel_tiling.h"),
+        *("cpu_debug_launch.h", "kernel_tiling/kernel_tiling.h", "adv_api/kernel_api.h"),
+        *(f"utils/std/{part}.h" for part in ("algorithm", "cmath", "tuple", "type_traits")),
         *(f"utils/debug/asc_{part}.h" for part in ("assert", "dump", "printf")),
     ),
     left_out={
         "|".join(_SIDES): _ONE_COMPILE,
-        r".*matmul.*\.h|Matmul\w*|matmul|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL,
+        r".*matmul.*\.h|Matmul\w*|matmul\w*|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL,
+        r"aclmdlRI\w*|ACL_MODEL_RI\w*": "launches run at once here, so none can be captured",
+        r"CheckLocalMemoryIA\w*": "watchpoints are not simulated; every access is checked anyway",
     },
 )

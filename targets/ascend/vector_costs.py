@@ -69,11 +69,6 @@ _ALIKE = {
     "ReduceMax": (_FLOATS, "WholeReduceMax"),
     "ReduceMin": (_FLOATS, "WholeReduceMin"),
 }
-# Calls that the vendor's library builds from others, and the calls that a repeat of each is given.
-_COMPOSED = {
-    "AddDeqRelu": (("int32>float16",), {"Add": 2, "Muls": 3, "Relu": 1}),
-    "Transpose of images": ((*_MOVABLE, *_BYTES), {"TransDataTo5HD": 32, "Copy": 128}),
-}
 # How much longer a repeat of 16-bit elements takes, where the peak rates say that it does.
 _SLOWER_IN_16_BITS = {"Div": 2, "Exp": 2, "Ln": 2, "Sqrt": 2, "Gather": 2, "BlockReduceSum": 7}
 
@@ -129,12 +124,6 @@ def instruction_set() -> tuple[dict[str, Figure], dict[str, Instruction]]:
         like = instructions[model]
         rate = figures[like.rates["float32"]].value
         add((call,), dtypes, assumed(rate, f"like {model}"), like.latency)
-    for call, (dtypes, parts) in _COMPOSED.items():
-        rate = sum(
-            n * figures[instructions[part].rates["float32"]].value for part, n in parts.items()
-        )
-        recipe = ", ".join(f"{n} {part}" for part, n in parts.items())
-        add((call,), dtypes, assumed(rate, f"like {recipe}"), "vector_latency")
     for mode in (*_FIVE, "ODD", "NONE"):
         pairs = {pair: "Cast.repeat" for pair, modes in _CASTS.items() if mode in modes}
         instructions[f"Cast.CAST_{mode}"] = Instruction("V", pairs, "Cast.latency")

@@ -1,15 +1,18 @@
 // Ascend C for Atlas A2, on the checking simulator. This is not Huawei's header.
 #pragma once
 
+#include "ascend/builtins.h"
 #include "ascend/casts.h"
 #include "ascend/copies.h"
 #include "ascend/cores.h"
 #include "ascend/cube.h"
 #include "ascend/debug.h"
+#include "ascend/functions.h"
 #include "ascend/gathers.h"
 #include "ascend/kernel.h"
 #include "ascend/queues.h"
 #include "ascend/reductions.h"
+#include "ascend/rows.h"
 #include "ascend/scalars.h"
 #include "ascend/selection.h"
 #include "ascend/sorting.h"

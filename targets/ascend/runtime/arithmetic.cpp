@@ -92,7 +92,8 @@ void elementwise(const char* name, Op op, Type type, const View& dst, const View
   call.bind(2, second.tensor, size);
   if (call.ok && op >= Op::ShiftLeft && op <= Op::ShiftRightRounding)
     call.ok = check_range(name, "the shift", number_at(type, second.scalar), 0, 8 * size, at);
-  if (!call.check(op <= Op::Min && op != Op::Div && type != Type::I16)) return;
+  bool may_accumulate = (op <= Op::Min && op != Op::Div) || op == Op::AddRelu || op == Op::SubRelu;
+  if (!call.check(may_accumulate && type != Type::I16)) return;
   if (is_floating(type)) {
     if (!computes()) return;
     return call.each_piece(type, second.scalar, [&](char* out, Source a, Source b, int64_t count) {

@@ -186,6 +186,17 @@ bool Call::use_work(const View& work, size_t bytes) {
   return true;
 }
 
+void Call::use_work(Work work, std::initializer_list<const View*> operands) {
+  View room = work.given ? *work.given : spare_memory(AscendC::TPosition::VECCALC, at);
+  size_t bytes = std::min<size_t>(room.bytes, lanes.count * sizeof(float));
+  if (!room.buffer || !bytes) return;  // Some calls need none on this chip.
+  for (const View* operand : operands)
+    if (operand && size_t(operand->data - room.data) < bytes)
+      return report(Fault::Overlap, at, room.buffer, "%s: the work tensor overlaps an operand",
+                    name);
+  use_work(room, bytes);
+}
+
 void Call::each_piece(Type type, const void* scalar,
                       const std::function<void(char*, Source, Source, int64_t)>& compute) const {
   static const uint64_t zeros = 0, ones = ~uint64_t(0);

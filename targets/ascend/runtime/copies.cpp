@@ -12,7 +12,8 @@ struct Transfer {
   const View &dst, &src;
   Instruction instruction;
   const Buffer *dst_within, *src_within;
-  bool ok = true;
+  Site at;
+  bool ok = true, moves_blocks = false;
   size_t rows = 0, bytes = 0;
 
   Transfer(const char* call, Route route, const View& dst, const View& src, Site at)
@@ -25,7 +26,8 @@ struct Transfer {
                                             : PIPE_V,
                     at, route == Route::Move ? chip.vector_sync : chip.copy_sync),
         dst_within(dst.buffer ? dst.buffer : buffer_at(dst.data)),
-        src_within(src.buffer ? src.buffer : buffer_at(src.data)) {
+        src_within(src.buffer ? src.buffer : buffer_at(src.data)),
+        at(at) {
     if (route != Route::Store) ok &= check_local(call, "dst", dst, at);
     if (route != Route::Load) ok &= check_local(call, "src", src, at);
   }
@@ -43,9 +45,19 @@ struct Transfer {
                        loads ? chip.load_latency : chip.store_latency);
   }
 
-  bool copy_row(char* to, const char* from, size_t length) {
+  void copy_row(char* to, const char* from, size_t length) {
     ++rows;
     bytes += length;
+    bool is_inside = route == Route::Store && from >= device->bytes &&
+                     from + length <= device->bytes + chip.unified_buffer;
+    size_t filler = moves_blocks && is_inside ? filler_of(from, length) : 0, data = length - filler;
+    if (!filler) return void(move_row(to, from, length));
+    mark_state(from + data, filler, false);
+    if (move_row(to, from, length)) follow_filler(to + data, filler, at);
+    mark_state(from + data, filler, true);
+  }
+
+  bool move_row(char* to, const char* from, size_t length) {
     if (route != Route::Store || device->atomic == Atomic::None) {
       if (!instruction.copy(to, from, length, dst_within, src_within)) return false;
       if (route == Route::Store) forget_dropped(to, length);
@@ -71,6 +83,7 @@ void copy_aligned(Route route, Type type, const View& dst, const View& src, size
     return copy_on_cube(type, type, dst, src, count, length / kBlock, dst_gap / kBlock,
                         src_gap / kBlock, at);
   Transfer transfer("DataCopy", route, dst, src, at);
+  transfer.moves_blocks = true;
   const View& global = route == Route::Load ? src : dst;
   if (route != Route::Move && uintptr_t(global.data) % size_of(type))
     report(Fault::Misaligned, at, buffer_at(global.data),
@@ -192,9 +205,17 @@ void fill_global(Type type, const View& dst, uint64_t count, const void* value, 
     order_pipes(PIPE_MTE3, PIPE_V);
   duplicate(type, spare, value, piece / size, at);
   order_pipes(PIPE_V, PIPE_MTE3);
-  for (size_t done = 0; done < count * size; done += piece)
-    store_exactly(type, dst.after(done), spare, {1, uint32_t(std::min(piece, count * size - done))},
-                  at);
+  for (size_t done = 0; done < count * size; done += piece) {
+    View part = dst.after(done);
+    size_t bytes = std::min(piece, count * size - done);
+    Transfer store("InitOutput", Route::Store, part, spare, at);
+    const Buffer* array = store.dst_within;
+    // Kernels often have every core fill the same array.
+    if (array && part.data >= array->data && part.data + bytes <= array->data + array->bytes &&
+        !memcmp(part.data, spare.data, bytes))
+      store.instruction.changes_nothing();
+    store.copy_row(part.data, spare.data, bytes);
+  }
 }
 
 void copy_blocks(Route route, Type type, const View& dst, const View& src,

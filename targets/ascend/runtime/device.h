@@ -38,6 +38,7 @@ struct Mix {  // The cores in each block of the launch. The Cube core is the fir
   int cubes, vectors;
 };
 extern Mix mix;
+inline bool has_host_code = true;  // False when Python launches the kernel.
 
 struct Slot {  // One buffer of a queue.
   const Buffer* buffer;
@@ -159,6 +160,10 @@ void require_scratch(const char* call, Site at);
 // For the elements from byte `moved` to byte `asked` of a DataCopy, which it leaves out.
 void drop_elements(Route route, size_t size, const View& dst, const View& src, size_t moved,
                    size_t asked, Site at);
+// The uninitialised bytes at the end of a row whose last block starts with data. It is 0 without
+// host code, since the caller is then taken to use all that a kernel stores.
+size_t filler_of(const char* row, size_t bytes);
+void follow_filler(const char* global, size_t bytes, Site at);
 // These follow the global elements that a store left out. `to` is where a load puts them.
 void forget_dropped(const void* global, size_t bytes);
 void load_dropped(const char* to, const char* global, size_t bytes);
@@ -233,6 +238,8 @@ class Call {
                       size_t bytes);
   // For the library's work space, which must have `bytes` and is left holding garbage.
   bool use_work(const View& work, size_t bytes);
+  // The same for the high-level library, which takes what it is given, up to a float for each lane.
+  void use_work(Work work, std::initializer_list<const View*> operands);
 
   // Calls visit(lane, count) on each run of one repeat.
   template <class Visit>
@@ -282,7 +289,8 @@ bool with_type(Type type, Visit visit) {
   return ((type == type_of<T> && (visit(T()), true)) || ...);
 }
 
-double number_at(Type type, const void* data);  // Exact, except for an int64 past 2^53.
+double number_at(Type type, const void* data);         // Exact, except for an int64 past 2^53.
+void put_number(Type type, void* data, double value);  // An integer must fit.
 
 // NaN wins, and 0.0 is above -0.0.
 inline float maximum(float a, float b) {

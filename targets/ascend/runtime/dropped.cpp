@@ -1,6 +1,6 @@
 // DataCopy rounds its count down to 32 bytes. That is a fault only if the elements that it drops
 // are then used, so they are followed: on the chip as uninitialised data, and in global memory
-// here.
+// here. So is the filler that a whole program stores when it rounds the count up itself.
 #include "device.h"
 
 namespace sim::ascend {
@@ -11,11 +11,14 @@ struct Dropped {  // One global element that a store left out.
   uint64_t stale;  // What it held then. A change shows a write that was not followed.
   bool adds;
   Site at;
-  size_t asked, moved;  // Elements.
+  size_t asked, moved;  // Elements; 0 for filler.
 };
 std::map<const char*, Dropped> dropped;
 
 std::string describe_drop(const Dropped& drop) {
+  if (!drop.asked)
+    return "DataCopy at line " + std::to_string(drop.at.line) +
+           " fills its last block with garbage";
   return "DataCopy at line " + std::to_string(drop.at.line) + " moves " +
          std::to_string(drop.moved) + " of its " + std::to_string(drop.asked) +
          " elements, since it rounds down to 32 bytes";
@@ -64,6 +67,17 @@ void drop_elements(Route route, size_t size, const View& dst, const View& src, s
   }
 }
 
+size_t filler_of(const char* row, size_t bytes) {
+  size_t filler = 0;
+  while (has_host_code && filler < kBlock && state_of(row)[bytes - 1 - filler]) ++filler;
+  return filler % kBlock;
+}
+
+void follow_filler(const char* global, size_t bytes, Site at) {
+  for (const char* end = global + bytes; global < end; ++global)
+    dropped.insert_or_assign(global, Dropped{1, uint8_t(*global), false, at});
+}
+
 void forget_dropped(const void* global, size_t bytes) {
   if (dropped.empty()) return;
   auto* begin = static_cast<const char*>(global);
@@ -83,8 +97,9 @@ void report_dropped(const char* use, const void* global, size_t bytes) {
   if (dropped.empty()) return;
   each_dropped(global, bytes, [&](const char* address, const Dropped& drop) {
     const Buffer* array = buffer_at(address);
-    report(Fault::Uninitialised, drop.at, array, "%s byte %td of %s, which was never stored: %s",
-           use, address - array->data, array->name, describe_drop(drop).c_str());
+    if (drop.asked || in_kernel())  // Host code that fetches filler may well ignore it.
+      report(Fault::Uninitialised, drop.at, array, "%s byte %td of %s, which was never stored: %s",
+             use, address - array->data, array->name, describe_drop(drop).c_str());
   });
 }
 

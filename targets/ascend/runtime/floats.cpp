@@ -69,4 +69,10 @@ double number_at(Type type, const void* data) {
   return value;
 }
 
+void put_number(Type type, void* data, double value) {
+  with_type<float, Half, int32_t, BFloat16, int8_t, uint8_t, int16_t, uint16_t, uint32_t>(
+      type, [&](auto zero) { *static_cast<decltype(zero)*>(data) = value; });
+  saturate_floats(type, data, 1);
+}
+
 }  // namespace sim::ascend

@@ -211,6 +211,7 @@ bool check_local(const char* call, const char* role, const View& view, Site at, 
 void sim::launch_entry(const int64_t grid[3], Site at, void (*body)(void*), void* context) {
   if (grid[1] != 1 || grid[2] != 1)
     fail(Fault::BadArgument, at, nullptr, "Ascend's blocks have one dimension");
+  ascend::has_host_code = false;
   ascend::launch(grid[0], at, body, context);
   ascend::report_dropped("the caller gets", nullptr, SIZE_MAX);
 }

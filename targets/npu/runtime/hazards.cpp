@@ -70,6 +70,7 @@ void Checker::conflict(Instruction& now, Access access, const Touch& earlier,
   const Origin& origin = origins[earlier.origin];
   const char* address = space.data + offset;
   if (earlier.core != running->index) {
+    if (now.changes_nothing_ && earlier.origin == now.origin_) return;
     if (!origin.polls && is_concurrent(earlier))
       report_race(now.call_, verb(access), now.at_, address, earlier, earlier_verb);
     return;

@@ -1,9 +1,11 @@
 """Many small pieces of Ascend C in one compiled kernel, picked by an argument."""
 
 import functools
+import re
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from compiler_ops.targets.sim import Kernel
 
@@ -91,10 +93,38 @@ class Calls(Snippets):
 
         def run(a=(), b=(), **options):
             out = untouched(to)
-            self.run(snippet, [_padded(a, dtype), _padded(b, b_type), out], **options)
+            run.profile = self.run(snippet, [_padded(a, dtype), _padded(b, b_type), out], **options)
             return out
 
         return run
+
+
+class Cases(Calls):
+    """A table of snippets, each with its inputs and what `out` must then start with."""
+
+    def __init__(self):
+        super().__init__()
+        self.checks = []
+
+    def case(self, code, expected, a, b=None, to=None, stores=True, tolerance=0):
+        b = a[:0] if b is None else b
+        run = self.call(code, a.dtype.name, to, b.dtype.name, stores)
+
+        def check():
+            out, count = run(a[: BUFFER_BYTES // a.itemsize], b), np.size(expected)
+            if tolerance:
+                np.testing.assert_allclose(out[:count], np.ravel(expected), tolerance, tolerance)
+            assert_starts_with(out, out[:count] if tolerance else expected)
+
+        calls = "+".join(dict.fromkeys(re.findall(r"\b([A-Z]\w{2,})[<(]", code)))
+        self.checks.append(pytest.param(check, id=f"{len(self.checks)}-{calls[-60:]}-{a.dtype}"))
+
+
+def numbers(dtype, count=301, seed=0):
+    random = np.random.default_rng(seed)
+    if "int" in dtype:
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype)
+    return random.uniform(-4, 4, count).astype(numpy_type(dtype))
 
 
 def untouched(dtype):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ascend_snippets import Calls, assert_starts_with, numpy_type, untouched
+from ascend_snippets import Calls, assert_starts_with, numbers, numpy_type, untouched
 
 from compiler_ops.targets.ascend.chips import ASCEND_910B3 as CHIP
 
@@ -10,13 +10,6 @@ CALLS = Calls()
 call = CALLS.call
 COUNT = 301
 INF, NAN = np.inf, np.nan
-
-
-def numbers(dtype, count=COUNT, seed=0):
-    random = np.random.default_rng(seed)
-    if "int" in dtype:
-        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype)
-    return random.uniform(-4, 4, count).astype(numpy_type(dtype))
 
 
 def each_dtype(table, code):

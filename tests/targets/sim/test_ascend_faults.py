@@ -288,6 +288,63 @@ plant("core-race", "64-byte line", "if (core) DataCopy(zGm[<<8|16>>], a, 8); els
 plant("crash", "Segmentation", "float* p = <<nullptr|z>>; p[0] = 1; // !")
 plant("crash", "crashed", "struct R { static int go(int n) { return n ? go(n - 1) + 1 : 0; } }; R::go(<<-1|9>>); // !")
 plant("timeout", "endless", "for (int i = 0; i < 8; i += <<0|1>>) a.GetValue(i); // !", timeout=0.2)
+
+# A DataCopy that rounds its count down, over data that is stale but initialised.
+ALL = "PipeBarrier<PIPE_ALL>();"
+DROPS = "DataCopy at line \\d+ moves 16 of its 23 elements"
+plant("uninitialised", f"byte 64 of aBuf.*{DROPS}", f"DataCopy(a, xGm, <<23|24>>); {ALL} Abs(a, a, 23); s.store(a, 24);", "aBuf")
+plant("uninitialised", f"byte 64 of bBuf.*{DROPS}", "DataCopy(b, a, 23); s.store(b, <<24|16>>);", "bBuf")
+plant("uninitialised", f"the caller gets byte 64 of z.*{DROPS}", f"""DataCopy(zGm, a, 23); {ALL} // !
+      <<|DataCopy(zGm[15], a, 8);>>""", "z", core=None)
+plant("uninitialised", f"byte 64 of bBuf.*{DROPS}", f"DataCopy(zGm, a, 23); {ALL} DataCopy(b, zGm, 24); <<|{ALL} Abs(b, a, 24);>> s.store(b, 24);", "bBuf")
+
+DENSE = "{1, 1, 8, 8}"
+LISTS = "MrgSortSrcList<float> l(a, a[16], a[32], a[48]); uint16_t n[] = {8, 8, 8, 8};"
+BLOCKS = "LocalTensor<float> to[16], from[16]; for (int i = 0; i < 16; ++i) to[i] = b[8 * i], from[i] = a[8 * i];"
+WORK = "raw.ReinterpretCast<uint8_t>()"
+plant("bad-argument", "SetMaskCount at line", f"SetMaskCount(); <<|SetMaskNorm();>> Abs(b, a, 64, 1, {DENSE}); // !")
+plant("bad-argument", "len is 65", "SetVectorMask<float>(<<65|64>>); // !")
+plant("bad-argument", "half of a byte", "Cast(a.ReinterpretCast<int4b_t>(), halves, RoundMode::CAST_RINT, <<7|8>>); // !", "aBuf")
+plant("bad-argument", "validBit is 5", f"{LISTS} MrgSort(b, l, {{n, false, <<5|7>>, 1}}); // !")
+plant("bad-argument", "repeats only on four", f"{LISTS} MrgSort(b, l, {{n, <<true|false>>, 15, 2}}); // !", "bBuf")
+plant("bad-argument", "whole burst", "SliceInfo to[] = {{0, 7, 0, 1, 8}}, from[] = {{1, <<9|8>>, 0, 1, 20}}; DataCopy(a, xGm, to, from); // !")
+plant("bad-argument", "multiple of 16", "DataCopy(zGm, a, Nz2NdParamsFull{1, 2, <<8|16>>, 1, 2, 16, 1}); // !")
+plant("bad-argument", "4 elements in src and 5", "uint32_t to[] = {5, 8}, from[] = {<<4|5>>, 1}; Broadcast<float, 2, 1>(b, a, to, from); // !")
+plant("overflow", "its pool has 32 left", "TBufPool<TPosition::VECIN> pool; s.pipe.InitBufPool(pool, 32); pool.InitBuffer(s.extra, <<33|32>>); // !")
+plant("queue-misuse", "declared for 4", """TBufPool<TPosition::VECIN> pool; s.pipe.InitBufPool(pool, 256);
+      pool.InitBuffer(s.in, <<5|4>>, 32); // !""", "s.in")
+plant("out-of-bounds", "Abs reads", f"SetMaskCount(); SetVectorMask<float>(0, <<257|256>>); Abs<float, false>(b, a, 0, 1, {DENSE}); // !", "aBuf")
+plant("out-of-bounds", "Sort32 writes", "Sort32(raw, a, offsets, <<5|4>>); // !", "rawBuf")
+plant("out-of-bounds", "DataCopy writes", "Sort<float, true>(raw, a, offsets, b[<<136|128>>], 2); // !", "bBuf")
+plant("out-of-bounds", "TransDataTo5HD reads", f"{BLOCKS} TransDataTo5HD(to, from, {{0, 0, 2, 16, <<17|16>>}}); // !", "aBuf")
+plant("out-of-bounds", "Transpose writes", f"Transpose(b, a, {WORK}, {{1, 1, 1, 8, TransposeType::TRANSPOSE_<<NCHW2NHWC|TYPE_NONE>>}}); // !", "rawBuf")
+plant("out-of-bounds", "Gatherb reads", "Duplicate(offsets, <<1024u|992u>>, 8); Gatherb(raw, a, offsets, 1, {}); // !", "aBuf")
+plant("out-of-bounds", "operator", "a(<<256|255>>) = 2; // !", "aBuf")
+plant("out-of-bounds", "SPM buffer", "s.pipe.InitSpmBuffer(zGm, 64); s.pipe.WriteSpmBuffer(a, <<24|16>>); // !", "aBuf")
+plant("out-of-bounds", "Sum reads", "Sum(b, a, {<<33|32>>, 8, 8}); // !", "aBuf")
+plant("out-of-bounds", "DumpTensor reads", "DumpTensor(a, 0, <<257|256>>); // !", "aBuf")
+plant("misaligned", "Gatherb: offset 0 is 4", "Duplicate(offsets, <<4u|32u>>, 8); Gatherb(raw, a, offsets, 1, {}); // !", "bBuf")
+plant("misaligned", "PairReduceSum: dst", "PairReduceSum(b[<<4|8>>], a, 1, 64, 1, 1, 8); // !", "bBuf")
+plant("misaligned", "MrgSort: src2", f"{LISTS} l.src2 = a[<<17|18>>]; MrgSort(b, l, {{n, false, 3, 1}}); // !", "aBuf")
+plant("misaligned", "28 bytes apart", "uint32_t n[] = {2, 7}; ReduceMax<float, Pattern::Reduce::AR>(b, a, n, <<false|true>>); // !")
+plant("overlap", "MrgSort: dst overlaps", f"{LISTS} MrgSort(a[<<56|64>>], l, {{n, false, 15, 1}}); // !", "aBuf")
+plant("overlap", "Copy: in repeat 0", "Copy(a[<<8|64>>], a, 64, 1, {1, 1, 8, 8}); // !", "aBuf")
+plant("overlap", "Transpose", "Transpose(halves[<<16|256>>], halves); // !", "bBuf")
+plant("overlap", "work tensor overlaps", "Tanh(b, a, <<a|raw>>.ReinterpretCast<uint8_t>(), 8); // !", "aBuf")
+plant("unsupported", "scalar Cast", "Cast<float, int32_t, RoundMode::CAST_<<TRUNC|RINT>> >(1.5f); // !")
+plant("uninitialised", "compare register", "<<|Compare(a, b, CMPMODE::LT, 64, {});>> GetCmpMask(bits); // !")
+plant("uninitialised", "SetDeqScale first", "<<|SetDeqScale(half(1));>> AddDeqRelu(a.ReinterpretCast<half>(), ints, ints, 8); // !")
+plant("uninitialised", "has not been made", "<<|ReduceSum(b, a, raw, 8);>> GetAccVal<float>(); // !")
+plant("uninitialised", "byte 0 of bBuf", "Abs(raw, a, <<31|32>>); Sort32(b[64], raw, offsets, 1); Abs(b, b[64], 8); s.store(b, 8);", "bBuf")
+plant("uninitialised", "byte 60 of bBuf", f"{BLOCKS} from[15] = <<raw|a>>; TransDataTo5HD(to, from, {{}}); s.store(b, 16);", "bBuf")
+plant("uninitialised", "byte 4 of bBuf", "Abs(raw, a, <<15|16>>); Sum(b, raw, {2, 8, 8}); s.store(b, 8);", "bBuf")
+plant("uninitialised", "byte 0 of bBuf", "Erf(raw, a, b.ReinterpretCast<uint8_t>(), 8); s.store(<<b|raw>>, 8);", "bBuf")
+plant("missing-sync", "Sort32 reads", "DataCopy(a, xGm, 32); <<|SYNC(MTE2_V);>> Sort32(raw, a, offsets, 1); // !", "aBuf")
+plant("missing-sync", "SoftMax reads", "DataCopy(a, xGm, 32); <<|SYNC(MTE2_V);>> SoftMax(b, a, {4, 8}); // !", "aBuf")
+plant("missing-sync", "InitOutput at", f"InitOutput(zGm, 8); <<|{ALL}>> DataCopy(zGm, a, 8); // !", "z")
+plant("core-race", "InitOutput writes", "InitOutput(zGm, 8, <<core|1>>); // !", "z", core=1, blocks=2)
+plant("crash", "`core == 1` failed: it is 0", 'ascendc_assert(core == <<1|0>>, "it is %d", core); // !')
+plant("crash", "called Trap", "if (<<1|0>>) Trap(); // !")
 # fmt: on
 
 

@@ -102,6 +102,8 @@ class Instruction {
   void use_bandwidth_of(int cores) { shares_ = cores; }
   // For a scalar access that goes straight to memory, and so leaves no cache line dirty.
   void bypass_cache() { bypasses_cache_ = true; }
+  // For a write of the values already there, which is no race with another core's from this line.
+  void changes_nothing() { changes_nothing_ = true; }
   double start() const;  // When its pipe can begin it.
   // Occupies the pipe for `busy` cycles, or for longer if this core's share of the memory
   // bandwidth cannot keep up. The result is ready `latency` cycles later. Call it exactly once.
@@ -116,7 +118,7 @@ class Instruction {
   AutoSync sync_;
   uint32_t origin_, number_;
   size_t memory_bytes_ = 0, cache_bytes_ = 0;
-  bool bypasses_cache_ = false, is_first_access_ = true;
+  bool bypasses_cache_ = false, changes_nothing_ = false, is_first_access_ = true;
   const Buffer* stored_to_ = nullptr;
 };
 
