@@ -4,22 +4,33 @@
 what a warp does between the two products.
 """
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from compiler_ops._tvm import dtype_of, find_all, identity, ir, s_tir
 from compiler_ops.schedules.attention import Attention, accepts_attention, read_attention
-from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, default_schedule
+from compiler_ops.schedules.candidate import (
+    DEFAULT_PRIORITY,
+    Decline,
+    Knob,
+    Workload,
+    default_schedule,
+)
 from compiler_ops.schedules.cuda.attention.kernel import launches_for
 from compiler_ops.schedules.cuda.attention.plan import Settings, engines_for, plans_for
 from compiler_ops.schedules.cuda.defaults import schedule_the_rest
-from compiler_ops.schedules.cuda.matrices import shared_limit
-from compiler_ops.schedules.cuda.products.primitive import Replacement
+from compiler_ops.schedules.cuda.matrices import MATRICES, on_tensor_cores, shared_limit
+from compiler_ops.schedules.cuda.products.primitive import Replacement, replace_products
+from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
 
 
 @accepts_attention
 def _suits(found: Attention, workload: Workload) -> bool | str:
-    types = {found.dtype, str(found.product.ty.dtype)}
-    return types <= {"float32", "int32"} or f"it works in {' and '.join(sorted(types))}"
+    dtype = dtype_of(found.product)
+    return dtype in ("float32", "float64", "int32") or f"its scores are sums in {dtype}"
 
 
 @default_schedule(
@@ -40,7 +51,18 @@ def running_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: int) -> None
     plans = plans_for(found, engines_for(found, workload), settings)
     launches = [launch for plan in plans for launch in launches_for(found, plan)]
     read = {identity(load.source) for load in find_all(launches, ir.TensorLoad)}
-    bodies = map(sch.get, blocks_of(sch))
-    needed = [str(x.name_hint) for x in bodies if identity(x.writes[0].source) in read]
-    inline_maps(sch, but=[*found.blocks, *needed])
-    schedule_the_rest(sch, [Replacement(found.blocks, launches)])
+    sources = [x for x in blocks_of(sch) if identity(sch.get(x).writes[0].source) in read]
+    inline_maps(sch, but=[*found.blocks, *_names(sch, sources)])
+    replacements = [Replacement(found.blocks, launches)]
+    # A projection before it, say. What the attention reads of that must be stored as it is.
+    readers = [reader for source in sources for reader in sch.get_consumers(source)]
+    with suppress(Decline):
+        write = partial(on_tensor_cores, workload, {})
+        replacements += replace_products(
+            sch, MATRICES, write, [*found.blocks, *_names(sch, readers)]
+        )
+    schedule_the_rest(sch, replacements)
+
+
+def _names(sch: s_tir.Schedule, blocks: Sequence[Block]) -> list[str]:
+    return [str(sch.get(block).name_hint) for block in blocks]

@@ -65,8 +65,8 @@ class _SplitResults(_Results):
     def __init__(self, found: Attention, plan: Plan) -> None:
         super().__init__(found, plan)
         self._shape = [size(found.batch) * plan.gate, size(found.queries), size(found.values)]
-        self._rows = workspace("split_rows", [2, plan.splits, *self._shape[:2]], "float32")
-        self._totals = workspace("split_totals", [plan.splits, *self._shape], "float32")
+        self._rows = workspace("split_rows", [2, plan.splits, *self._shape[:2]], found.dtype)
+        self._totals = workspace("split_totals", [plan.splits, *self._shape], found.dtype)
 
     def store_row(
         self, code: Code, split: Any, batch: Any, row: Any, peak: ir.Expr, norm: ir.Expr
@@ -91,7 +91,7 @@ class _SplitResults(_Results):
         with for_each(launches, "attention_join", math.prod(self._shape)) as (code, number):
             batch, row, value = digits(number, *self._shape[1:])
             peak, norm, total = (
-                load(code.filled(name, [1], "float32", start), [0])
+                load(code.filled(name, [1], self.found.dtype, start), [0])
                 for name, start in (("peak", -math.inf), ("norm", 0), ("total", 0))
             )
             with code.rolled("split", self.plan.splits, unroll=8) as split:
@@ -148,7 +148,7 @@ class _Block:
         code, plan, found = self._code, self._plan, self._found
         columns = plan.engines[1].order(plan.v.is_transposed)
         totals = Totals.zeros(
-            code, "totals", (plan.warp_rows, plan.width), "float32", self._order, columns
+            code, "totals", (plan.warp_rows, plan.width), found.dtype, self._order, columns
         )
         softmax = RunningSoftmax(
             code, found, totals.down, self._row_place, plan.engines[1].size == 2
@@ -284,8 +284,10 @@ class _Block:
 
     def _add_shared(self, weights: Totals, values: Tile, totals: Totals) -> None:
         code, plan = self._code, self._plan
-        run = 2 if weights.columns is Order.PLAIN else 4
-        tile = Tile(code.shared("weights", [1, plan.rows, plan.keys], "float32"), spread=run)
+        run = 4 if weights.columns is not Order.PLAIN and plan.engines[1].size == 4 else 2
+        tile = Tile(
+            code.shared("weights", [1, plan.rows, plan.keys], self._found.dtype), spread=run
+        )
         with (
             code.unrolled(down=weights.down, row=2, across=weights.across, run=4 // run) as (
                 down,

@@ -73,9 +73,9 @@ class Plan:
             (self.k, self.keys * self.depth),
             (self.v, self.keys * self.width),
         )
-        weights = 0 if self.keeps_weights else 4 * self.rows * self.keys
+        weights = 0 if self.keeps_weights else self.engines[1].size * self.rows * self.keys
         walking = weights + sum(shared_bytes(factor, count, 1) for factor, count in tiles)
-        return max(walking, staged_bytes(self.threads) + 8 * self.rows)
+        return max(walking, staged_bytes(self.threads) + 16 * self.rows)
 
 
 def engines_for(found: Attention, workload: Workload) -> tuple[Engine, Engine]:
@@ -131,9 +131,10 @@ def _plan(
     values, length = size(found.values), found.key.extent
     depth = _covering(found.depth.extent, max(8, first.step)) or _DEPTH_PIECE
     width = _covering(values, second.least_side(v.is_transposed)) or _MOST_WIDTH // 2
-    width = width if second.size == 2 else min(width, _MOST_WIDTH // 2)
+    width = min(width, 2 * _MOST_WIDTH // second.size)
     least_rows, least_keys = (first.least_side(factor.is_transposed) for factor in (q, k))
     keys = max(least_keys, fitted(length if isinstance(length, int) else math.inf, settings.keys))
+    keys = min(keys, 2 * PATCH) if 8 in (first.size, second.size) else keys
     rows = max(least_rows, fitted(queries, settings.rows))
 
     def blocks(rows: int) -> Any:
@@ -154,7 +155,11 @@ def _plan(
         elif plan.depth > _DEPTH_PIECE:
             plan = replace(plan, depth=_DEPTH_PIECE)
         else:
-            plan = replace(plan, width=_MOST_WIDTH // 4)
+            plan = replace(
+                plan,
+                width=max(2 * PATCH, plan.width // (2 * PATCH) * PATCH),
+                depth=min(plan.depth, 32),
+            )
     # With twice the rows, a warp makes twice the use of each key that it reads from shared memory.
     has_room = plan.width + plan.keys <= _REGISTERS_FOR_TOTALS and _is_light(found, plan)
     if has_room and plan.rows == 128:

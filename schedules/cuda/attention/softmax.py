@@ -5,25 +5,23 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from compiler_ops._tvm import identity, ir, tirx
+from compiler_ops._tvm import dtype_of, identity, ir, tirx
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.cuda.products.code import Code, Span, all_of, call
 from compiler_ops.schedules.cuda.products.totals import PATCH, Order, Totals
 from compiler_ops.schedules.products import Place, at
 from compiler_ops.schedules.writer import load
 
-HIDDEN = tirx.const(-math.inf, "float32")
-_ZERO = tirx.const(0, "float32")
-
 
 def larger(found: Attention, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     """A NaN reaches the results through its power, so only a peak that is itself stored must keep one."""
-    return tirx.Max(a, b) if found.statistics else call("float32", "larger_number", a, b)
+    return tirx.Max(a, b) if found.statistics else call(found.dtype, f"larger_{found.dtype}", a, b)
 
 
 def shift_for(peak: ir.Expr) -> ir.Expr:
     """While a row has seen nothing, its powers are exp(-inf - 0), and not NaN."""
-    return tirx.Select(tirx.EQ(peak, HIDDEN), _ZERO, peak)
+    hidden, zero = (tirx.const(number, dtype_of(peak)) for number in (-math.inf, 0))
+    return tirx.Select(tirx.EQ(peak, hidden), zero, peak)
 
 
 class RunningSoftmax:
@@ -40,15 +38,16 @@ class RunningSoftmax:
         """`row_place` takes a patch and one of the lane's two rows. `is_rounded` is of the weights."""
         self._code, self._found, self._down = code, found, down
         self._row_place, self._is_rounded = row_place, is_rounded
-        self.peaks = code.filled("peaks", [down, 2], "float32", -math.inf)
-        self.norms = code.filled("norms", [down, 2], "float32")
+        self.peaks = code.filled("peaks", [down, 2], found.dtype, -math.inf)
+        self.norms = code.filled("norms", [down, 2], found.dtype)
 
     def weights(
         self, products: Totals, keys: Span, is_clear: list[ir.Expr], totals: Totals
     ) -> Totals:
         """Take in a tile of keys, and rescale `totals`. No mask or edge touches a tile that `is_clear`."""
         code, found = self._code, self._found
-        registers = code.allocate("scores", products.registers.ty.shape, "float32")
+        hidden, zero = (tirx.const(number, found.dtype) for number in (-math.inf, 0))
+        registers = code.allocate("scores", products.registers.ty.shape, found.dtype)
         scores = Totals(registers, products.rows, products.columns)
         for is_cut in code.cases(all_of(is_clear)):
             with self._rows() as (down, row), self._columns(scores) as (across, column):
@@ -56,7 +55,7 @@ class RunningSoftmax:
                 place[identity(found.product)] = products.at(down, row, across, column)
                 score = at(found.score if is_cut else found.mask.clear_score, place)
                 score = (
-                    tirx.if_then_else(all_of(exists), score, HIDDEN) if is_cut and exists else score
+                    tirx.if_then_else(all_of(exists), score, hidden) if is_cut and exists else score
                 )
                 code.set(scores.at(down, row, across, column), score)
         with self._rows() as (down, row):
@@ -65,7 +64,7 @@ class RunningSoftmax:
             with self._columns(scores) as (across, column):
                 code.set(peak, larger(found, peak, scores.at(down, row, across, column)))
             for lanes in (1, 2):
-                other = code.let("other", call("float32", "shuffle_xor", peak, lanes))
+                other = code.let("other", call(found.dtype, "shuffle_xor", peak, lanes))
                 code.set(peak, larger(found, peak, other))
             shift = code.let("shift", shift_for(peak))
             scale = code.let("scale", self._exp(tirx.Sub(before, shift)))
@@ -80,17 +79,17 @@ class RunningSoftmax:
                 if not found.weight.same_as(found.power):
                     place, exists = self._place(scores.columns, keys, down, row, across, column)
                     weight = at(found.weight, {**place, identity(found.power): own})
-                    code.set(own, tirx.if_then_else(all_of(exists), weight, _ZERO))
+                    code.set(own, tirx.if_then_else(all_of(exists), weight, zero))
         return scores
 
     def share(self, rows: int, first: Any, order: Order) -> ir.Var:
         """The finished peaks and norms of a block's rows, in shared memory. The warp's start at `first`."""
         code = self._code
-        shared = code.shared("statistics", [2, rows], "float32")
+        shared = code.shared("statistics", [2, rows], self._found.dtype)
         with self._rows() as (down, row):
             norm = load(self.norms, [down, row])
             for lanes in (1, 2):
-                code.set(norm, tirx.Add(norm, call("float32", "shuffle_xor", norm, lanes)))
+                code.set(norm, tirx.Add(norm, call(dtype_of(norm), "shuffle_xor", norm, lanes)))
             with code.when([code.lane % 4 < 1]):
                 position = first + down * PATCH + order.row(code.lane // 4, row)
                 code.store(shared, [0, position], load(self.peaks, [down, row]))

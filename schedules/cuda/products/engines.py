@@ -11,10 +11,11 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import ir, tirx
-from compiler_ops.schedules.cuda.products.code import Code, call
+from compiler_ops.schedules.cuda.products.code import Code, call, digits
 from compiler_ops.schedules.cuda.products.feeds import Tile
 from compiler_ops.schedules.cuda.products.totals import PATCH, Order, Totals
 from compiler_ops.schedules.writer import load
+from compiler_ops.targets.cuda.annotations import VECTOR_BYTES
 
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", "int8": "s8", "uint8": "u8"}
 _STEP_BYTES = 32
@@ -40,7 +41,8 @@ class Engine(ABC):
 
     @property
     def total(self) -> str:
-        return "float32" if self.dtypes[0] in dtypes.FLOATS else "int32"
+        first = self.dtypes[0]
+        return dtypes.computed_in(first) if first in dtypes.FLOATS else "int32"
 
     @property
     def size(self) -> int:
@@ -142,14 +144,14 @@ class TensorCores(Engine):
 
 
 class MultiplyAdds(Engine):
-    """For 32-bit operands. A lane reads a word of terms for each of its own rows and columns."""
+    """For operands of 32 or 64 bits. A lane reads a word of terms for each of its rows and columns."""
 
     @property
     def step(self) -> int:
-        return 4
+        return VECTOR_BYTES // self.size
 
     def order(self, is_transposed: bool) -> Order:
-        return Order.ADJACENT if is_transposed else Order.PLAIN
+        return Order.ADJACENT if is_transposed and self.size == 4 else Order.PLAIN
 
     def fragments(self, code: Code, patches: int, is_first: bool) -> Fragments:
         shape = [patches, 2 if is_first else 4, self.step]
@@ -157,32 +159,25 @@ class MultiplyAdds(Engine):
 
     def load(self, code: Code, to: Fragments, tile: Tile, start: Any, step: Any) -> None:
         order, count = self.order(tile.is_transposed), 2 if to.is_first else 4
-        outer, inner = (self.step, count) if tile.is_transposed else (count, self.step)
-        with (
-            code.unrolled(patch=to.patches, line=outer) as (patch, line),
-            code.lanes(inner) as lane,
-        ):
-            own, term = (lane, line) if tile.is_transposed else (line, lane)
-            within = (
-                order.row(code.lane // 4, own) if to.is_first else order.column(code.lane % 4, own)
-            )
+        lanes = min(count, self.step) if tile.is_transposed else self.step
+        words = code.unrolled(patch=to.patches, word=count * self.step // lanes)
+        with words as (patch, word), code.lanes(lanes) as lane:
+            if tile.is_transposed:
+                term, own = digits(word * lanes + lane, count)
+            else:
+                own, term = word, lane
+            group, member = digits(code.lane, 4)
+            within = order.row(group, own) if to.is_first else order.column(member, own)
             place = start + patch * PATCH + within, step * self.step + term
             element = tile.at(*(place[::-1] if tile.is_transposed else place))
             code.store(to.registers, [patch, own, term], element)
 
     def multiply(self, code: Code, totals: Totals, first: Fragments, second: Fragments) -> None:
-        with code.unrolled(
-            term=self.step, down=first.patches, row=2, across=second.patches, column=4
-        ) as (
-            term,
-            down,
-            row,
-            across,
-            column,
+        with (
+            code.unrolled(term=self.step, down=first.patches, row=2) as (term, down, row),
+            code.unrolled(across=second.patches, column=4) as (across, column),
         ):
-            a, b = (
-                load(first.registers, [down, row, term]),
-                load(second.registers, [across, column, term]),
-            )
+            a = load(first.registers, [down, row, term])
+            b = load(second.registers, [across, column, term])
             total = totals.at(down, row, across, column)
             code.set(total, tirx.Add(total, tirx.Mul(a, b)))

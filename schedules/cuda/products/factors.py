@@ -19,6 +19,7 @@ _BYTES = ("int8", "uint8", "bool")
 _HELD_BY = {
     **dict.fromkeys(dtypes.HALVES, _BYTES),
     "float32": (*_BYTES, "int16", "uint16", *dtypes.HALVES),
+    "float64": (*_BYTES, "int16", "uint16", "int32", *dtypes.HALVES, "float32"),
     "int32": (*_BYTES, "int16", "uint16"),
 }
 """For some dtypes, the others whose every value they have."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, index, ir, tirx
+from compiler_ops._tvm import dtype_of, identity, index, ir, static, tirx
 from compiler_ops.schedules.cuda.products.code import Code, Span, all_of, call
 from compiler_ops.schedules.cuda.products.factors import Factor
 from compiler_ops.schedules.products import Place, at, size, unravel
@@ -209,16 +209,21 @@ class Feed:
 
     def _gather(self, window: Window, number: Any, register: Callable[..., ir.TensorLoad]) -> None:
         """Nothing is done to a loaded value here, or the thread would have to wait for it."""
-        code = self._code
-        with code.unrolled(lane=self._run) as (lane,):
-            place, valid = self._element(window, number, lane)
-            value, held = at(self.factor.fetched, place), dtype_of(register(lane))
-            if dtype_of(value) in dtypes.HALVES:
-                value = tirx.reinterpret("uint16", value)
-            if valid:
-                code.set(register(lane), tirx.const(0, held))
-            with code.when(valid):
-                code.set(register(lane), value.astype(held))
+        code, factor = self._code, self.factor
+        # A test of an open extent has 64 bits, so only a word on the edge makes one for each element.
+        edge = (window.side if factor.is_transposed else window.terms).stop
+        is_costly = edge is not None and static(edge) is None and not (factor.guards or factor.run)
+        whole = self._element(window, number, self._run - 1)[1]
+        for is_tested in code.cases(all_of(whole)) if is_costly and self._is_early else [True]:
+            with code.unrolled(lane=self._run) as (lane,):
+                place, valid = self._element(window, number, lane)
+                value, held = at(factor.fetched, place), dtype_of(register(lane))
+                if dtype_of(value) in dtypes.HALVES:
+                    value = tirx.reinterpret("uint16", value)
+                if valid and is_tested:
+                    code.set(register(lane), tirx.const(0, held))
+                with code.when(valid if is_tested else []):
+                    code.set(register(lane), value.astype(held))
 
     def _raw(self, register: ir.Expr) -> ir.Expr:
         dtype = dtype_of(self.factor.raw)

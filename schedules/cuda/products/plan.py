@@ -34,6 +34,8 @@ class Settings:
     stages: int
     blocks: int
     shared_bytes: int
+    shared_for_two: int
+    """What leaves room for a second block."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _plan(
 
     # Fragments of floats, and elements on their way to a tile, leave fewer registers for the totals.
     is_light = isinstance(engine, TensorCores) and all(factor.is_direct for factor in factors)
-    most_totals = _WARP_SIDE**2 // (1 if is_light else 2)
+    most_totals = _WARP_SIDE**2 // (1 if is_light else 2 if engine.size < 8 else 4)
     tile = [
         fitted(n, limit) for n, limit in zip(sides, (settings.rows, settings.columns), strict=True)
     ]
@@ -147,8 +149,8 @@ def _plan(
     while max(warp) > PATCH and math.prod(warp) > min(most_totals, math.prod(tile) // _LEAST_WARPS):
         warp[warp[1] >= warp[0]] //= 2
 
-    terms, least_depth = _trips(product.terms), 2 * engine.step
-    depth = max(least_depth, 8, fitted(terms, settings.depth_bytes // engine.size))
+    terms, least_depth = _trips(product.terms), max(8, 2 * engine.step)
+    depth = max(least_depth, fitted(terms, settings.depth_bytes // engine.size))
     if not all(factor.run for factor in factors) and max(tile) > _WARP_SIDE:
         depth = min(depth, max(least_depth, _WARP_SIDE // engine.size))
     stages = max(2, int(min(settings.stages, terms / depth + 1)))
@@ -158,9 +160,11 @@ def _plan(
         wanted = settings.blocks * max(2, _MOST_WARPS // warps)
         splits = splits_for(blocks(), wanted, product.terms, _LEAST_SPLIT_BYTES // engine.size)
     plan = Plan(factors, (tile[0], tile[1]), (warp[0], warp[1]), depth, stages, splits, gate)
-    while plan.shared_bytes > settings.shared_bytes:
+    # A second block on the multiprocessor works while one with few warps waits at its barrier.
+    room = settings.shared_for_two if warps <= _LEAST_WARPS else settings.shared_bytes
+    while plan.shared_bytes > room:
         shallower = replace(plan, depth=plan.depth // 2)
-        if plan.stages > 3 and replace(plan, stages=3).shared_bytes <= settings.shared_bytes:
+        if plan.stages > 3 and replace(plan, stages=3).shared_bytes <= room:
             plan = replace(plan, stages=plan.stages - 1)
         elif shallower.depth >= least_depth:
             plan = shallower

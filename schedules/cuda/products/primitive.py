@@ -23,13 +23,24 @@ class Replacement:
 
 
 def replace_products(
-    sch: s_tir.Schedule, kinds: Collection[Pattern], write: Callable[[Product], list[tirx.Stmt]]
+    sch: s_tir.Schedule,
+    kinds: Collection[Pattern],
+    write: Callable[[Product], list[tirx.Stmt]],
+    but: Collection[str] = (),
 ) -> list[Replacement]:
-    """For each sum of products that `write` does not decline. Declines if there is none."""
+    """For each sum of products that `write` does not decline. Declines if there is none.
+
+    The blocks named in `but` are left as they are.
+    """
     done: list[Replacement] = []
     reason = Decline("it has no sum of products")
     for block in [block for block in blocks_of(sch) if pattern_of(sch, block) in kinds]:
-        name, taken = str(sch.get(block).name_hint), [x for each in done for x in each.blocks]
+        name, taken = (
+            str(sch.get(block).name_hint),
+            [*but, *(x for each in done for x in each.blocks)],
+        )
+        if name in but:
+            continue
         try:
             found = read_contraction(sch, block, taken, is_wide=True)
             while _inline_prologues(sch, block, Product.of(name, found), taken):

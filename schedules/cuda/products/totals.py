@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from compiler_ops import dtypes
 from compiler_ops._tvm import ir
 from compiler_ops.schedules.cuda.products.code import Code, Span, digits, in_lanes
 from compiler_ops.schedules.writer import load
-from compiler_ops.targets.cuda.annotations import WARP
+from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
 
 PATCH = 16
 LANES = 4
 """The totals that a lane finishes at once."""
-_MOST_PATCHES_AT_ONCE = 4
+_LINE_BYTES = 256
+"""The most of a row that is staged at once, without its padding."""
 
 
 class Order(Enum):
@@ -62,7 +64,7 @@ class Totals:
 
 def staged_bytes(threads: int) -> int:
     """The most shared memory that `drain` takes."""
-    return threads // WARP * PATCH * (_MOST_PATCHES_AT_ONCE + 1) * PATCH * 4
+    return threads // WARP * PATCH * (_LINE_BYTES + 4 * PATCH)
 
 
 def drain(
@@ -77,41 +79,36 @@ def drain(
 
     The totals pass through shared memory, so that a lane gets `lanes` neighbours and a warp whole rows.
     """
-    patches = next(n for n in range(_MOST_PATCHES_AT_ONCE, 0, -1) if totals.across % n == 0)
+    dtype = str(totals.registers.ty.dtype)
+    size = dtypes.itemsize(dtype)
+    patches = max(n for n in range(1, _LINE_BYTES // size // PATCH + 1) if totals.across % n == 0)
     width, run = patches * PATCH, 2 if totals.columns is Order.PLAIN else 4
+    lanes = min(lanes, VECTOR_BYTES // size)
     # The lanes that store at once have four runs in each of a few lines, which must not share banks.
     pitch = width + (4 * run - width) % (8 * run)
-    stage = code.shared(
-        "stage", [code.threads // WARP, PATCH, pitch], str(totals.registers.ty.dtype)
-    )
-    group, member = code.lane // 4, code.lane % 4
+    stage = code.shared("stage", [code.threads // WARP, PATCH, pitch], dtype)
+    group, member = digits(code.lane, 4)
+    steps = PATCH * width // (WARP * lanes)
     with code.unrolled(down=totals.down, part=totals.across // patches) as (down, part):
-        with (
-            code.unrolled(patch=patches, row=2, run=4 // run) as (patch, row, number),
-            code.lanes(run) as lane,
-        ):
+        runs = code.unrolled(patch=patches, row=2, run=4 // run)
+        with runs as (patch, row, number), code.lanes(run) as lane:
             own = number * run + lane
             place = [code.warp, row * 8 + group, patch * PATCH + totals.columns.column(member, own)]
             code.store(stage, place, totals.at(down, row, part * patches + patch, own))
         code.do("sync_warp")
-        with code.rolled(
-            "step", PATCH * width // (WARP * lanes), unroll=2 if lanes > 1 else 1
-        ) as step:
+        with code.rolled("step", steps, unroll=min(lanes, 2)) as step:
             line, word = digits(step * WARP + code.lane, width // lanes)
-            if (
-                patches == 1 and run == 2
-            ):  # Lanes that load at once then span two lines, which must be two apart.
+            if patches == 1 and run == 2:
+                # Lanes that load at once then span two lines, which must lie two apart.
                 line = line // 4 * 4 + line % 2 * 2 + line % 4 // 2
-            row, first = (
-                down * PATCH + totals.rows.row(line % 8, line // 8),
-                part * width + word * lanes,
-            )
+            row = down * PATCH + totals.rows.row(line % 8, line // 8)
+            first = columns.start + part * width + word * lanes
 
             def one(lane: Any) -> None:
                 total = load(stage, [code.warp, line, word * lanes + lane])
-                finish(rows.start + row, columns.start + first + lane, total)
+                finish(rows.start + row, first + lane, total)
 
             with code.when(rows.holds(row)):
-                in_lanes(code, Span(columns.start + first, columns.stop), lanes, one)
+                in_lanes(code, Span(first, columns.stop), lanes, one)
         if totals.down * totals.across > patches:
             code.do("sync_warp")

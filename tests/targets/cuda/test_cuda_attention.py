@@ -11,7 +11,7 @@ from compiler_ops.targets import get_target
 from compiler_ops.targets.launches import bytes_of
 
 TARGET = "cuda+sim"
-TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 3e-6}
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 3e-6, "float64": 1e-14}
 RANDOM = np.random.default_rng(0)
 wide = pytest.mark.wide
 
@@ -146,3 +146,23 @@ def test_float32_uses_tf32_only_when_asked():
     assert agreeing(exe, [q, k, v], by_torch(q, k, v), 3e-3).bank_conflicts == 0
     assert exe.source().count("mma_tf32_tf32(") == 3
     assert "tf32" not in builder.build().compile("cuda").source()
+
+
+@wide
+def test_float64():
+    q, (k, v) = normal((3, 70), "float64"), normal((2, 600, 70), "float64")
+    agreeing(co.attention.compile(q, k, v, target=TARGET), [q, k, v], by_torch(q, k, v))
+
+
+@wide
+def test_a_projection_in_the_same_declaration_gets_the_tensor_cores_too():
+    @co.operator(reference=lambda *_: None)
+    def projected(x, w, k, v):
+        n = te.reduce_axis((0, w.shape[0]))
+        q = te.compute((x.shape[0], w.shape[1]), lambda i, d: te.sum(x[i, n] * w[n, d], n))
+        return co.attention.definition.declaration(q, k, v, scale=0.125)
+
+    x, w, (k, v) = normal((40, 48)), normal((48, 64)) / np.float16(7), normal((2, 90, 64))
+    exe = projected.compile(x, w, k, v, target=TARGET)
+    counters = agreeing(exe, [x, w, k, v], by_torch(x.astype(float) @ w, k, v), 4e-3)
+    assert counters.launches == exe.source().count("extern __shared__") == 2

@@ -177,6 +177,7 @@ def test_a_convolution_stores_no_patches(dtype, layout, channels, groups, stride
         pytest.param("int8", 1, True, "streamed_rows", marks=wide),
         pytest.param("float16", 5, False, "tensor_core_tiles", marks=wide),
         pytest.param("float32", 20, False, "split_tiles", marks=wide),
+        pytest.param("float64", 20, True, "split_tiles", marks=wide),
     ],
 )
 def test_few_results_of_a_long_sum_are_shared_among_blocks(dtype, rows, flips, schedule):
@@ -237,6 +238,18 @@ def test_explain_says_why_the_tensor_cores_are_not_used(dtype, rows, target, rea
     exe = co.matmul.compile(co.Spec((rows, 64), dtype), co.Spec((64, 64), dtype), target=target)
     assert re.search(f"the matrix unit is not used: .*{re.escape(reason)}", exe.explain())
     assert "mma.sync" not in exe.source()
+
+
+def test_a_sum_that_is_declared_in_float64_is_not_added_in_float32():
+    @co.operator(reference=lambda *_: None)
+    def careful(w, x):
+        k = te.reduce_axis((0, 512), "k")
+        return te.compute((32,), lambda i: te.sum((w[i, k] * x[k]).astype("float64"), k))
+
+    exe = careful.compile(co.Spec((32, 512), "float32"), co.Spec((512,), "float32"), target="cuda")
+    assert (
+        "streamed_rows: declined: it asks for each product to be added in float64" in exe.explain()
+    )
 
 
 def test_float32_arithmetic_on_halves_is_not_rounded_for_the_tensor_cores():
