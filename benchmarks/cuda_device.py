@@ -191,10 +191,9 @@ def products(programs: Programs) -> Iterator[Row]:
 
 def attention(programs: Programs) -> Iterator[Row]:
     for case in _ATTENTIONS:
-        q, k, v = (
-            _on_gpu(_random(n, *x.shape)[-1]).to(getattr(torch, x.dtype))
-            for n, x in enumerate(_attention_specs(*case), 1)
-        )
+        random, dtype = np.random.default_rng(0), getattr(torch, case[0])
+        values = (random.standard_normal(x.shape, np.float32) for x in _attention_specs(*case))
+        q, k, v = (_on_gpu(x).to(dtype) for x in values)
         call = partial(programs(_name("attention", case)), q, k, v)
         peer = partial(
             F.scaled_dot_product_attention, q, k, v, is_causal=case[2] > 1, enable_gqa=case[1] < 32

@@ -14,7 +14,6 @@ _RESOURCES = re.compile(
     r"properties for (\w+)\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers"
 )
 _LINE = re.compile(r"^(\.L\w+):|/\*[0-9a-f]+\*/\s+(?:@\S+ )?([A-Z0-9]+)(?:.*`\((\.L\w+)\))?", re.M)
-_MULTIPLIES = ("HMMA", "IMMA", "FFMA")
 
 
 @dataclass(frozen=True)
@@ -57,4 +56,4 @@ def _main_loop(listing: str) -> Counter[str]:
         names.append(name)
         if name == "BRA" and destination in labels:
             loops.append(Counter(names[labels[destination] :]))
-    return max(loops, key=lambda loop: (sum(loop[name] for name in _MULTIPLIES), -loop.total()))
+    return max(loops, key=lambda loop: (loop["HMMA"] + loop["IMMA"], loop["FFMA"], -loop.total()))

@@ -254,8 +254,12 @@ class _Block:
             engine.fragments(code, totals.down, True),
             engine.fragments(code, totals.across, False),
         )
-        # The rotation of a line's words repeats, so more steps at once would only add code.
-        at_once = steps if engine.size < 4 else math.gcd(steps, _STEPS_AT_ONCE)
+        # The rotation of a line's words repeats, so more steps at once would only add code and registers.
+        at_once = (
+            steps
+            if engine.size < 4
+            else math.gcd(steps, _STEPS_AT_ONCE // (1 + totals.across // 8))
+        )
         with (
             code.rolled("steps", steps // at_once) as outer,
             code.unrolled(step=at_once) as (inner,),

@@ -7,7 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import choice_of, dtype_of, find_all, identity, index, ir, tirx, tvm_ffi
+from compiler_ops._tvm import (
+    choice_of,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    static,
+    tirx,
+    tvm_ffi,
+)
 from compiler_ops.schedules.attention.formulas import as_expression, follows
 from compiler_ops.schedules.loops import USUAL_EXTENT, size_of
 from compiler_ops.schedules.products import Dimension, offset_in
@@ -58,10 +68,15 @@ class Factor:
         return bool(self.run) and self.converted is None
 
     @property
-    def has_even_steps(self) -> bool:
-        """Whether the word that a thread gathers lies along one axis, so that it needs few registers."""
+    def has_cheap_steps(self) -> bool:
+        """Whether the addresses of a gathered word take few registers, which leaves some to fetch it early."""
         axes = self.side if self.along_terms else self.terms
         word = VECTOR_BYTES // dtypes.itemsize(self.dtype)
+        shapes = [load.source.ty.shape for load in find_all(self.fetched, ir.TensorLoad)]
+        if word == VECTOR_BYTES and any(
+            static(n) is None for shape in shapes for n in list(shape)[1:]
+        ):
+            return False
         return len(axes) < 2 or (isinstance(axes[-1].extent, int) and axes[-1].extent % word == 0)
 
     def gathered(self) -> "Factor":

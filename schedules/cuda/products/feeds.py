@@ -93,7 +93,7 @@ class Feed:
         self._run = factor.run or self._tile.word
         self._count = self._lines * self._width // self._run
         self._pieces = ceil_divide(self._count, code.threads)
-        self._is_early = bool(factor.run) or (stages > 1 and factor.has_even_steps)
+        self._is_early = bool(factor.run) or (stages > 1 and factor.has_cheap_steps)
         raw = dtype_of(factor.raw)
         if self._raw_slots:
             self._aside = code.shared(f"{name}_raw", [self._raw_slots, self._count, self._run], raw)

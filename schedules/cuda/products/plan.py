@@ -13,7 +13,7 @@ from compiler_ops.schedules.cuda.products.totals import PATCH
 from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.products import Dimension, size, span
 from compiler_ops.schedules.writer import least, most
-from compiler_ops.targets.cuda.annotations import WARP
+from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
 
 MOST_SPLITS = 256
 _WARP_SIDE = 64
@@ -117,6 +117,16 @@ def _sizes(product: Product) -> Iterator[tuple[list[float], Any]]:
     yield sides, 1 - taken
 
 
+def _most_totals(product: Product, engine: Engine, factors: Sequence[Factor]) -> int:
+    """For a warp. Fragments of floats, many narrow copies and gathered elements all need registers too."""
+    in_words = all(x.is_direct and x.run * engine.size == VECTOR_BYTES for x in factors)
+    if isinstance(engine, TensorCores) and in_words:
+        return _WARP_SIDE**2
+    is_open = not isinstance(size((*product.rows, *product.columns, *product.terms)), int)
+    gathers_bytes = engine.size == 1 and not all(factor.run for factor in factors)
+    return _WARP_SIDE**2 // (4 if engine.size == 8 or (gathers_bytes and is_open) else 2)
+
+
 def _plan(
     product: Product,
     engine: Engine,
@@ -132,9 +142,7 @@ def _plan(
         )
         return _trips(product.batch) * math.prod(counts)
 
-    # Fragments of floats, and elements on their way to a tile, leave fewer registers for the totals.
-    is_light = isinstance(engine, TensorCores) and all(factor.is_direct for factor in factors)
-    most_totals = _WARP_SIDE**2 // (1 if is_light else 2 if engine.size < 8 else 4)
+    most_totals = _most_totals(product, engine, factors)
     tile = [
         fitted(n, limit) for n, limit in zip(sides, (settings.rows, settings.columns), strict=True)
     ]
