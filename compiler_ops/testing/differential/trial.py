@@ -115,7 +115,7 @@ def _can_be_judged_when_fast(program: RandomProgram, kernels: Sequence[Kernel]) 
     """The evaluator rounds the factors of `matmul` and `conv2d` only."""
     if any(kernel.target.fast_factor_error for kernel in kernels):
         has_others = any(
-            word in program.text for word in ("sampled(", "reduce(", "attention", "softmax")
+            word in program.text for word in ("sampled(", "reduce(", "attend(", "softmax")
         )
         return not has_others and ("conv2d(" in program.text or "matmul(" in program.text)
     return "conv2d(" in program.text
