@@ -48,7 +48,10 @@ _RECIPES: dict[tuple[str, ...], dict[str, int]] = {
     ("CumSum", "SelectWithBytesMask"): {"Mul": 3},
     ("SoftMax", "SoftmaxFlashV2"): {"Exp": 1, "Div": 1, "Mul": 3},
     ("SimpleSoftMax",): {"Exp": 1, "Div": 1, "Mul": 1},
-    ("RmsNorm",): {"Mul": 4},
+    ("LogSoftMax",): {"Exp": 1, "Ln": 1, "Div": 1, "Mul": 3, "Muls": 1},
+    ("RmsNorm", "SoftmaxGrad"): {"Mul": 4},
+    ("LayerNorm",): {"Mul": 7, "Muls": 2},
+    ("TopK",): {"Sort32": 6},
 }
 
 

@@ -75,6 +75,12 @@ Number folded(Fold fold, Number a, Number b) {
           a.undefined || b.undefined};
 }
 
+Number dot(const Number* a, const Number* b, size_t count) {
+  Number sum;
+  for (size_t i = 0; i < count; ++i) sum = folded(Fold::Sum, sum, folded(Fold::Prod, a[i], b[i]));
+  return sum;
+}
+
 void require_whole_blocks(const char* call, Type type, size_t elements, Site at) {
   if (elements * size_of(type) % kBlock)
     report(Fault::Misaligned, at, nullptr,
@@ -199,7 +205,8 @@ void softmax(const Softmax& given, Matrix shape, Work work, Site at) {
   }
   rows.write("dst", given.type, *given.dst, shape, [&](size_t row, size_t column) {
     Number element = x(row, column), divisor = given.divides ? sums(row) : Number{1};
-    return Number{std::exp(element.value - maxima(row).value) / divisor.value,
+    double value = std::exp(element.value - maxima(row).value) / divisor.value;
+    return Number{given.takes_log10 ? std::log10(value) : value,
                   element.undefined || maxima(row).undefined || divisor.undefined};
   });
   if (given.max) {
@@ -233,23 +240,96 @@ bool replace_rows(Type type, const View& dst, Type max_type, const View& max, ui
   return found;
 }
 
-void normalise(Type type, const View& dst, const View& src, const View& gamma, float epsilon,
-               Matrix shape, Work work, Site at) {
-  RowCall rows("RmsNorm", type, shape, at);
-  require_whole_blocks("RmsNorm", type, shape.pitch, at);
-  Numbers x = rows.read("src", type, src, shape),
-          weights = rows.read("gamma", type, gamma, {1, shape.columns, shape.pitch});
-  rows.start(work, {&dst, &src, &gamma});
-  Number scale;
-  rows.write("dst", type, dst, shape, [&](size_t row, size_t column) {
-    if (!column) {
-      scale = {};
-      for (size_t i = 0; i < shape.columns; ++i)
-        scale = folded(Fold::Sum, scale, folded(Fold::Prod, x(row, i), x(row, i)));
-      scale.value = 1 / std::sqrt(scale.value / shape.columns + epsilon);
+void softmax_gradient(Type type, const View& dst, const View& gradient, const View& src,
+                      bool sums_only, Matrix shape, Work work, Site at) {
+  RowCall rows("SoftmaxGrad", type, shape, at);
+  require_whole_blocks("SoftmaxGrad", type, shape.pitch, at);
+  Numbers dy = rows.read("grad", type, gradient, shape), y = rows.read("src", type, src, shape);
+  rows.start(work, {&dst, &gradient, &src});
+  size_t block = kBlock / size_of(type);
+  Number sum;
+  rows.write("dst", type, dst, sums_only ? Matrix{shape.rows, block, block} : shape,
+             [&](size_t row, size_t column) {
+               if (!column) sum = dot(&dy(row), &y(row), shape.columns);
+               if (sums_only) return sum;
+               return Number{(dy(row, column).value - sum.value) * y(row, column).value,
+                             sum.undefined};
+             });
+}
+
+void normalise(Type type, const Normalisation& given, float epsilon, Matrix shape, Work work,
+               Site at) {
+  RowCall rows(given.beta ? "LayerNorm" : "RmsNorm", type, shape, at);
+  require_whole_blocks(rows.call.name, type, shape.pitch, at);
+  Matrix one_row{1, shape.columns, shape.pitch}, statistics{1, shape.rows, shape.rows};
+  Numbers x = rows.read("src", type, given.src, shape),
+          gamma = rows.read("gamma", type, given.gamma, one_row);
+  Numbers beta = given.beta ? rows.read("beta", type, *given.beta, one_row)
+                            : Numbers{std::vector<Number>(gamma.elements.size())};
+  std::vector<Number> means, variances;
+  if (rows.start(work,
+                 {&given.dst, &given.src, &given.gamma, given.beta, given.mean, given.variance}))
+    for (size_t row = 0; row < shape.rows; ++row) {
+      std::vector<Number> shares(shape.columns, {given.beta ? 1.0 / shape.columns : 0});
+      means.push_back(dot(&x(row), shares.data(), shape.columns));
+      for (size_t column = 0; column < shape.columns && given.beta; ++column)
+        x(row, column).value -= means[row].value;
+      variances.push_back(dot(&x(row), &x(row), shape.columns));
+      variances[row].value /= shape.columns;
     }
-    return folded(Fold::Prod, folded(Fold::Prod, x(row, column), scale), weights(0, column));
+  rows.write("dst", type, given.dst, shape, [&](size_t row, size_t column) {
+    Number scaled{x(row, column).value / std::sqrt(variances[row].value + epsilon),
+                  variances[row].undefined};
+    return folded(Fold::Sum, folded(Fold::Prod, scaled, gamma(0, column)), beta(0, column));
   });
+  if (!given.beta) return;
+  rows.write("the mean", type, *given.mean, statistics,
+             [&](size_t, size_t row) { return means[row]; });
+  rows.write("the variance", type, *given.variance, statistics,
+             [&](size_t, size_t row) { return variances[row]; });
+}
+
+void top_k(Type type, const Ranking& given, int64_t k, Matrix shape, Work work, Site at) {
+  const char* name = "TopK";
+  RowCall rows(name, type, shape, at);
+  if (shape.pitch % 32 || shape.pitch > (given.is_small ? 32 : 4096))
+    report(Fault::BadArgument, at, nullptr, "TopK: inner is %zu; expected %s", shape.pitch,
+           given.is_small ? "32 in the small mode" : "a multiple of 32, up to 4096");
+  if (!check_range(name, "k", k, 1, shape.columns, at)) return;
+  Numbers x = rows.read("src", type, given.src, shape), labels{}, finished{};
+  if (given.src_indices)
+    labels = rows.read("srcIndex", Type::I32, *given.src_indices,
+                       {given.is_small ? shape.rows : 1, shape.columns, shape.pitch});
+  if (given.finished)
+    finished = rows.read("finish", Type::U8, *given.finished, {1, shape.rows, shape.rows});
+  std::vector<std::vector<size_t>> orders;
+  std::vector<bool> in_doubt;
+  if (rows.start(work, {&given.values, &given.indices, &given.src}))
+    for (size_t row = 0; row < shape.rows; ++row) {
+      std::multimap<double, size_t> ranked;  // It keeps equal keys in their order. NaN is highest.
+      for (size_t column = 0; column < shape.columns; ++column) {
+        double value = x(row, column).value;
+        ranked.emplace((given.is_largest ? -1 : 1) * (value == value ? value : INFINITY), column);
+      }
+      orders.emplace_back();
+      for (auto [key, column] : ranked) orders[row].push_back(column);
+      in_doubt.push_back(dot(&x(row), &x(row), shape.columns).undefined);
+    }
+  auto results = [&](Type of) {
+    return Matrix{shape.rows, size_t(k), given.is_small ? k : round_up(k, kBlock / size_of(of))};
+  };
+  rows.write("dstValue", type, given.values, results(type), [&](size_t row, size_t rank) {
+    return Number{x(row, orders[row][rank]).value, in_doubt[row]};
+  });
+  rows.write(
+      "dstIndex", Type::I32, given.indices, results(Type::I32), [&](size_t row, size_t rank) {
+        size_t column = orders[row][rank];
+        Number index =
+            given.src_indices ? labels(given.is_small * row, column) : Number{double(column)};
+        if (given.finished && finished(0, row).value)
+          return Number{double(shape.columns), finished(0, row).undefined};
+        return Number{index.value, index.undefined || in_doubt[row]};
+      });
 }
 
 }  // namespace sim::ascend

@@ -344,6 +344,8 @@ plant("missing-sync", "SoftMax reads", "DataCopy(a, xGm, 32); <<|SYNC(MTE2_V);>>
 plant("missing-sync", "InitOutput at", f"InitOutput(zGm, 8); <<|{ALL}>> DataCopy(zGm, a, 8); // !", "z")
 plant("core-race", "InitOutput writes", "InitOutput(zGm, 8, <<core|1>>); // !", "z", core=1, blocks=2)
 plant("crash", "`core == 1` failed: it is 0", 'ascendc_assert(core == <<1|0>>, "it is %d", core); // !')
+plant("bad-argument", "TopK: k is 21", "TopK(raw, ints, a, ints, {}, <<21|20>>, {}, {1, 32, 20}); // !")
+plant("unsupported", "to L1 is not simulated", "DataCopy(b, a, <<Nd2NzParams()|8>>); // !")
 plant("crash", "called Trap", "if (<<1|0>>) Trap(); // !")
 # fmt: on
 

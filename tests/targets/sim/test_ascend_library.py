@@ -89,6 +89,19 @@ case(f"""SoftmaxFlashV2(work, b, b[40], a, b, b, b, {SHAPE});
      SoftmaxFlashV2<T, true>(out, out[80], b[40], a[80], out[120], b, b[40], {SHAPE})""",
      np.r_[np.exp(BOTH - NEW)[:, 16:].ravel(), np.exp(BOTH - NEW).sum(1).repeat(8), np.exp(TOP - NEW).repeat(8)], F, **CLOSE)
 case(f"SoftMax(out, b, b[40], a, {SHAPE}); AdjustSoftMaxRes(out, b[40], {F[16:32].max().view('u4')}u, 7.f, {{5, 16}})", np.where(TOP[1] == TOP, 7, SOFT), F, **CLOSE)
+case(f"LogSoftMax(out, b, b[40], a, {WORK}, {SHAPE})", np.log10(SOFT), F, **CLOSE)
+DY = Y[:80].reshape(5, 16)
+DOTS = (DY * GRID).sum(1, keepdims=True)
+case("SoftmaxGrad(out, b, a, {5, 16})", (DY - DOTS) * GRID, F, F2, **CLOSE)
+case(f"SoftmaxGradFront(out, b, a, {WORK}, {SHAPE})", DOTS.repeat(8), F, F2, **CLOSE)
+EIGHT = X[:128].reshape(8, 16)
+NORMAL = (EIGHT - EIGHT.mean(1, keepdims=True)) / np.sqrt(EIGHT.var(1, keepdims=True) + 0.5)
+case("LayerNorm(out, out[128], out[136], a, b, b[16], 0.5f, {2, 4, 16, 16})", np.r_[(NORMAL * Y[:16] + Y[16:32]).ravel(), EIGHT.mean(1), EIGHT.var(1)], F, F2, **CLOSE)
+TIED = np.rint(F[:96]).reshape(3, 32)[:, :20]
+case("TopK(out, b, a, b, {}, 8, {}, {3, 32, 20})", -np.sort(-TIED)[:, :8], np.rint(F), np.int32([0]))
+case("TopK(a, out, a, b, {}, 8, {}, {3, 32, 20})", np.argsort(-TIED, kind="stable")[:, :8], np.rint(F), np.int32([0]), to="int32")
+case("TopK<T, true, false, false, TopKMode::TOPK_NSMALL>(a, out, a, b, {}, 3, {}, {3, 32, 20}, false)",
+     np.argsort(TIED, kind="stable")[:, :3] + [[0], [32], [64]], np.rint(F), np.arange(96, dtype="i4"), to="int32")
 # fmt: on
 
 

@@ -56,6 +56,19 @@ SIM_API void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
   sim::ascend::load_as_fractals(sim::type_of<T>, dst.view, src.view, rows, at);
 }
 
+// The library sends these from the Unified Buffer to L1 with the Matmul class's messages.
+template <class T>
+SIM_API void DataCopy(const LocalTensor<T>&, const LocalTensor<T>&, const Nd2NzParams&, SIM_AT) {
+  sim::fail(sim::Fault::Unsupported, at, nullptr,
+            "a copy from the Unified Buffer to L1 is not simulated; go through global memory");
+}
+
+template <class T, class Rows>
+SIM_API void DataCopyPad(const LocalTensor<T>& dst, const LocalTensor<T>& src, const Rows&,
+                         const Nd2NzParams& rows, SIM_AT) {
+  DataCopy(dst, src, rows, at);
+}
+
 SIM_API void DataCopy(const LocalTensor<float>& bias, const LocalTensor<half>& src,
                       const DataCopyParams& rows, SIM_AT) {
   sim::ascend::copy_on_cube(sim::Type::F32, sim::Type::F16, bias.view, src.view, rows.blockCount,

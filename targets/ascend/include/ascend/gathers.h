@@ -101,6 +101,12 @@ SIM_API void Scatter(SIM_TENSOR(T), SIM_TENSOR(T), SIM_TENSOR(uint32_t), uint32_
   sim::cost_of("Scatter", sim::type_of<T>, at);  // Later chips have it; here it is reported.
 }
 
+template <class T>
+SIM_API void Scatter(SIM_TENSOR(T), SIM_TENSOR(T), SIM_TENSOR(uint32_t), uint32_t,
+                     sim::ascend::Mask, uint8_t, uint8_t, SIM_AT) {
+  sim::cost_of("Scatter", sim::type_of<T>, at);
+}
+
 template <class T, class U, GatherMaskMode = GatherMaskMode::VERSION_V2>
 SIM_API void GatherMask(SIM_TENSOR(T) dst, SIM_TENSOR(T) src, SIM_TENSOR(U) pattern,
                         bool reduceMode, uint32_t mask, const GatherMaskParams& params,

@@ -29,6 +29,11 @@ struct SelectWithBytesMaskShapeInfo {
   uint32_t firstAxis = 0, srcLastAxis = 0, maskLastAxis = 0;
 };
 
+enum class TopKMode { TOPK_NORMAL, TOPK_NSMALL };
+struct TopKInfo {
+  int32_t outter = 1, inner, n;  // Rows, their pitch, and their length.
+};
+
 struct SoftMaxShapeInfo {
   uint32_t srcM = 0, srcK = 0, oriSrcM = 0, oriSrcK = 0;  // With padding, and without.
 };
@@ -46,6 +51,13 @@ struct SoftMaxTiling {
   uint32_t srcM, srcK, srcSize, outMaxM, outMaxK, outMaxSize, splitM, splitK, splitSize;
   uint32_t reduceM, reduceK, reduceSize, rangeM, tailM, tailSplitSize, tailReduceSize;
 };
+using LogSoftMaxTiling = SoftMaxTiling;
+struct TopkTiling {
+  int32_t tmpLocalSize;
+};
+struct LayerNormTiling {
+  uint32_t bLength, sLength, hLength, originalHLength;
+};
 struct RmsNormTiling {
   uint32_t bLength, sLength, hLength, originalHLength;
   float reciprocalOfHLength;
@@ -56,7 +68,8 @@ struct RmsNormTiling {
 
 }  // namespace AscendC
 
-using AscendC::tiling::RmsNormTiling, AscendC::tiling::SoftMaxTiling;
+using AscendC::tiling::LayerNormTiling, AscendC::tiling::LogSoftMaxTiling,
+    AscendC::tiling::RmsNormTiling, AscendC::tiling::SoftMaxTiling, AscendC::tiling::TopkTiling;
 
 namespace sim::ascend {
 
@@ -72,7 +85,18 @@ struct Softmax {
   const View *dst, *src, *sum, *max;
   size_t copies;
   const View *old_sum, *old_max, *rescale;
-  bool divides;
+  bool divides, takes_log10;
+};
+
+struct Normalisation {  // Without a beta it is RmsNorm, which takes no mean away.
+  const View &dst, &src, &gamma;
+  const View *beta, *mean, *variance;
+};
+
+struct Ranking {
+  const View &values, &indices, &src;
+  const View *src_indices, *finished;  // Null if the call is told to ignore them.
+  bool is_small, is_largest;  // The small mode packs its results, and has indices for each row.
 };
 
 void fold_axis(const char* call, Fold fold, bool last_axis, Type type, const View& dst,
@@ -88,8 +112,11 @@ Matrix softmax_shape(AscendC::SoftMaxShapeInfo given, const AscendC::ShapeInfo& 
 void softmax(const Softmax& operands, Matrix shape, Work work, Site at);
 bool replace_rows(Type type, const View& dst, Type max_type, const View& max, uint32_t from,
                   const void* to, Matrix shape, Site at);
-void normalise(Type type, const View& dst, const View& src, const View& gamma, float epsilon,
-               Matrix shape, Work work, Site at);
+void softmax_gradient(Type type, const View& dst, const View& gradient, const View& src,
+                      bool sums_only, Matrix shape, Work work, Site at);
+void normalise(Type type, const Normalisation& operands, float epsilon, Matrix shape, Work work,
+               Site at);
+void top_k(Type type, const Ranking& operands, int64_t k, Matrix shape, Work work, Site at);
 
 }  // namespace sim::ascend
 
@@ -145,9 +172,31 @@ SIM_WITH_WORK((class T, const CumSumConfig& Config = defaultCumSumConfig), CumSu
 SIM_WITH_WORK((class T, bool = false), RmsNorm,
               (SIM_TENSOR(T) dst, SIM_TENSOR(T) src, SIM_TENSOR(T) gamma),
               (T epsilon, const RmsNormTiling& tiling),
-              normalise(sim::type_of<T>, dst.view, src.view, gamma.view, epsilon,
+              normalise(sim::type_of<T>, {dst.view, src.view, gamma.view}, epsilon,
                         {tiling.bLength * tiling.sLength, tiling.originalHLength, tiling.hLength},
                         work, at))
+
+SIM_WITH_WORK((class T, bool = false), LayerNorm,
+              (SIM_TENSOR(T) dst, SIM_TENSOR(T) mean, SIM_TENSOR(T) variance, SIM_TENSOR(T) src,
+               SIM_TENSOR(T) gamma, SIM_TENSOR(T) beta),
+              (T epsilon, const LayerNormTiling& tiling),
+              normalise(sim::type_of<T>,
+                        {dst.view, src.view, gamma.view, &beta.view, &mean.view, &variance.view},
+                        epsilon,
+                        {tiling.bLength * tiling.sLength, tiling.originalHLength, tiling.hLength},
+                        work, at))
+SIM_WITH_WORK((class T, bool HasIndices = false, bool HasFinished = false, bool = false,
+               TopKMode Mode = TopKMode::TOPK_NORMAL),
+              TopK,
+              (SIM_TENSOR(T) values, SIM_TENSOR(int32_t) indices, SIM_TENSOR(T) src,
+               SIM_TENSOR(int32_t) srcIndices, SIM_TENSOR(bool) finished),
+              (int32_t k, const TopkTiling&, const TopKInfo& shape, bool isLargest = true),
+              top_k(sim::type_of<T>,
+                    {values.view, indices.view, src.view, HasIndices ? &srcIndices.view : nullptr,
+                     HasFinished ? &finished.view : nullptr, Mode == TopKMode::TOPK_NSMALL,
+                     isLargest},
+                    k, {uint32_t(shape.outter), uint32_t(shape.n), uint32_t(shape.inner)}, work,
+                    at))
 
 #define SIM_BROADCAST(name)                                                                 \
   template <class T, int32_t Rank, int32_t Axis, bool = false>                              \
@@ -208,6 +257,26 @@ SIM_WITH_WORK((class T, bool Updates = false, SIM_MODES), SoftmaxFlashV2,
               SIM_SOFTMAX("SoftmaxFlashV2", &sum.view, &max.view, copies,
                           Updates ? &oldSum.view : nullptr, Updates ? &oldMax.view : nullptr,
                           Updates ? &rescale.view : nullptr, false))
+
+template <class T, bool = false, bool IsNz = false, SIM_CONFIG, class S>
+SIM_API void LogSoftMax(SIM_STATISTICS, SIM_TENSOR(uint8_t) given, const LogSoftMaxTiling& tiling,
+                        const SoftMaxShapeInfo& shape = {}, SIM_AT) {
+  using namespace sim::ascend;
+  Work work{&given.view};
+  SIM_SOFTMAX("LogSoftMax", &sum.view, &max.view, copies, nullptr, nullptr, nullptr, true, true);
+}
+
+#define SIM_GRADIENT(name, last, sums_only)                                                     \
+  SIM_WITH_WORK((class T, bool = false), name,                                                  \
+                (SIM_TENSOR(T) dst, SIM_TENSOR(T) gradient, SIM_TENSOR(T) src), last,           \
+                softmax_gradient(sim::type_of<T>, dst.view, gradient.view, src.view, sums_only, \
+                                 softmax_shape(shape, src.form, tiling), work, at))
+SIM_GRADIENT(SoftmaxGrad,
+             (const SoftMaxTiling& tiling, bool isFront = false,
+              const SoftMaxShapeInfo& shape = {}),
+             isFront)
+SIM_GRADIENT(SoftmaxGradFront, SIM_SHAPE, true)
+#undef SIM_GRADIENT
 
 // Fills each row whose maximum has the bits `from`, and says whether there was one.
 template <class T, class S>

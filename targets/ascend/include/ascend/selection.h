@@ -36,17 +36,18 @@ SIM_BOTH_FORMS(SIM_TYPES(class T, class U), Compare,
                BinaryRepeatParams,
                compare("Compare", sim::type_of<T>, &dst.view, src0.view, {&src1.view}, mode, lanes,
                        at))
+// These set the mask whatever isSetMask says.
 SIM_BOTH_FORMS(SIM_TYPES(class T, class U), Select,
                (SIM_TENSOR(T) dst, SIM_TENSOR(U) bits, SIM_TENSOR(T) src0, SIM_TENSOR(T) src1,
                 SELMODE mode),
                BinaryRepeatParams,
                sim::ascend::select(sim::type_of<T>, dst.view, &bits.view, src0.view, {&src1.view},
-                                   mode, lanes, at))
+                                   mode, lanes.setting_mask(true), at))
 SIM_BOTH_FORMS(SIM_TYPES(class T, class U), Select,
                (SIM_TENSOR(T) dst, SIM_TENSOR(U) bits, SIM_TENSOR(T) src0, T src1, SELMODE mode),
                BinaryRepeatParams,
                sim::ascend::select(sim::type_of<T>, dst.view, &bits.view, src0.view,
-                                   {nullptr, &src1}, mode, lanes, at))
+                                   {nullptr, &src1}, mode, lanes.setting_mask(true), at))
 
 // ---- Through the compare register, which holds 128 bits
 

@@ -8,6 +8,7 @@
 
 #include "kernel_operator.h"
 #include "register/tilingdata_base.h"
+#include "securec.h"
 #include "tiling/platform/platform_ascendc.h"
 
 namespace ge {
@@ -86,6 +87,7 @@ SIM_SIZES(Fmod)
 SIM_SIZES(Frac)
 SIM_SIZES(GeGLU)
 SIM_SIZES(Gelu)
+SIM_SIZES(LayerNorm)
 SIM_SIZES(Lgamma)
 SIM_SIZES(Log)
 SIM_SIZES(Log10)
@@ -142,6 +144,8 @@ inline void GetSwishTmpSize(const ge::Shape&, uint32_t, bool, uint32_t& most, ui
 SIM_SIZES(Gelu)
 SIM_SIZES(SoftMax)
 SIM_SIZES(SoftMaxFlashV2)
+SIM_SIZES(SoftMaxGrad)
+SIM_SIZES(LogSoftMax)
 #undef SIM_SIZES
 
 // Sort needs room for all its records.
@@ -151,12 +155,46 @@ inline uint32_t GetConcatTmpSize(const platform_ascendc::PlatformAscendC&, uint3
 inline uint32_t GetSortTmpSize(const platform_ascendc::PlatformAscendC&, uint32_t count, uint32_t) {
   return 8 * count;
 }
+enum class SortType { RADIX_SORT, MERGE_SORT };
+struct SortConfig {
+  SortType type = {};
+  bool isDescend = false, hasSrcIndex = false, hasDstIndex = false;
+};
+inline void GetSortMaxMinTmpSize(const ge::Shape& shape, ge::DataType, ge::DataType, bool,
+                                 const SortConfig&, uint32_t& most, uint32_t& least) {
+  most = least = 8 * AlignUp(shape.GetShapeSize(), 32);
+}
+
+inline bool GetTopKMaxMinTmpSize(const platform_ascendc::PlatformAscendC&, int32_t inner, int32_t,
+                                 bool, bool, TopKMode, bool, uint32_t, uint32_t& most,
+                                 uint32_t& least) {
+  return size_work(inner, most, least), true;
+}
+inline bool TopKTilingFunc(const platform_ascendc::PlatformAscendC&, int32_t inner, int32_t,
+                           int32_t, uint32_t, bool, TopKMode, bool, TopkTiling& tiling) {
+  return tiling = {inner}, true;
+}
+
+inline void GetLayerNormNDTilingInfo(const ge::Shape& shape, uint32_t, uint32_t, bool,
+                                     LayerNormTiling& tiling) {
+  tiling.bLength = shape.GetDim(0), tiling.sLength = shape.GetDim(1),
+  tiling.hLength = shape.GetDim(2);
+  tiling.originalHLength = shape.GetDim(3) ?: tiling.hLength;
+}
 
 inline void SoftMaxTilingFunc(const ge::Shape& shape, uint32_t, uint32_t, SoftMaxTiling& tiling) {
   tiling = {};
   tiling.srcSize = shape.GetShapeSize();
   tiling.srcK = shape.GetDim(shape.GetDimNum() - 1);
   tiling.srcM = tiling.srcK ? tiling.srcSize / tiling.srcK : 0;
+}
+inline void LogSoftMaxTilingFunc(const ge::Shape& shape, uint32_t, uint32_t,
+                                 SoftMaxTiling& tiling) {
+  SoftMaxTilingFunc(shape, 0, 0, tiling);
+}
+inline void SoftMaxGradTilingFunc(const ge::Shape& shape, uint32_t, uint32_t, SoftMaxTiling& tiling,
+                                  bool = false) {
+  SoftMaxTilingFunc(shape, 0, 0, tiling);
 }
 inline void SoftMaxFlashV2TilingFunc(const ge::Shape& shape, uint32_t, uint32_t, uint32_t,
                                      SoftMaxTiling& tiling, bool, bool = false, bool = false) {
