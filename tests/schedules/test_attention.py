@@ -69,7 +69,7 @@ def test_the_reference_has_pytorchs_meaning():
 @pytest.mark.parametrize("target", targets(WIDE))
 def test_awkward_scores(target, length, dtype):
     """Each head has one kind, and there are more keys than queries."""
-    keys = 1031 if length == 1 else 259
+    keys = 2063 if length == 1 else 259
     q, k, v, bias = normal((9, length, 32), *[(9, keys, 32)] * 2, (9, length, keys), dtype=dtype)
     bias[0, :, ::2], bias[0, :, 1::2] = 1e4, -1e4
     bias[1] = -1e4
@@ -96,7 +96,8 @@ def test_one_compile_takes_any_lengths(target, causal):
     executable = co.attention.compile(q, k, k, causal=causal, target=target)
     sizes = [(0, 5), (5, 0), (1, 1), (1, 131), (17, 129), (129, 17), (65, 65)]
     if target == "cpu":
-        sizes += [*itertools.product((2, 4, 5, 16, 97, 257, 600), (7, 96, 97, 193, 1100))]
+        sizes += [*itertools.product((2, 4, 5, 16, 97, 257, 600), (7, 96, 97, 193))]
+        sizes += [(1, 5003), (19, 4100)]  # The keys are shared out.
     for length, keys in sizes:
         given = normal((4, length, 16), (2, keys, 16), (2, keys, 16), dtype="float16")
         assert_right(executable(*given), *given, causal=causal)
@@ -125,7 +126,7 @@ def test_every_extent_may_be_open(dtype):
     [pytest.param(x, id=x.name, marks=[WIDE] * (x is not variants.capped)) for x in variants.ALL],
 )
 def test_a_users_variant_is_fused(operator, target):
-    for length, keys in ((45, 203), (2, 1100) if target == "cpu" else (45, 37)):
+    for length, keys in ((45, 203), (2, 3001) if target == "cpu" else (45, 37)):
         given = variants.arguments(operator, length, keys)
         executable = operator.compile(*given, target=target)
         assert executable.kernels[0].pattern == co.Pattern.ATTENTION

@@ -1,10 +1,10 @@
 """Stores the constant operand of a convolution or a matmul in the panels that its kernel reads."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from compiler_ops.compiler.chains import chains_in
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
@@ -20,7 +20,12 @@ _MOST_PADDING = 0.025
 
 @graph_pass(60, "cpu")
 def pack_weights(program: Graph, target: CpuTarget) -> Graph:
-    return rewrite(program, functools.partial(_packed, target))
+    """An attention's own kernel reads its keys and values where they lie."""
+    fused = {node.outputs for chain in chains_in(program.nodes, program.outputs) for node in chain}
+    return rewrite(
+        program,
+        lambda rewriter, node: None if node.outputs in fused else _packed(target, rewriter, node),
+    )
 
 
 def times_panels(

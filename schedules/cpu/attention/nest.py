@@ -18,16 +18,16 @@ from compiler_ops._tvm import dtype_of, identity, index, ir, sequence, static, t
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.cpu.attention.plan import Plan
 from compiler_ops.schedules.cpu.writer import VectorWriter, plus_product
-from compiler_ops.schedules.products import Place, at, size, unravel
+from compiler_ops.schedules.products import Place, at, size, span, unravel
 from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
 from compiler_ops.targets.cpu.hardware import usable_cores
 from compiler_ops.targets.cpu.operations import softmax_exp
 
 _TASKS_PER_CORE = 4
 _FEWEST_TASK_PRODUCTS = 2**17
-# The keys are shared out until there are this many tasks, as long as each keeps this many keys.
+# The keys are shared out until there are this many tasks, as long as each reads this many elements.
 _ENOUGH_TASKS = 32
-_FEWEST_KEYS = 512
+_FEWEST_ELEMENTS = 2**16
 
 
 class Nest(ABC):
@@ -92,7 +92,9 @@ class Nest(ABC):
         if fixed >= _ENOUGH_TASKS:
             return 1
         tasks = most(self._batches, 1) * (1 if self.plan.has_few_queries else units)
-        shares = least(ceil_divide(_ENOUGH_TASKS, tasks), self.found.key.extent // _FEWEST_KEYS)
+        widths = self.found.depth.span + span(self.found.values)
+        fewest = max(self.plan.block_keys, _FEWEST_ELEMENTS // widths)
+        shares = least(ceil_divide(_ENOUGH_TASKS, tasks), self.found.key.extent // fewest)
         return self.out.named("shares", most(shares, 1))
 
     def _tasks(self, count: Index, threads: Index) -> Iterator[ir.Expr]:
