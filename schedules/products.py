@@ -203,7 +203,11 @@ def sides_of(block: s_tir.SBlock) -> tuple[list[int], list[int], list[int]] | No
 
 
 def read_contraction(
-    sch: s_tir.Schedule, block: Block, taken: Collection[str], is_wide: bool = False
+    sch: s_tir.Schedule,
+    block: Block,
+    taken: Collection[str],
+    is_wide: bool = False,
+    fuses_depth: bool = True,
 ) -> Contraction:
     """The blocks named in `taken` belong to other contractions."""
     body = sch.get(block)
@@ -236,7 +240,7 @@ def read_contraction(
     )
     for axis in spatial:
         found = _with_groups_apart(found, axis)
-    return _with_depth_fused(found)
+    return _with_depth_fused(found) if fuses_depth else found
 
 
 def dimension(var: ir.Var, extent: ir.Expr, known: Mapping[int, Linear]) -> Dimension:

@@ -43,7 +43,11 @@ BUILT_IN = {
     "ascend": Backend(
         "Ascend",
         "compiler_ops.targets.ascend.target:AscendTarget",
-        ("compiler_ops.schedules.npu", "compiler_ops.rewrites.npu"),
+        (
+            "compiler_ops.schedules.npu",
+            "compiler_ops.schedules.ascend",
+            "compiler_ops.rewrites.npu",
+        ),
         "compiler_ops.targets.ascend.simulator:VENDOR",
     ),
     "mlu": Backend(

@@ -24,7 +24,7 @@ class Launch:
     grid: Sequence[Extent]
     """Its blocks or cores. It is skipped if there are none."""
     block: Sequence[int]
-    """The threads of each, where there are any."""
+    """The threads of each, or the vector cores beside each matrix unit, where there are any."""
     arrays: Sequence[str]
     extents: Sequence[str]
     scalars: Sequence[str]

@@ -11,7 +11,7 @@ from compiler_ops.schedules.candidate import (
     default_schedule,
 )
 from compiler_ops.schedules.mlu.planning import Planner, Wishes
-from compiler_ops.schedules.npu.products import Usual, has_a_product, schedule_products
+from compiler_ops.schedules.npu.products import Usual, has_a_product, schedule_products, size_knob
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.mlu.products.tiling import TILING
 from compiler_ops.targets.npu.products.reading import Product
@@ -22,11 +22,6 @@ FEW_ROWS = 8
 # A matrix and a vector gain from the unit only if the sums and the results are this many.
 _WORTHWHILE = 64
 _SHRINK = 0.8
-
-
-def size_knob(*choices: int) -> Knob:
-    """0 leaves it to the schedule."""
-    return Knob(0, (0, *choices))
 
 
 _SIZES = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from compiler_ops._tvm import find_all, s_tir, static, tirx
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.schedules.candidate import Decline, Workload
+from compiler_ops.schedules.candidate import Decline, Knob, Workload
 from compiler_ops.schedules.loops import Block, stand_ins_for
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.npu.attaching import attach_blocks
@@ -23,6 +23,11 @@ Usual = Mapping[int, int]
 """A stand-in for each open extent, for `Linear.evaluate`."""
 
 _NO_PRODUCT = "it has no sum of products of two operands"
+
+
+def size_knob(*choices: int) -> Knob:
+    """0 leaves it to the schedule."""
+    return Knob(0, (0, *choices))
 
 
 def has_a_product(workload: Workload) -> bool | str:

@@ -11,22 +11,42 @@ from compiler_ops.targets.npu import tile_ir as tir
 
 BLOCK_BYTES, REPEAT_BYTES = 32, 256
 MAX_REPEATS = MAX_REPEAT_STRIDE = 255
+VECTOR_CORES = 2
+"""Beside each Cube core."""
+
 INDEPENDENT = "independent"
 """A `Native` whose arguments are statements that need no barrier between them."""
 
 KEPT_COUNT = "kept_count"
 """The variable in which GatherMask says how many lanes it kept."""
 
+ON_CUBE, ON_VECTORS = "on the Cube", "on the vector cores"
+"""A `Native` with what only that kind of core runs."""
+
+BARRIER = "SyncAll<false>"
+"""At which all the cores of a launch meet, of both kinds."""
+
+COUNTER, COUNT = "counter", "count"
+"""A `Native` that starts a variable at 0, and one that adds 1 to it."""
+
+MMAD_IN_SQUARES = "mmad_in_squares"
+"""Mmad for a left operand of 32 bits whose terms were loaded 16 at a time."""
+
 Statements = list[tir.Statement]
 
 
 @dataclass(frozen=True)
 class Struct:
-    """A parameter struct, perhaps a template over `dtype`. A field is an integer and its C type."""
+    """A parameter struct, perhaps a template over `dtype`. A field is a value and its C type."""
 
     name: str
-    fields: tuple[tuple[Linear | int, str], ...]
+    fields: tuple[tuple[Linear | int | str, str], ...]
     dtype: str = ""
+
+    @staticmethod
+    def of(name: str, *fields: Any, dtype: str = "") -> "Struct":
+        """A constant needs no type."""
+        return Struct(name, tuple(x if isinstance(x, tuple) else (x, "") for x in fields), dtype)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ _PROFILER = "msopprof, one core's bandwidth ceilings"
 _ADD = "asc-devkit's add_high_performance example"
 
 _PIPES = ("S", "V", "MTE2", "MTE3", "MTE1", "M", "FIX")
+_SPACES = {"local": "on_chip_bytes", **{x: f"{x}_bytes" for x in ("l1", "l0a", "l0b", "l0c")}}
 _FIGURES = {
     "on_chip_bytes": published(188_160, f"{_ARCHITECTURE}: the Unified Buffer less its reserves"),
     "unified_buffer_bytes": published(192 * 1024, _ARCHITECTURE),
@@ -57,7 +58,7 @@ def _chip(
         "store.repeat": published(256 * mhz / (store * 1000), f"{_PROFILER}: {store} GB/s"),
         "launch_cycles": published(20 * mhz, "Ascend C tuning guide: 20 us on all cores"),
     }
-    return Chip(f"ascend:{name}", _PIPES, figures, instructions)
+    return Chip(f"ascend:{name}", _PIPES, figures, instructions, spaces=_SPACES)
 
 
 _GUESS = "one of the tuning guide's examples, which name no chip"

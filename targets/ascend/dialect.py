@@ -1,4 +1,4 @@
-"""Ascend C, for the vector cores of Atlas A2."""
+"""Ascend C, for Atlas A2."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,12 @@ from compiler_ops.targets.ascend import (
     transfers,
     vectors,
 )
+from compiler_ops.targets.ascend.cube import phases, products, tiling
 from compiler_ops.targets.ascend.printer import AscendPrinter
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
+from compiler_ops.targets.npu.lower import Lowering
+from compiler_ops.targets.npu.nests import Nest
 
 
 class AscendDialect(Dialect):
@@ -48,6 +51,14 @@ class AscendDialect(Dialect):
             case tir.Lookup():
                 return gathers.look_up(instruction, scratch)
         return [instruction]
+
+    def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
+        if tiling.PRODUCT in nest.block.annotations:
+            return [products.product_launch(nest, lowering)]
+        return ()
+
+    def joined(self, functions: Sequence[tir.Function]) -> Sequence[tir.Function]:
+        return phases.joined(functions)
 
     def combine(self, body: tir.Body) -> tir.Body:
         return grouping.regroup(body)

@@ -79,6 +79,10 @@ class Dialect(ABC):
         """For a nest that the vendor lowers itself, such as a product on its matrix unit."""
         return ()
 
+    def joined(self, functions: Sequence[Function]) -> Sequence[Function]:
+        """A kernel's finished launches, as fewer if its cores can meet between them."""
+        return functions
+
     def combine(self, body: Body) -> Body:
         """Merge legal instructions into fewer, before temporaries share buffers."""
         return body

@@ -44,7 +44,7 @@ def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
                 f"the tiles of {function.name} take {function.bytes_in(space):,} bytes of {space} "
                 f"memory; {chip.name} has {chip[figure]:,.0f} on each core"
             )
-    functions = tuple(passes.synchronised(function, dialect) for function in planned)
+    functions = tuple(dialect.joined([passes.synchronised(x, dialect) for x in planned]))
     used = dict.fromkeys(tensor for function in functions for tensor in function.tensors)
     module = Module(
         kernel.name,

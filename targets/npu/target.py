@@ -35,6 +35,9 @@ class NpuTarget(Target):
     chips: ClassVar[Sequence[Chip]]
     dialect_class: ClassVar[type[Dialect]]
 
+    needs_auto_sync = True
+    """Whether its kernels leave any waits for the vendor's compiler to add."""
+
     family = "npu"
     function_ulps = 128
     hoists_starts = False
@@ -114,6 +117,7 @@ class NpuTarget(Target):
                 "chip": how.chip,
                 "estimate_only": how.estimate_only,
                 "timeout": TIMEOUT,
+                "auto_sync": self.needs_auto_sync,
             }
             return [
                 kernel(launch.name).run(

@@ -276,6 +276,8 @@ class Function:
     status: GlobalArray | None = None
     group: int = 1
     """How many consecutive cores run together and share memory. They are the grid's first axis."""
+    partners: int = 0
+    """If `cores` counts matrix units that are cores of their own: the vector cores beside each."""
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -293,7 +295,7 @@ class Function:
         return Launch(
             self.name,
             (self.cores,) if self.group == 1 else (self.group, self.cores // self.group),
-            (),
+            (self.partners,) * bool(self.partners),
             tuple(tensor.name for tensor in self.tensors),
             tuple(map(name_of, self.extents)),
             tuple(scalar.name for scalar in self.scalars),

@@ -42,6 +42,10 @@ def total(counts: Iterable[Linear]) -> Linear:
     return math.prod(counts, start=Linear(1))
 
 
+def at_starts(index: Linear, cuts: Cuts) -> Linear:
+    return index.substitute({tir.symbol_of(axis.variable): cut.start for axis, cut in cuts.items()})
+
+
 def when(conditions: Sequence[Linear], body: Sequence[tir.Statement]) -> list[tir.Statement]:
     """`body`, where all the conditions are positive."""
     if not body or any(condition.bounds[1] <= 0 for condition in conditions):
@@ -68,6 +72,8 @@ class Scope:
         low, high = max(low, value.bounds[0]), min(high, value.bounds[1])
         if low == high:
             return Linear(int(low))
+        if value.bounds == (low, high) and value == Linear(0, [(x, 1) for x in value.symbols][:1]):
+            return value
         known = next((let.variable for let in self._lets if let.value == value), None)
         if known is not None and known.bounds == (low, high):
             return known
@@ -88,6 +94,8 @@ class Scope:
         return places[::-1]
 
     def cut(self, name: str, extent: Linear, start: Linear, size: int, least: float = 1) -> Cut:
+        if least >= 1 and (extent % size).value == (start % size).value == 0:
+            return Cut(start, Linear(size), size)
         return Cut(start, self.name(name, (extent - start).minimum(size), least, size), size)
 
     def cuts(
@@ -189,13 +197,17 @@ class Tile:
         self.emitter.prologue.extents = {**self.emitter.prologue.extents, **fixed_lengths}
         launch.emitters.append(self.emitter)
 
+    def at(self, index: Linear) -> Linear:
+        """An index of the nest's axes, in terms of the tile's."""
+        return index.substitute(self._places)
+
     def frame(self, bindings: Mapping[int, Linear]) -> Frame:
         lowering = self._launch.lowering
         return Frame(
             graph=self.graph,
             dialect=lowering.dialect,
             tensors=lowering.tensors,
-            indices={key: index.substitute(self._places) for key, index in bindings.items()},
+            indices={key: self.at(index) for key, index in bindings.items()},
             values={key: self.graph.parameter(name) for key, name in lowering.scalars.items()},
             is_vector=self.emitter.is_vector,
         )

@@ -1,0 +1,5 @@
+"""The schedules for the Ascend's Cube. Importing this registers them."""
+
+from compiler_ops.schedules.ascend import products
+
+__all__ = ["products"]

@@ -1,0 +1,1 @@
+"""Products and attention on the Cube, with the vector cores beside it."""
