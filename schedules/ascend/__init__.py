@@ -1,5 +1,5 @@
 """The schedules for the Ascend's Cube. Importing this registers them."""
 
-from compiler_ops.schedules.ascend import products
+from compiler_ops.schedules.ascend import attention, products
 
-__all__ = ["products"]
+__all__ = ["attention", "products"]

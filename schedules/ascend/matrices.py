@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, ir, tirx, tvm_ffi
-from compiler_ops.schedules.ascend.blocks import new_axis
 from compiler_ops.schedules.ascend.indices import Indices
 from compiler_ops.schedules.ascend.packing import Window, pack, windows_of
 from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.npu.blocks import new_axis
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
 from compiler_ops.targets.npu.products.operands import unwidened
 
@@ -97,7 +97,7 @@ def _with_roles(found: Contraction) -> Matrices:
         raise Decline("neighbouring results share neither operand")
     if span((*rows, *columns, *found.reduced)) < _FEWEST_PRODUCTS:
         raise Decline(f"its matrices take fewer than {_FEWEST_PRODUCTS} multiplications")
-    values = _as_the_cube_takes([operand.value for operand in found.operands], found.dtype)
+    values = as_the_cube_takes([operand.value for operand in found.operands], found.dtype)
     factors = tuple(map(Factor, values, (rows, columns)))
     batch = tuple(axis for axis in found.spatial if axis not in (*rows, *columns))
     finish = tvm_ffi.structural_map(found.finish, (tirx.Cast, _unless_idle))
@@ -109,7 +109,7 @@ def _unless_idle(cast: tirx.Cast) -> ir.Expr:
     return cast.value if dtype_of(cast) == dtype_of(cast.value) else cast
 
 
-def _as_the_cube_takes(values: Sequence[ir.Expr], total: str) -> list[ir.Expr]:
+def as_the_cube_takes(values: Sequence[ir.Expr], total: str) -> list[ir.Expr]:
     """In the narrowest dtype that holds both exactly."""
     narrow = [_without_cast_from_bytes(unwidened(value)) for value in values]
     kinds = set(map(dtype_of, narrow))
@@ -173,7 +173,7 @@ def _loadable(
         matrices.depth,
     )
     stages = matrices.stages
-    found = _as_it_lies(factor, depth, indices)
+    found = as_it_lies(factor, depth, indices)
     if found is None or (windows and found.is_transposed and factor.side[-1].span < _LONG_ROW):
         main = Operand(factor.value).largest_load
         strides = (indices.typical_stride(main, axes[-1]) for axes in (factor.side, depth))
@@ -189,14 +189,14 @@ def _loadable(
             split = max(0, len(factor.side) - 2) if is_transposed else len(factor.side)
             order = *matrices.batch, *factor.side[:split], *depth, *factor.side[split:]
             stage, load = pack(name, factor.value, order, windows)
-            found, stages = _as_it_lies(Factor(load, factor.side), depth, indices), (*stages, stage)
+            found, stages = as_it_lies(Factor(load, factor.side), depth, indices), (*stages, stage)
     if found is None:
         raise Decline("neither its windows nor their positions are contiguous")
     factors = tuple(found if old is factor else old for old in matrices.factors)
     return replace(matrices, factors=factors, stages=stages)
 
 
-def _as_it_lies(factor: Factor, depth: Axes, indices: Indices) -> Factor | None:
+def as_it_lies(factor: Factor, depth: Axes, indices: Indices) -> Factor | None:
     """If it is an array whose rows a copy can follow."""
     if not isinstance(factor.value, ir.TensorLoad):
         return None

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_ops._tvm import dtype_of, find_all, index, ir, tirx, tvm_ffi
-from compiler_ops.schedules.ascend.blocks import nest, new_axis, new_buffer
 from compiler_ops.schedules.ascend.indices import Indices
+from compiler_ops.schedules.npu.blocks import nest, new_axis, new_buffer
 from compiler_ops.schedules.products import Dimension, Operand, at
 from compiler_ops.schedules.writer import least, most
 from compiler_ops.targets.linear import Linear, linear_form, symbol_of
@@ -64,12 +64,17 @@ def _window(value: ir.Expr, position: Dimension, tap: Dimension, indices: Indice
 
 
 def pack(
-    name: str, value: ir.Expr, order: Sequence[Dimension], windows: Sequence[Window]
+    name: str,
+    value: ir.Expr,
+    order: Sequence[Dimension],
+    windows: Sequence[Window],
+    always: Sequence[Dimension] = (),
 ) -> tuple[tirx.Stmt, ir.Expr]:
-    """The stage, and a load of what it stores. A window takes the place of its `position`."""
-    axes, positions, place = [], [], {}
+    """The stage, and a load of what it stores. It has the axes that the value follows, and those
+    in `always`. A window takes the place of its `position`."""
+    axes, positions, place = [], [], dict[int, Any]()
     taps = [window.tap for window in windows]
-    for axis in (x for x in order if x not in taps and Operand(value).follows(x)):
+    for axis in (x for x in order if x not in taps and (x in always or Operand(value).follows(x))):
         window = next((window for window in windows if window.position is axis), None)
         if window is None:
             axes.append(axis)

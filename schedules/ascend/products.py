@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from compiler_ops._tvm import dtype_of, s_tir, sequence, tirx
-from compiler_ops.schedules.ascend import blocks
 from compiler_ops.schedules.ascend.indices import Indices
 from compiler_ops.schedules.ascend.matrices import Matrices, arranged
 from compiler_ops.schedules.ascend.planning import Planner, Wishes
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Workload, default_schedule
 from compiler_ops.schedules.notes import note
+from compiler_ops.schedules.npu import blocks
 from compiler_ops.schedules.npu.products import has_a_product, size_knob
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import Contraction, factors_of, read_contraction
@@ -121,11 +121,8 @@ def _split(
     parts = replace(parts, batch=(part, *matrices.batch), depth=(terms, *rest), finish=finish)
 
     axes = [blocks.new_axis("i", extent) for extent in totals.ty.shape]
-    place = [axis.var for axis in axes]
-    added = tirx.BufferLoad(totals, place) + tirx.BufferLoad(partials, [part.var, *place])
-    return parts, [
-        blocks.nest(str(sums.name_hint), axes, tirx.BufferStore(totals, added, place), [part])
-    ]
+    term = tirx.BufferLoad(partials, [axis.var for axis in (part, *axes)])
+    return parts, [blocks.reduction(str(sums.name_hint), axes, part, term, into=totals)[0]]
 
 
 def _product(name: str, matrices: Matrices, tiling: Tiling) -> tirx.Stmt:

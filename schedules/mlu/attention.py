@@ -8,10 +8,9 @@ from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.attention import Attention, accepts_attention, read_attention
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Workload, default_schedule
 from compiler_ops.schedules.mlu.products import MATRIX_UNIT, size_knob
-from compiler_ops.schedules.npu.attention import as_lowered, fused, replace_body
-from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages
+from compiler_ops.schedules.npu.attention import as_lowered, fused
+from compiler_ops.schedules.npu.blocks import finish_with
 from compiler_ops.schedules.npu.products import Usual
-from compiler_ops.schedules.npu.tiling import Tiling
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.mlu.products.attention import ATTENTION_TILING, AttentionTiling
 from compiler_ops.targets.mlu.products.staging import FILTERS_AT_ONCE
@@ -52,8 +51,7 @@ def running_tiles(sch: s_tir.Schedule, workload: Workload, queries: int, keys: i
     for tiling in _tilings(target.chip, *as_lowered(function, found), queries, keys):
         trial = fused(function, found, {ATTENTION_TILING: tiling.to_text()})
         if target.on_chip_bytes(trial, found.blocks[-1], False) <= target.chip.on_chip_bytes:
-            replace_body(sch, trial)
-            schedule_stages(sch, Tiling(workload, KNOBS["tile"].default, double_buffer=True))
+            finish_with(sch, trial, workload)
             return
     raise Decline("no tile of it fits on chip")
 

@@ -1,6 +1,6 @@
 """Writes the stages of an attention as one block, for a vendor's lowering to make one pass of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, index, ir, s_tir, sequence, tirx
@@ -8,6 +8,7 @@ from compiler_ops.errors import UnsupportedError
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.attention.reading import nests_around
 from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.npu.blocks import upto, whole, with_nests
 from compiler_ops.schedules.npu.products import Usual, open_extents
 from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets.npu.annotations import FINISHED
@@ -16,22 +17,19 @@ from compiler_ops.targets.npu.products import attention as lowered
 
 
 def fused(
-    function: tirx.PrimFunc, found: Attention, annotations: Mapping[str, Any]
+    function: tirx.PrimFunc,
+    found: Attention,
+    annotations: Mapping[str, Any],
+    first: Sequence[tirx.Stmt] = (),
+    then: Sequence[tirx.Stmt] = (),
 ) -> tirx.PrimFunc:
-    """The function with one block, named as the last of them, in place of the attention's stages."""
-    root = function.body.block
-    written = [store.buffer for store in (found.finish, *found.statistics)]
-    before, after = nests_around(root, found.others, written)
-    body = sequence([*before, _nest(found, annotations), *after])
-    used = {identity(region.source) for x in find_all(body, s_tir.SBlock) for region in x.writes}
-    buffers = [buffer for buffer in root.alloc_buffers if identity(buffer) in used]
-    block = s_tir.SBlock([], [], [], "root", body, alloc_buffers=buffers)
-    return function.with_body(s_tir.SBlockRealize([], True, block))
+    """The function with one block, named as the last of them, in place of the attention's stages.
 
-
-def replace_body(sch: s_tir.Schedule, function: tirx.PrimFunc) -> None:
-    root, new = sch.get_sblock("root"), function.body.block
-    sch.state.replace(sch.get_sref(root), new, {sch.get(root): new})
+    New stages may come just before it, and just after it.
+    """
+    stores = find_all([found.finish, *found.statistics, *then], tirx.BufferStore)
+    before, after = nests_around(function.body.block, found.others, [x.buffer for x in stores])
+    return with_nests(function, [*before, *first, _nest(found, annotations), *then, *after])
 
 
 def as_lowered(function: tirx.PrimFunc, found: Attention) -> tuple[lowered.Attention, Usual]:
@@ -68,17 +66,20 @@ def _nest(found: Attention, annotations: Mapping[str, Any]) -> tirx.Stmt:
         *(found.q.value, found.k.value, found.v.value, found.score, found.mask.clear_score, weight),
         *found.mask.visible_keys(*box),
         *found.mask.clear_keys(*box),
-        *(found.product, found.power, found.peak, found.norm, found.total, last_query),
     )
+    variables = found.product, found.power, found.peak, found.norm, found.total, last_query
+    declared = (tirx.Bind(x, tirx.const(0, dtype_of(x))) for x in variables)
     named = zip(lowered.PARTS, parts, strict=True)
     stores = (found.finish, *found.statistics)
-    body = sequence([*(tirx.Bind(tirx.Var(name, dtype_of(x)), x) for name, x in named), *stores])
+    body = sequence(
+        [*declared, *(tirx.Bind(tirx.Var(name, dtype_of(x)), x) for name, x in named), *stores]
+    )
     kinds = [tirx.IterVar.DataPar] * len(spatial) + [tirx.IterVar.CommReduce] * 2
     read = {identity(load.source): load.source for load in find_all(body, ir.TensorLoad)}
     block = s_tir.SBlock(
-        [tirx.IterVar(_upto(a.extent), a.var, kind) for a, kind in zip(axes, kinds, strict=True)],
-        list(map(_whole, read.values())),
-        [_whole(store.buffer) for store in stores],
+        [tirx.IterVar(upto(a.extent), a.var, kind) for a, kind in zip(axes, kinds, strict=True)],
+        list(map(whole, read.values())),
+        [whole(store.buffer) for store in stores],
         found.blocks[-1],
         body,
         tirx.Evaluate(0),
@@ -94,11 +95,3 @@ def _nest(found: Attention, annotations: Mapping[str, Any]) -> tirx.Stmt:
     for loop, axis in reversed(list(zip(loops, axes, strict=True))):
         nest = tirx.For(loop, index(0), index(axis.extent), tirx.ForKind.SERIAL, nest)
     return nest
-
-
-def _upto(extent: Any) -> ir.Range:
-    return ir.Range(index(0), index(extent))
-
-
-def _whole(buffer: ir.Var) -> ir.TensorRegion:
-    return tirx.BufferRegion(buffer, list(map(_upto, buffer.ty.shape)))

@@ -11,7 +11,7 @@ from compiler_ops.targets.ascend import (
     transfers,
     vectors,
 )
-from compiler_ops.targets.ascend.cube import phases, products, tiling
+from compiler_ops.targets.ascend.cube import attention, phases, products, tiling
 from compiler_ops.targets.ascend.printer import AscendPrinter
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
@@ -55,6 +55,8 @@ class AscendDialect(Dialect):
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
         if tiling.PRODUCT in nest.block.annotations:
             return [products.product_launch(nest, lowering)]
+        if tiling.ATTENTION in nest.block.annotations:
+            return [attention.attention_launch(nest, lowering)]
         return ()
 
     def joined(self, functions: Sequence[tir.Function]) -> Sequence[tir.Function]:

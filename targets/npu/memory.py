@@ -73,6 +73,11 @@ def _size(group: list[tir.Buffer]) -> int:
     return max(buffer.size for buffer in group)
 
 
+def _in_one(stages: list[range], life: list[int], start: int) -> bool:
+    """Whether it lasts for only one step of a pipeline that begins after `start`."""
+    return any(stage.start > start and life[0] in stage and life[1] in stage for stage in stages)
+
+
 def _trace_lives(
     body: tir.Body, lives: dict[tir.Buffer, list[int]], clock: int, stages: list[range]
 ) -> int:
@@ -96,6 +101,10 @@ def _trace_lives(
                 # plain loop fills piece by piece.
                 if life[0] < start <= life[1]:
                     life[1] = clock
-                elif life[0] >= start and isinstance(statement, tir.For):
+                elif (
+                    life[0] >= start
+                    and isinstance(statement, tir.For)
+                    and not _in_one(stages, life, start)
+                ):
                     life[:] = start, clock
     return clock

@@ -1,22 +1,20 @@
 """A Cube core with its memories and pipes, and the two vector cores that work beside it."""
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, Struct, pieces, when
+from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, Struct, when
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.fractals import ROWS, Runs
 from compiler_ops.targets.ascend.cube.rings import CrossCoreRing, Ring
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.nests import NestAxis
-from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, total
+from compiler_ops.targets.npu.products.tiles import Launch
 
 # With fewer fractals of results, a product could read one before the last product has written it.
 _SELF_ORDERING = 10
@@ -38,15 +36,20 @@ class Slots:
     """On-chip memory for each slot of a ring."""
 
     ring: Ring
-    view: tir.View
+    buffer: tir.Buffer
 
-    @property
-    def filling(self) -> tir.View:
-        return self.view.at(self.ring.filling * calls.capacity(self.view))
+    def filling(self, dtype: str) -> tir.View:
+        return self._view(self.ring.filling, dtype)
 
-    @property
-    def draining(self) -> tir.View:
-        return self.view.at(self.ring.draining * calls.capacity(self.view))
+    def draining(self, dtype: str) -> tir.View:
+        return self._view(self.ring.draining, dtype)
+
+    def _view(self, slot: Linear, dtype: str) -> tir.View:
+        return tir.View(self.buffer, dtype, slot * (self.buffer.size // dtypes.itemsize(dtype)))
+
+
+def slots_of(name: str, ring: Ring, space: str, size: int) -> Slots:
+    return Slots(ring, tir.Buffer(name, size, "kept", ring.slots, space))
 
 
 @dataclass(frozen=True)
@@ -61,40 +64,35 @@ class Mailbox:
 
 
 class Cube:
-    """Writes one launch for `count` Cube cores, whose tiles have at most `results` totals."""
+    """Writes one launch, in which the Cube cores share `items` of at most `results` totals each."""
 
-    def __init__(self, launch: Launch, dtype: str, count: int, results: int, is_hf32: bool) -> None:
-        self.launch, self.dtype, self.count, self._is_hf32 = launch, dtype, count, is_hf32
+    def __init__(self, launch: Launch, items: Linear, results: int, is_hf32: bool) -> None:
+        self.launch, self._is_hf32, chip = launch, is_hf32, launch.chip
+        self.count = int(max(1, min(chip["cube_cores"], items.bounds[1])))
         self.worker, self.partner = launch.core, launch.core // VECTOR_CORES
+        """The number of the Cube core, on itself and on a vector core beside it."""
         self._ids: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._rings: list[Ring] = []
         self._to_cube: list[Ring] = []
         self._from_cube: list[Ring] = []
-        chip, operands = launch.chip, self.ring("l0", 2, "MTE1", "M")
+        operands = self.ring("l0", 2, "MTE1", "M")
         self._left, self._right = (
-            self.slots(name, operands, space, dtype, int(chip[f"{space}_bytes"]) // 2)
+            slots_of(name, operands, space, int(chip[f"{space}_bytes"]) // 2)
             for name, space in (("left_l0", "l0a"), ("right_l0", "l0b"))
         )
-        size = results * 4
-        sums = self.ring("totals", min(2, int(chip["l0c_bytes"]) // size), "M", "FIX")
-        self.totals = self.slots("totals", sums, "l0c", total_dtype(dtype), size)
+        sums = self.ring("totals", min(2, int(chip["l0c_bytes"]) // (results * 4)), "M", "FIX")
+        self.totals = slots_of("totals", sums, "l0c", results * 4)
 
     def ring(self, name: str, slots: int, producer: str, consumer: str) -> Ring:
         self._rings.append(Ring(name, slots, producer, consumer, self._ids[producer]))
         return self._rings[-1]
 
-    @staticmethod
-    def slots(name: str, ring: Ring, space: str, dtype: str, size: int) -> Slots:
-        return Slots(ring, tir.View(tir.Buffer(name, size, "kept", ring.slots, space), dtype))
-
-    def in_l1(self, name: str, ring: Ring, elements: int) -> Slots:
-        return self.slots(name, ring, "l1", self.dtype, elements * dtypes.itemsize(self.dtype))
-
-    def mailbox(self, name: str, elements: int, to_cube: bool, slots: int = 2) -> Mailbox:
+    def mailbox(
+        self, name: str, dtype: str, elements: int, to_cube: bool, slots: int = 2
+    ) -> Mailbox:
         """For operands on their way to the Cube, or for its totals."""
         ring = CrossCoreRing(name, slots, "MTE3" if to_cube else "FIX", "MTE2", self._ids["cores"])
         (self._to_cube if to_cube else self._from_cube).append(ring)
-        dtype = self.dtype if to_cube else total_dtype(self.dtype)
         shape = Linear(self.count), Linear(slots), Linear(elements)
         return Mailbox(ring, self.launch.lowering.new_tensor(name, dtype, shape, "workspace"))
 
@@ -102,13 +100,13 @@ class Cube:
         self, left: fractals.Tile, right: fractals.Tile, terms: Linear, earlier: Linear
     ) -> Statements:
         """Add to the totals that are being filled, which start here if `earlier` is 0."""
-        room = max(calls.most(tile.span) for tile in (left, right))
-        step = min(left.chunk, step_of(self.launch.chip, self.dtype, room))
+        room, dtype = max(calls.most(tile.span) for tile in (left, right)), left.view.dtype
+        step = min(left.chunk, step_of(self.launch.chip, dtype, room))
 
         def part(first: Linear, count: Linear) -> Statements:
             loads = [
-                *fractals.to_l0(self._left.filling, left, first, count),
-                *fractals.to_l0(self._right.filling, right, first, count),
+                *fractals.to_l0(self._left.filling(dtype), left, first, count),
+                *fractals.to_l0(self._right.filling(dtype), right, first, count),
             ]
             return self._product(loads, left, right, count, earlier + first)
 
@@ -118,7 +116,7 @@ class Cube:
         """The totals of no terms, as a product of zeros: nothing else can write to L0C."""
         fills: Statements = []
         for slots, tile in ((self._left, left), (self._right, right)):
-            view = calls.viewed(slots.filling, "uint16")
+            view = slots.filling("uint16")
             count = tile.span // ROWS * (1 + tile.is_in_panels), "uint16_t"
             zeros = Struct.of("InitConstValueParams", 1, count, 0, 0, dtype="uint16")
             fills.append(tir.Native("Fill", (view, zeros), (view,), "MTE1"))
@@ -128,50 +126,13 @@ class Cube:
         self, tensor: tir.GlobalArray, offset: Linear, rows: Runs, columns: Runs
     ) -> Statements:
         ring = self.totals.ring
-        stores = fractals.from_l0c(tensor, offset, self.totals.draining, rows, columns)
+        totals = self.totals.draining("int32" if tensor.dtype == "int32" else "float32")
+        stores = fractals.from_l0c(tensor, offset, totals, rows, columns)
         return [*ring.publish(), *ring.take(), *stores, *ring.release()]
 
     def send(self, mailbox: Mailbox, offset: Linear | int, rows: Runs, columns: Runs) -> Statements:
         start = mailbox.start(self.worker, mailbox.ring.filling) + offset
         return self.store(mailbox.tensor, start, rows, columns)
-
-    def in_pieces(
-        self,
-        cuts: Cuts,
-        runs: Sequence[Sequence[NestAxis]],
-        elements: int,
-        make: Callable[[Tile], object],
-    ) -> Statements:
-        """The vector cores take turns at the pieces of a tile, whose two sides follow `runs`."""
-        whole = {axis: cut.size for axis, cut in cuts.items()}
-        sizes, room = dict.fromkeys(cuts, 1), max(1, min(elements, math.prod(whole.values()) // 2))
-        for run in reversed(runs):
-            is_whole = True
-            for axis in reversed(run):
-                sizes[axis] = pieces(whole[axis], pieces(whole[axis], room)) if is_whole else 1
-                is_whole, room = cuts[axis].length.value == sizes[axis], room // sizes[axis]
-        return self.pipeline(cuts, sizes, runs, make)
-
-    def pipeline(
-        self,
-        cuts: Cuts,
-        sizes: Mapping[NestAxis, int],
-        runs: Sequence[Sequence[NestAxis]],
-        make: Callable[[Tile], object],
-    ) -> Statements:
-        counts = [pieces(cut.length, sizes[axis]) for axis, cut in cuts.items()]
-        lane, scope = self.launch.core % VECTOR_CORES, Scope()
-        step = tir.variable("step", is_open=True)
-        places = scope.unravel(["piece"] * len(cuts), step * VECTOR_CORES + lane, counts)
-        own = {}
-        for (axis, cut), place in zip(cuts.items(), places, strict=True):
-            within = scope.cut("piece_length", cut.length, place * sizes[axis], sizes[axis])
-            own[axis] = within._replace(start=cut.start + within.start)
-        tile = Tile(self.launch, own, runs)
-        make(tile)
-        stages = map(scope.around, (tile.section.loads, tile.section.compute, tile.section.stores))
-        count = pieces(total(counts) - lane, VECTOR_CORES)
-        return [tir.If((), (tir.Pipeline(step, count, 2, *stages),))]
 
     def function(self, name: str, on_cube: Statements, on_vectors: Statements) -> tir.Function:
         for ring in self._rings:
@@ -195,16 +156,15 @@ class Cube:
         earlier: Linear,
     ) -> Statements:
         # With one row, L0A would have another layout. L0B's follows the number of columns.
-        rows = left.places.maximum(2)
-        columns = right.span if fractals.square_of(self.dtype) > ROWS else right.places
+        rows, dtype = left.places.maximum(2), left.view.dtype
+        columns = right.span if fractals.square_of(dtype) > ROWS else right.places
         sizes = ((size, "uint16_t") for size in (rows, columns, terms))
         starts = _ONE - earlier.minimum(1), "bool"
         layout = Struct.of("MmadParams", *sizes, 0, "false", starts)
-        totals, ring = self.totals.filling, self._left.ring
+        totals, ring = self.totals.filling(total_dtype(dtype)), self._left.ring
+        operands = self._left.draining(dtype), self._right.draining(dtype)
         name = calls.MMAD_IN_SQUARES if left.is_in_panels else "Mmad"
-        product = tir.Native(
-            name, (totals, self._left.draining, self._right.draining, layout), (totals,), "M"
-        )
+        product = tir.Native(name, (totals, *operands, layout), (totals,), "M")
         is_small = Linear(_SELF_ORDERING) - rows // ROWS * (columns // ROWS)
         # A product that starts its totals has waited for Fixpipe, and so for those before it.
         barrier = when([is_small, earlier], [tir.Sync((("M", "M"),))])

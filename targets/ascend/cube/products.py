@@ -7,13 +7,15 @@ vector cores compute a streamed operand ahead of it, and the epilogue behind it.
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
 from compiler_ops.targets.ascend.calls import Statements, pieces, when
 from compiler_ops.targets.ascend.cube import fractals
-from compiler_ops.targets.ascend.cube.cores import Cube, Mailbox, Slots
+from compiler_ops.targets.ascend.cube.cores import Cube, Mailbox, Slots, slots_of, total_dtype
 from compiler_ops.targets.ascend.cube.fractals import Run
+from compiler_ops.targets.ascend.cube.pieces import Sections, in_pieces, piece_sizes
 from compiler_ops.targets.ascend.cube.tiling import PRODUCT, Side, Tiling
 from compiler_ops.targets.linear import Linear, linear_form, offset_of
 from compiler_ops.targets.npu import tile_ir as tir
@@ -108,22 +110,22 @@ class _Builder:
         self._items = self._outer.name("items", items, 0)
         self._chunks = self._outer.name("chunks", total(self._chunk_counts()), 1)
         factors, results = factors_of(self._bind.value), tiling.rows.room * tiling.columns.room
-        count = int(max(1, min(launch.chip["cube_cores"], items.bounds[1])))
-        self._cube = cube = Cube(launch, dtype_of(factors[0]), count, results, tiling.is_hf32)
+        self._cube = cube = Cube(launch, items, results, tiling.is_hf32)
+        self._dtype = dtype = dtype_of(factors[0])
         self._l1 = cube.ring("l1", tiling.slots, "MTE2", "MTE1")
         self._operands = []
         for name, value, side, own in zip(
             ("left", "right"), factors, sides, (rows, columns), strict=True
         ):
             size = side.room * tiling.chunk
-            mailbox = cube.mailbox(name, size, to_cube=True) if side.is_streamed else None
+            mailbox = cube.mailbox(name, dtype, size, to_cube=True) if side.is_streamed else None
             pitches = dict(zip(own, side.pitches, strict=True))
-            in_l1 = cube.in_l1(f"{name}_l1", self._l1, size)
+            in_l1 = slots_of(f"{name}_l1", self._l1, "l1", size * dtypes.itemsize(dtype))
             self._operands.append(_Operand(value, side, pitches, in_l1, mailbox))
         self._results = (
             None
             if is_stored_as_it_is(self._store, self._bind.var)
-            else cube.mailbox("results", results, False)
+            else cube.mailbox("results", total_dtype(dtype), results, to_cube=False)
         )
 
     def build(self) -> tir.Function:
@@ -202,7 +204,7 @@ class _Builder:
                 )
             side = runs_of(offset, operand.pitches, cuts)
             (terms,) = runs_of(offset, {inner: 1}, cuts)
-            tile = self._in_l1(operand, operand.in_l1.filling, cuts)
+            tile = self._in_l1(operand, operand.in_l1.filling(self._dtype), cuts)
             copies = fractals.to_l1(tile, tensor, at_starts(offset, cuts), side, terms)
             body += [*mailbox.ring.take(), *copies, *mailbox.ring.release()] if mailbox else copies
         return list(scope.around(when([exists], [*body, *self._l1.publish()])))
@@ -210,7 +212,7 @@ class _Builder:
     def _compute(self, step: Linear) -> Statements:
         scope, cube = Scope(), self._cube
         chunk, cuts, exists = self._at(scope, step)
-        left, right = (self._in_l1(x, x.in_l1.draining, cuts) for x in self._operands)
+        left, right = (self._in_l1(x, x.in_l1.draining(self._dtype), cuts) for x in self._operands)
         products = cube.multiply(left, right, cuts[self._depth[-1]].length, chunk)
         if mailbox := self._results:
             offset = self._in_results(cuts)
@@ -248,40 +250,47 @@ class _Builder:
         cube, side, inner = self._cube, operand.side, self._depth[-1]
         offset = mailbox.start(cube.partner, mailbox.ring.filling) + self._in_mailbox(operand, cuts)
 
-        def make(tile: Tile) -> None:
+        runs = [[*operand.pitches], [inner]][:: -1 if side.is_transposed else 1]
+
+        def make(piece: Cuts) -> Sections:
+            tile = Tile(cube.launch, piece, runs)
             value = tile.frame(self._bindings).stored(operand.value, mailbox.tensor)
             tile.emitter.store(value, mailbox.tensor, tile.at(offset), tile.axes, tile.section)
+            return [((), tile.section)]
 
-        terms, own = (
+        # A piece's terms divide a group's, so that its scale is the same all along them.
+        terms, places, most = (
             math.gcd(side.group, self._tiling.chunk),
-            _only(cuts, [*operand.pitches, inner]),
+            side.room,
+            self._tiling.piece,
         )
-        width = side.room if side.is_transposed else terms
-        height = 2 ** max(0, (self._tiling.piece // width).bit_length() - 1)
         if side.is_transposed:
-            terms, places = math.gcd(terms, height, self._tiling.chunk // 2), side.room
+            places = min(places, most)
+            terms = math.gcd(terms, self._tiling.chunk // 2, 2 ** int(math.log2(most // places)))
         else:
-            places = min(height, side.room // 2)
+            terms = terms if terms <= most else math.gcd(terms, most)
+            places = min(most // terms, places // 2)
+        own = _only(cuts, [*operand.pitches, inner])
         sizes = {axis: min(cut.size, places) for axis, cut in own.items()} | {inner: terms}
-        runs = [[*operand.pitches], [inner]][:: -1 if side.is_transposed else 1]
-        return [
-            *mailbox.ring.acquire(),
-            *cube.pipeline(own, sizes, runs, make),
-            *mailbox.ring.publish(),
-        ]
+        computing = in_pieces(own, sizes, make, cube.launch.core)
+        return [*mailbox.ring.acquire(), *computing, *mailbox.ring.publish()]
 
     def _epilogue(self, cuts: Cuts) -> Statements:
         if (mailbox := self._results) is None:
             return []
         offset = mailbox.start(self._cube.partner, mailbox.ring.draining) + self._in_results(cuts)
 
-        def make(tile: Tile) -> None:
-            frame, sums = tile.frame(self._bindings), Access(mailbox.tensor, tile.at(offset))
-            values = {**frame.values, identity(self._bind.var): tile.graph.load(sums)}
-            tile.store(replace(frame, values=values), self._store)
-
         runs = [[*x.pitches][len(x.pitches) - x.side.joined :] for x in self._operands]
-        finishing = self._cube.in_pieces(cuts, runs, self._tiling.piece, make)
+
+        def make(piece: Cuts) -> Sections:
+            tile = Tile(self._cube.launch, piece, runs)
+            sums = tile.graph.load(Access(mailbox.tensor, tile.at(offset)))
+            tile.store(tile.frame(self._bindings, {identity(self._bind.var): sums}), self._store)
+            return [((), tile.section)]
+
+        tile = {axis: cut for axis, cut in cuts.items() if not axis.reduces}
+        sizes = piece_sizes(tile, runs, self._tiling.piece)
+        finishing = in_pieces(tile, sizes, make, self._cube.launch.core)
         return [*mailbox.ring.take(), *finishing, *mailbox.ring.release()]
 
     def _offset(self, buffer: ir.Var, indices: Sequence[ir.Expr]) -> Linear:

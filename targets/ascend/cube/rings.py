@@ -13,10 +13,10 @@ class Ring:
     """
 
     def __init__(self, name: str, slots: int, producer: str, consumer: str, ids: Iterator[int]):
-        self.slots, self._producer, self._consumer = slots, producer, consumer
+        self.slots, self._forth, self._back = slots, (producer, consumer), (consumer, producer)
         self._filled = tir.variable(f"{name}_filled", is_open=True)
         self._drained = tir.variable(f"{name}_drained", is_open=True)
-        self._full = self._empty = self._reserve(ids)
+        self._first_id = min(next(ids) for _ in range(self._id_count))
 
     @property
     def filling(self) -> Linear:
@@ -27,53 +27,58 @@ class Ring:
         return self._drained % self.slots
 
     def acquire(self) -> Statements:
-        return [self._wait(self._consumer, self._producer, self.filling + self._empty)]
+        return [self._wait(self._back, self.filling)]
 
     def publish(self) -> Statements:
-        flag = self._set(self._producer, self._consumer, self.filling + self._full)
-        return [flag, *self._counting(COUNT, self._filled)]
+        return [self._set(self._forth, self.filling), *self._counting(COUNT, self._filled)]
 
     def take(self) -> Statements:
-        return [self._wait(self._producer, self._consumer, self.draining + self._full)]
+        return [self._wait(self._forth, self.draining)]
 
     def release(self) -> Statements:
-        flag = self._set(self._consumer, self._producer, self.draining + self._empty)
-        return [flag, *self._counting(COUNT, self._drained)]
+        return [self._set(self._back, self.draining), *self._counting(COUNT, self._drained)]
 
     def produced(self, body: Statements) -> Statements:
         """Around all that the producer does."""
-        ids = range(self._empty, self._empty + self.slots)
-        ending = [self._wait(self._consumer, self._producer, Linear(n)) for n in ids]
+        ending = [self._wait(self._back, Linear(slot)) for slot in range(self.slots)]
         return [*self._counting(COUNTER, self._filled), *body, *ending]
 
     def consumed(self, body: Statements) -> Statements:
         """Around all that the consumer does."""
-        ids = range(self._empty, self._empty + self.slots)
-        start = [self._set(self._consumer, self._producer, Linear(n)) for n in ids]
+        start = [self._set(self._back, Linear(slot)) for slot in range(self.slots)]
         return [*self._counting(COUNTER, self._drained), *start, *body]
 
-    def _reserve(self, ids: Iterator[int]) -> int:
-        return min(next(ids) for _ in range(self.slots))
+    @property
+    def _id_count(self) -> int:
+        """An event between pipes is one bit, so each slot needs its own."""
+        return self.slots
 
     def _counting(self, call: str, counter: Linear) -> Statements:
         return [tir.Native(call, (counter,), (), "S")] * (self.slots > 1)
 
-    def _set(self, source: str, target: str, number: Linear) -> tir.Native:
-        return tir.Native(f"SetFlag<HardEvent::{source}_{target}>", (number,), (), "S")
+    def _set(self, pipes: tuple[str, str], slot: Linear) -> tir.Native:
+        return _flag(f"SetFlag<HardEvent::{'_'.join(pipes)}>", slot + self._first_id)
 
-    def _wait(self, source: str, target: str, number: Linear) -> tir.Native:
-        return tir.Native(f"WaitFlag<HardEvent::{source}_{target}>", (number,), (), "S")
+    def _wait(self, pipes: tuple[str, str], slot: Linear) -> tir.Native:
+        return _flag(f"WaitFlag<HardEvent::{'_'.join(pipes)}>", slot + self._first_id)
 
 
 class CrossCoreRing(Ring):
     """In global memory, between a Cube core and its two vector cores, which act as one side."""
 
-    def __init__(self, name: str, slots: int, producer: str, consumer: str, ids: Iterator[int]):
-        super().__init__(name, slots, producer, consumer, ids)
-        self._empty = self._reserve(ids)
+    @property
+    def _id_count(self) -> int:
+        """A flag between cores counts, so one serves each way."""
+        return 2
 
-    def _set(self, source: str, target: str, number: Linear) -> tir.Native:
-        return tir.Native(f"CrossCoreSetFlag<2, PIPE_{source}>", (number,), (), "S")
+    def _set(self, pipes: tuple[str, str], slot: Linear) -> tir.Native:
+        return _flag(
+            f"CrossCoreSetFlag<2, PIPE_{pipes[0]}>", self._first_id + (pipes == self._back)
+        )
 
-    def _wait(self, source: str, target: str, number: Linear) -> tir.Native:
-        return tir.Native("CrossCoreWaitFlag", (number,), (), "S")
+    def _wait(self, pipes: tuple[str, str], slot: Linear) -> tir.Native:
+        return _flag("CrossCoreWaitFlag", self._first_id + (pipes == self._back))
+
+
+def _flag(call: str, number: Linear | int) -> tir.Native:
+    return tir.Native(call, (number,), (), "S")

@@ -11,6 +11,9 @@ PRODUCT = "ascend.product"
 Its body binds a sum of products, whose factors follow the rows and the columns, and then stores.
 """
 
+ATTENTION = "ascend.attention"
+"""An `AttentionTiling`, on an attention's block whose q, k and v are each one load."""
+
 
 @dataclass(frozen=True)
 class Side:
@@ -49,5 +52,20 @@ class Tiling:
         return Tiling(**fields | {side: Side(**fields[side]) for side in ("rows", "columns")})
 
 
-def to_text(tiling: "Tiling") -> str:
+@dataclass(frozen=True)
+class AttentionTiling:
+    rows: int
+    """The queries in a tile, of which each vector core takes half."""
+    keys: int
+    """Those that pass through the softmax at a time."""
+    columns: int
+    """The values in a tile."""
+    pieces: Sequence[int]
+    """The most scores, and the most totals, that a vector core takes at a time."""
+    is_transposed: Sequence[bool]
+    """For q, k and v: whether the side runs along memory, and not the terms."""
+    is_hf32: bool
+
+
+def to_text(tiling: Tiling | AttentionTiling) -> str:
     return json.dumps(dataclasses.asdict(tiling))

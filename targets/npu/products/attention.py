@@ -1,6 +1,6 @@
 """An attention as one block, which a schedule writes and a vendor's lowering reads.
 
-The block's body is no program. It names each of `PARTS` in turn, and then has the stores.
+The block's body is no program. It declares `VARIABLES`, names `PARTS`, and then has the stores.
 """
 
 from dataclasses import dataclass, replace
@@ -17,13 +17,12 @@ from compiler_ops.targets.npu.products.tiles import Cuts
 ATTENTION = "npu.attention"
 """On such a block: how many of its axes are batch, query and value axes. Key and depth follow."""
 
+VARIABLES = ("product", "power", "peak", "norm", "total", "last_query")
 PARTS = (
     *("q", "k", "v", "score", "clear_score", "weight"),
     *("visible_start", "visible_stop", "clear_start", "clear_stop"),
-    *("product", "power", "peak", "norm", "total", "last_query"),
 )
-"""See `schedules/attention/description.py`. The last six are the variables that the others use, and
-`weight` has the dtype of the second product's operands."""
+"""See `schedules/attention/description.py`. `weight` has the dtype of the second product's operands."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,9 @@ def read_attention_block(nest: Nest) -> Attention:
         axes.append(next((axis for axis in nest.steps if axis.variable == index), unit))
     batch, queries, _ = map(int, block.annotations[ATTENTION])
     statements = list(block.body.seq)
-    parts = {name: bind.value for name, bind in zip(PARTS, statements, strict=False)}
-    finish, *statistics = statements[len(PARTS) :]
+    parts = {name: statements.pop(0).var for name in VARIABLES}
+    parts |= {name: statements.pop(0).value for name in PARTS}
+    finish, *statistics = statements
     *spatial, key, depth = axes
     groups = spatial[:batch], spatial[batch : batch + queries], spatial[batch + queries :]
     first, second, third = map(tuple, groups)

@@ -201,14 +201,17 @@ class Tile:
         """An index of the nest's axes, in terms of the tile's."""
         return index.substitute(self._places)
 
-    def frame(self, bindings: Mapping[int, Linear]) -> Frame:
+    def frame(
+        self, bindings: Mapping[int, Linear], values: Mapping[int, TileValue] | None = None
+    ) -> Frame:
         lowering = self._launch.lowering
+        scalars = {key: self.graph.parameter(name) for key, name in lowering.scalars.items()}
         return Frame(
             graph=self.graph,
             dialect=lowering.dialect,
             tensors=lowering.tensors,
             indices={key: self.at(index) for key, index in bindings.items()},
-            values={key: self.graph.parameter(name) for key, name in lowering.scalars.items()},
+            values={**scalars, **(values or {})},
             is_vector=self.emitter.is_vector,
         )
 

@@ -1,5 +1,6 @@
 """Writes new blocks, and puts them in the place of those that they stand for."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -21,46 +22,54 @@ def new_buffer(name: str, axes: Sequence[Any], dtype: str) -> ir.Var:
 
 
 def summed(term: ir.Expr, axes: Sequence[Dimension]) -> tirx.Reduce:
-    return reduced(tirx.Add, tirx.const(0, dtype_of(term)), term, axes)
-
-
-def reduced(combine: Any, start: ir.Expr, term: ir.Expr, axes: Sequence[Dimension]) -> tirx.Reduce:
     a, b = (tirx.Var(name, dtype_of(term)) for name in "ab")
-    own = [
-        _iter_var(axis, tirx.Var(axis.var.name, INDEX), tirx.IterVar.CommReduce) for axis in axes
-    ]
+    own = [_iter_var(axis, tirx.IterVar.CommReduce) for axis in axes]
     term = at(term, {axis.key: new.var for axis, new in zip(axes, own, strict=True)})
-    reducer = tirx.CommReducer([a], [b], [combine(a, b)], [start])
+    reducer = tirx.CommReducer([a], [b], [a + b], [tirx.const(0, dtype_of(term))])
     return tirx.Reduce(reducer, [term], own, tirx.const(True), 0)
+
+
+def reduction(
+    name: str,
+    axes: Sequence[Dimension],
+    over: Dimension,
+    term: ir.Expr,
+    combine: Any = tirx.Add,
+    into: ir.Var | None = None,
+) -> tuple[tirx.Stmt, ir.Expr]:
+    """A stage that adds up a term, or takes its greatest, and a load of its result."""
+    dtype, place = dtype_of(term), [axis.var for axis in axes]
+    buffer = new_buffer(name, [axis.extent for axis in axes], dtype) if into is None else into
+    update = tirx.BufferStore(buffer, combine(tirx.BufferLoad(buffer, place), term), place)
+    start = tirx.const(0 if combine is tirx.Add else -math.inf, dtype)
+    return nest(name, [*axes, over], update, start), tirx.BufferLoad(buffer, place)
 
 
 def nest(
     name: str,
     axes: Sequence[Dimension],
     body: tirx.Stmt,
-    terms: Sequence[Dimension] = (),
+    start: ir.Expr | None = None,
     annotations: Mapping[str, Any] | None = None,
 ) -> tirx.Stmt:
-    """One block in a loop for each axis. With `terms`, the body adds to a total that starts at 0."""
-    every = [*axes, *terms]
-    kinds = [tirx.IterVar.DataPar] * len(axes) + [tirx.IterVar.CommReduce] * len(terms)
-    own = [_iter_var(x, tirx.Var(x.var.name, INDEX), k) for x, k in zip(every, kinds, strict=True)]
-    body = at(body, {axis.key: new.var for axis, new in zip(every, own, strict=True)})
-    (store,) = find_all(body, tirx.BufferStore)
+    """One block in a loop for each axis. With a `start`, it reduces the last."""
+    kinds = [tirx.IterVar.DataPar] * len(axes)
+    if start is not None:
+        kinds[-1] = tirx.IterVar.CommReduce
+    own = list(map(_iter_var, axes, kinds))
+    body = at(body, {axis.key: new.var for axis, new in zip(axes, own, strict=True)})
+    stores = find_all(body, tirx.BufferStore)
     sources = {identity(load.source): load.source for load in find_all(body, ir.TensorLoad)}
-    reads = [_whole(source) for key, source in sources.items() if key != identity(store.buffer)]
-    points = [ir.Range.from_min_extent(position, index(1)) for position in store.indices]
-    written = _whole(store.buffer) if annotations else tirx.BufferRegion(store.buffer, points)
-    zero = tirx.BufferStore(store.buffer, tirx.const(0, dtype_of(store.value)), store.indices)
+    reads = [whole(x) for key, x in sources.items() if key != identity(stores[0].buffer)]
+    written = [whole(x.buffer) if annotations else _element(x) for x in stores]
+    init = None if start is None else tirx.BufferStore(stores[0].buffer, start, stores[0].indices)
     notes = {FINISHED: 1, **annotations} if annotations else {}
-    block = s_tir.SBlock(
-        own, reads, [written], name, body, zero if terms else None, annotations=notes
-    )
-    loops = [tirx.Var(axis.var.name, INDEX) for axis in every]
-    whole: Any = s_tir.SBlockRealize(loops, True, block)
-    for loop, axis in reversed(list(zip(loops, every, strict=True))):
-        whole = tirx.For(loop, index(0), index(axis.extent), tirx.ForKind.SERIAL, whole)
-    return whole
+    block = s_tir.SBlock(own, reads, written, name, body, init, annotations=notes)
+    loops = [tirx.Var(axis.var.name, INDEX) for axis in axes]
+    outermost: Any = s_tir.SBlockRealize(loops, True, block)
+    for loop, axis in reversed(list(zip(loops, axes, strict=True))):
+        outermost = tirx.For(loop, index(0), index(axis.extent), tirx.ForKind.SERIAL, outermost)
+    return outermost
 
 
 def replaced(
@@ -72,7 +81,11 @@ def replaced(
     gone = [n for n, x in enumerate(old) if find_all(x, s_tir.SBlock)[0].name_hint in names]
     kept = [[] if n in gone else [x] for n, x in enumerate(old)]
     kept[gone[-1]] = list(nests)
-    body = sequence([x for part in kept for x in part])
+    return with_nests(function, [x for part in kept for x in part])
+
+
+def with_nests(function: tirx.PrimFunc, nests: Sequence[tirx.Stmt]) -> tirx.PrimFunc:
+    body = sequence(list(nests))
     written = (region.source for block in find_all(body, s_tir.SBlock) for region in block.writes)
     parameters = set(map(identity, function.params))
     buffers = [buffer for buffer in written if identity(buffer) not in parameters]
@@ -88,11 +101,19 @@ def finish_with(sch: s_tir.Schedule, function: tirx.PrimFunc, workload: Workload
     sch.state.replace(sch.get_sref(handle), new, {sch.get(handle): new})
 
 
-def _iter_var(axis: Dimension, var: ir.Var, kind: Any) -> tirx.IterVar:
-    return tirx.IterVar(ir.Range.from_min_extent(index(0), index(axis.extent)), var, kind)
+def _iter_var(axis: Dimension, kind: Any) -> tirx.IterVar:
+    return tirx.IterVar(upto(axis.extent), tirx.Var(axis.var.name, INDEX), kind)
 
 
-def _whole(buffer: ir.Var) -> ir.TensorRegion:
+def _element(store: tirx.BufferStore) -> ir.TensorRegion:
     return tirx.BufferRegion(
-        buffer, [ir.Range.from_min_extent(index(0), n) for n in buffer.ty.shape]
+        store.buffer, [ir.Range.from_min_extent(n, index(1)) for n in store.indices]
     )
+
+
+def upto(extent: Any) -> ir.Range:
+    return ir.Range(index(0), index(extent))
+
+
+def whole(buffer: ir.Var) -> ir.TensorRegion:
+    return tirx.BufferRegion(buffer, list(map(upto, buffer.ty.shape)))
