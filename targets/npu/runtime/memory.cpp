@@ -126,8 +126,8 @@ Space* space_at(const void* address) {
 const Buffer* buffer_at(const void* address) {
   Space* space = space_at(address);
   if (!space) return nullptr;
-  if (space->lasting.size() == 1 && space->lasting[0].bytes == space->bytes)
-    return &space->lasting[0];
+  const auto& all = space->is_private && space->view ? space->view->buffers : space->lasting;
+  if (all.size() == 1 && all[0].bytes == space->bytes) return &all[0];
   auto holds = [&](const Buffer& buffer) {
     return uintptr_t(address) - uintptr_t(buffer.data) < buffer.bytes;
   };
