@@ -14,7 +14,7 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.operands import Dimension
-from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, when
+from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, at_starts, when
 
 FILTERS_AT_ONCE = 64
 """The matrix unit's lanes. Under `#pragma bang walign(64)` each has a bank of WRAM."""
@@ -115,12 +115,8 @@ class _Window:
     end: Linear
 
 
-def _at_starts(index: Linear, cuts: Cuts) -> Linear:
-    return index.substitute({tir.symbol_of(axis.variable): cut.start for axis, cut in cuts.items()})
-
-
 def _window(scope: Scope, dimension: Dimension, size: int, cuts: Cuts) -> _Window:
-    origin, first, end = _at_starts(dimension.index, cuts), Linear(), Linear(size)
+    origin, first, end = at_starts(dimension.index, cuts), Linear(), Linear(size)
     for axis, step in dimension.steps.items():
         _, length, room = cuts[axis]
         missing = (Linear(room) - length) * abs(step)
@@ -131,7 +127,7 @@ def _window(scope: Scope, dimension: Dimension, size: int, cuts: Cuts) -> _Windo
     if not dimension.is_padded:
         return _Window(origin, first, end)
     starts, stops = (
-        [_at_starts(limit, cuts) - origin for limit in limits]
+        [at_starts(limit, cuts) - origin for limit in limits]
         for limits in (dimension.starts, dimension.stops)
     )
     first = scope.name("first", functools.reduce(Linear.maximum, starts, first).minimum(size), 0)
@@ -146,7 +142,7 @@ def _loaded(
     tensor = launch.lowering.tensors[identity(operand.source)]
     name = tensor.name.removesuffix("_gm") + "_in"
     view = result = launch.buffer(name, tensor.dtype, layout.box_elements, "in")
-    source, sides = Address(tensor, _at_starts(operand.base, cuts)), []
+    source, sides = Address(tensor, at_starts(operand.base, cuts)), []
     for dimension, window in windows.items():
         result = result.at(window.first * strides[dimension])
         source = source.at((window.origin + window.first) * dimension.stride)

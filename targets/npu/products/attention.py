@@ -12,7 +12,7 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.nests import Nest, NestAxis
 from compiler_ops.targets.npu.products.operands import Axes, Operand, read_operand
 from compiler_ops.targets.npu.products.reading import operand_dtype
-from compiler_ops.targets.npu.products.tiles import Cuts
+from compiler_ops.targets.npu.products.tiles import Cuts, at_starts
 
 ATTENTION = "npu.attention"
 """On such a block: how many of its axes are batch, query and value axes. Key and depth follow."""
@@ -68,8 +68,7 @@ class Attention:
 
     def keys(self, which: str, cuts: Cuts) -> tuple[Linear, Linear]:
         """The start and stop of the keys that are "visible" to a tile of queries, or "clear"."""
-        places = {tir.symbol_of(axis.variable): cut.start for axis, cut in cuts.items()}
-        known = {key: index.substitute(places) for key, index in self.nest.bindings.items()}
+        known = {key: at_starts(index, cuts) for key, index in self.nest.bindings.items()}
         for axis in self.queries[-1:]:
             known[identity(self.parts["last_query"])] = cuts[axis].start + cuts[axis].length - 1
         start, stop = (
