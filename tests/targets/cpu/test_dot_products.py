@@ -97,7 +97,7 @@ PRODUCTS = [
         "matmul",
         [(64, 30), (32, 64)],
         {"transpose_x": True, "transpose_y": True},
-        marks=WIDE,
+        marks=pytest.mark.slow,
         id="turned",
     ),
     pytest.param("conv2d", [(1, 7, 9, 19), (21, 7, 3, 3)], {"paddings": 1}, marks=WIDE, id="conv"),

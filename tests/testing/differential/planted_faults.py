@@ -9,6 +9,7 @@ from compiler_ops.compiler import blocks
 from compiler_ops.declaration import promotion
 from compiler_ops.declaration.bounds import Prover
 from compiler_ops.interface import program
+from compiler_ops.schedules.cpu.attention.nest import Nest
 from compiler_ops.targets import forms
 from compiler_ops.targets.cpu import memory, statements
 from compiler_ops.targets.cuda.writer import Writer
@@ -109,6 +110,14 @@ def any_guard_excuses_a_read():
 def winograd_is_the_default():
     optimise = program.optimise
     program.optimise = lambda graph, target, prefer: optimise(graph, target, "fast")
+
+
+@planted("cpu")
+def a_new_peak_does_not_rescale_the_sums():
+    rescale = Nest.rescale
+    Nest.rescale = lambda self, buffer, place, factor, new: rescale(
+        self, buffer, place, tirx.const(1, self.dtype), new
+    )
 
 
 @planted("cuda+sim")

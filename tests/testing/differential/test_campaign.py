@@ -26,8 +26,9 @@ QUICK = "a_tail_is_one_element_too_long"
 OF_ONE_KIND = {
     "a_remainder_is_kept_as_a_difference": range(7, 20_000, 40),
     "winograd_is_the_default": range(8, 20_000, 40),
+    "a_new_peak_does_not_rescale_the_sums": range(10, 20_000, 40),
 }
-"""Only one seed in 40 starts a chain of moves, and one a wide convolution."""
+"""Few seeds start a chain of moves, a wide convolution or an attention."""
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,22 @@ def test_the_bounds_hold_numpys_result_and_little_else():
     right = np.exp(values_of("float32", (5, 7), "normal", 3)).sum(1)
     assert bounds.holds(right).all()
     assert not any(bounds.holds(right * np.float32(off)).any() for off in (0.9999, 1.0001, np.nan))
+
+
+def test_the_bounds_allow_weights_that_are_rounded_before_they_are_normalised():
+    text = """
+        x0 = given('float16', [9, 300], 'normal', 1)
+        x1 = given('float16', [300, 7], 'normal', 2)
+        results = [op.matmul(op.softmax(x0, [1]), x1, False, False)]
+    """
+    (bounds,) = evaluate(RandomProgram(text, as_graph=True), Accuracy())
+    scores = values_of("float16", (9, 300), "normal", 1).astype(float)
+    values = values_of("float16", (300, 7), "normal", 2).astype(float)
+    powers = np.exp(scores - scores.max(1, keepdims=True))
+    early = powers.astype("float16") @ values / powers.sum(1, keepdims=True)
+    late = (powers / powers.sum(1, keepdims=True)).astype("float16") @ values
+    assert all(bounds.holds(result.astype("float16")).all() for result in (early, late))
+    assert not bounds.holds((early + 0.03).astype("float16")).any()
 
 
 def test_a_program_shrinks_to_what_fails():
