@@ -20,14 +20,14 @@ from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Dimension, size
 from compiler_ops.schedules.writer import ceil_divide, least, most
-from compiler_ops.targets.cuda.annotations import WARP
+from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
 
 _MOST_WIDTH = 256
 _DEPTH_PIECE = 64
 _MOST_SPLITS = 128
 _LEAST_SPLIT_KEYS = 256
 _WARPS_FOR_A_MULTIPROCESSOR = 4
-_REGISTERS_FOR_TOTALS = 128
+_MOST_COPIES = 16
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,6 @@ def _plan(
     width = min(width, 2 * _MOST_WIDTH // second.size)
     least_rows, least_keys = (first.least_side(factor.is_transposed) for factor in (q, k))
     keys = max(least_keys, fitted(length if isinstance(length, int) else math.inf, settings.keys))
-    keys = min(keys, 2 * PATCH) if 8 in (first.size, second.size) else keys
     rows = max(least_rows, fitted(queries, settings.rows))
 
     def blocks(rows: int) -> Any:
@@ -143,26 +142,9 @@ def _plan(
 
     if rows > 64 and isinstance(blocks(rows), int) and blocks(rows) < settings.blocks:
         rows //= 2
-    plan = Plan(engines, axes, q, k, v, rows, PATCH, keys, depth, width)
-    while (
-        plan.shared_bytes > settings.shared_bytes
-        or plan.width + plan.keys > 2 * _REGISTERS_FOR_TOTALS + 32
-    ):
-        if plan.keys > max(32, least_keys) or (plan.keys > least_keys and plan.rows <= 64):
-            plan = replace(plan, keys=plan.keys // 2)
-        elif plan.rows > max(32, least_rows):
-            plan = replace(plan, rows=plan.rows // 2)
-        elif plan.depth > _DEPTH_PIECE:
-            plan = replace(plan, depth=_DEPTH_PIECE)
-        else:
-            plan = replace(
-                plan,
-                width=max(2 * PATCH, plan.width // (2 * PATCH) * PATCH),
-                depth=min(plan.depth, 32),
-            )
+    plan = _within(Plan(engines, axes, q, k, v, rows, PATCH, keys, depth, width), settings)
     # With twice the rows, a warp makes twice the use of each key that it reads from shared memory.
-    has_room = plan.width + plan.keys <= _REGISTERS_FOR_TOTALS and _is_light(found, plan)
-    if has_room and plan.rows == 128:
+    if plan.rows == 128 and plan.width + plan.keys <= _MOST_WIDTH // 2 and _is_light(found, plan):
         plan = replace(plan, warp_rows=2 * PATCH)
 
     count = blocks(plan.rows)
@@ -173,6 +155,29 @@ def _plan(
     has_enough = isinstance(count, int) and wanted < 2 * count
     is_short = isinstance(length, int) and length < 2 * _LEAST_SPLIT_KEYS
     return plan if has_enough or is_short else replace(plan, splits=most(shares, 1))
+
+
+def _within(plan: Plan, settings: Settings) -> Plan:
+    """Shrink the tiles until they fit a thread's registers and a block's shared memory."""
+    first, second = plan.engines
+    least_rows, least_keys = (first.least_side(x.is_transposed) for x in (plan.q, plan.k))
+    size = max(first.size, second.size)
+    most_keys = 2 * PATCH if size == 8 or plan.width > _MOST_WIDTH // 2 else plan.keys
+    if size > 2:  # Beside fragments of floats, there is room for the addresses of few copies.
+        key_bytes = max(plan.depth, plan.width) * size
+        most_keys = min(most_keys, _MOST_COPIES * VECTOR_BYTES * plan.threads // key_bytes)
+    while plan.keys > max(most_keys, least_keys):
+        plan = replace(plan, keys=plan.keys // 2)
+    while plan.shared_bytes > settings.shared_bytes:
+        if plan.keys > 2 * PATCH or (plan.keys > least_keys and plan.rows <= 4 * PATCH):
+            plan = replace(plan, keys=plan.keys // 2)
+        elif plan.rows > max(2 * PATCH, least_rows):
+            plan = replace(plan, rows=plan.rows // 2)
+        elif plan.depth > _DEPTH_PIECE:
+            plan = replace(plan, depth=_DEPTH_PIECE)
+        else:
+            plan = replace(plan, width=2 * PATCH, depth=min(plan.depth, 2 * PATCH))
+    return plan
 
 
 def _is_light(found: Attention, plan: Plan) -> bool:
