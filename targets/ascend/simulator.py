@@ -43,6 +43,11 @@ _ONE_COMPILE = (
     "a kernel is compiled once for both kinds of core; test ASCEND_IS_AIC or ASCEND_IS_AIV, or "
     "define this macro for a kernel of one kind"
 )
+_LIBRARY = (
+    r"(Get)?(Ascend(Anti|De)?[Qq]uant|(Anti|De)?[Qq]uantize|DropOut|(Un)?Pad(Tiling|Params|MaxMin)"
+    r"|(Batch|Deep|Group)Norm|LayerNorm(Grad|Separate|Para)|Welford|Soft[Mm]axFlashV3|Confusion"
+    r"|TransData(Config|Params|MaxMin)|Conv3[Dd]|Hccl)\w*|(Un)?Pad|TransData"
+)
 
 VENDOR = Vendor(
     chips=CHIPS,
@@ -68,6 +73,7 @@ VENDOR = Vendor(
     left_out={
         "|".join(_SIDES): _ONE_COMPILE,
         r".*matmul.*\.h|Matmul\w*|matmul\w*|TCubeTiling|REGIST_MATMUL_OBJ": _MATMUL,
+        _LIBRARY: "this part of the high-level library is not simulated",
         r"aclmdlRI\w*|ACL_MODEL_RI\w*": "launches run at once here, so none can be captured",
         r"CheckLocalMemoryIA\w*": "watchpoints are not simulated; every access is checked anyway",
     },

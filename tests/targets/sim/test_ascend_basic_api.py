@@ -218,15 +218,18 @@ def test_printing_shows_halves_shapes_and_what_is_uninitialised():
     ]
 
 
-MIXED = CASES.call(
-    """auto floats = work.ReinterpretCast<float>(); Cast(floats, a, RoundMode::CAST_NONE, 64);
-    Exp(floats, floats, 64); WholeReduceSum(floats[64], floats, 64, 1, 1, 1, 8); Adds(out, a, 3, 64)""",
+ESTIMATED = CASES.call(
+    """auto floats = work.ReinterpretCast<float>(); Duplicate(floats, -3.f, 64);
+    Abs(floats, floats, 64); Adds(floats, floats, 1.f, 64); Cast(b, floats, RoundMode::CAST_RINT, 64);
+    Gather(out, a, b.ReinterpretCast<uint32_t>(), 0, 64);
+    Adds(b, a, 3, 64); printf("%d %g", b.GetValue(2), floats.GetValue(0))""",
     "int32",
 )
 
 
-def test_an_estimate_has_the_cycles_of_the_full_run():
-    MIXED(INTS[:64])
-    full = MIXED.profile
-    MIXED(INTS[:64], estimate_only=True)
-    assert (MIXED.profile.cycles, MIXED.profile.calls) == (full.cycles, full.calls)
+def test_an_estimate_skips_floats_and_keeps_integers_and_cycles():
+    ESTIMATED(INTS[:64])
+    full = ESTIMATED.profile
+    ESTIMATED(INTS[:64], estimate_only=True)
+    assert (full.output, ESTIMATED.profile.output) == ("5 4", "5 -3")
+    assert (ESTIMATED.profile.cycles, ESTIMATED.profile.calls) == (full.cycles, full.calls)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from ascend_snippets import Cases, numbers
 
-from compiler_ops.targets.sim import KernelFault, Program
+import compiler_ops as co
+from compiler_ops.targets.sim import Kernel, KernelFault, Program
 
 CASES = Cases()
 case = CASES.case
@@ -155,3 +156,9 @@ def test_a_program_may_fill_a_block_with_garbage_that_no_kernel_uses():
         program.run(["81"])
     with pytest.raises(KernelFault, match=r"aclrtMemcpy reads byte 0 .* moves 0 of its 1 elements"):
         program.run(["10"])
+
+
+def test_a_call_that_is_left_out_says_so():
+    source = "__global__ __vector__ void k(int x) {\n AscendC::AscendQuant(x); }"
+    with pytest.raises(co.SimulationError, match=r"k.asc:2: AscendQuant is .* not simulated"):
+        Kernel(source, entry="k", chip="ascend", name="k.asc")
