@@ -42,7 +42,7 @@ def agreeing(exe, arrays, expected, tolerance=None):
     ("dtype", "width"),
     [
         ("float16", 64),
-        ("float32", 32),
+        pytest.param("float32", 32, marks=wide),
         pytest.param("bfloat16", 128, marks=wide),
         pytest.param("float16", 80, marks=wide),
         pytest.param("float32", 128, marks=wide),

@@ -54,7 +54,7 @@ def workspace_bytes(exe):
     ("dtype", "flips"),
     [
         ("float16", (False, False)),
-        ("int8", (True, False)),
+        pytest.param("int8", (True, False), marks=wide),
         pytest.param("bfloat16", (True, True), marks=wide),
         pytest.param("int8", (False, True), marks=wide),
         pytest.param("float32", (False, True), marks=wide),
@@ -173,7 +173,7 @@ def test_a_convolution_stores_no_patches(dtype, layout, channels, groups, stride
     ("dtype", "rows", "flips", "schedule"),
     [
         ("float16", 1, False, "streamed_rows"),
-        ("float32", 3, True, "streamed_rows"),
+        pytest.param("float32", 3, True, "streamed_rows", marks=wide),
         pytest.param("int8", 1, True, "streamed_rows", marks=wide),
         pytest.param("float16", 5, False, "tensor_core_tiles", marks=wide),
         pytest.param("float32", 20, False, "split_tiles", marks=wide),
