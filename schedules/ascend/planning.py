@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler_ops import dtypes
 from compiler_ops.schedules.ascend.indices import Indices
@@ -14,6 +14,7 @@ from compiler_ops.targets.ascend.calls import BLOCK_BYTES, REPEAT_BYTES, VECTOR_
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import step_of
 from compiler_ops.targets.ascend.cube.fractals import ROWS
+from compiler_ops.targets.ascend.cube.strips import MOST_ROWS
 from compiler_ops.targets.ascend.cube.tiling import Side, Tiling
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.memory import round_up
@@ -25,6 +26,8 @@ _OPEN = 4096
 _CHUNKS = (64, 128, 192, 256, 320, 384, 512, 768, 1024, 2048)
 _MOST_SLOTS = 4
 _BAND = 16
+_LARGE = 768
+"""With a shorter side, an operand is used too seldom to be worth storing in strips."""
 _VECTOR_RATE = 12
 """The elements of a usual prologue or epilogue that a vector core does in a cycle."""
 _JOINING = 3000
@@ -78,6 +81,7 @@ class Planner:
             if down.side.room * across.side.room * 4 <= self._chip["l0c_bytes"]
             for chunk in self._chunks(down, across, wishes.terms)
             for splits in self._splits(down.tiles * across.tiles, chunk, wishes.splits)
+            if splits == 1 or not (down.side.in_strips or across.side.in_strips)
         ]
         if not ways:
             raise Decline("the Cube's memories do not hold such tiles")
@@ -117,7 +121,18 @@ class Planner:
                 pieces(_planned(axis), n) for axis, n in zip(axes, sizes, strict=True)
             )
             run, stored = (_run(sizes, joins) for joins in (in_operand, in_result))
-            yield _Cut(side, tiles, run, stored, self._is_aligned(factor, run))
+            yield (cut := _Cut(side, tiles, run, stored, self._is_aligned(factor, run)))
+            if self._suits_strips(factor):
+                yield replace(cut, side=replace(side, in_strips=True))
+
+    def _suits_strips(self, factor: Factor) -> bool:
+        matrices = self._matrices
+        axes = (*matrices.spatial, *matrices.depth)
+        is_large = all(isinstance(x.extent, int) and _LARGE <= x.extent <= MOST_ROWS for x in axes)
+        is_plain = not matrices.batch and [len(x.side) for x in matrices.factors] == [1, 1]
+        return (
+            is_plain and len(axes) == 3 and is_large and self._size < 4 and not factor.is_streamed
+        )
 
     def _is_aligned(self, factor: Factor, run: int) -> bool:
         """Whether the rows that are loaded start on granules, given chunks that do."""
@@ -177,17 +192,20 @@ class Planner:
             pieces(items, self._cores) * each,
             in_cache / chip["cache_gbps"] * chip["clock_mhz"] / 1000,
         )
-        return (
-            busy
-            + min(loading, computing)
-            + storing
-            + finishing / _VECTOR_RATE / VECTOR_CORES
-            + _JOINING * (splits > 1)
-        )
+        ends = min(loading, computing) + storing + finishing / _VECTOR_RATE / VECTOR_CORES
+        return busy + ends + _JOINING * (splits > 1) + sum(map(self._storing_in_strips, cuts))
+
+    def _storing_in_strips(self, cut: _Cut) -> float:
+        """Its loads would have come from device memory anyway, but behind the products."""
+        size = cut.tiles * cut.places * self._inner * self._size
+        return (_JOINING + size / self._chip.memory_bytes_per_cycle) * cut.side.in_strips
 
     def _load(self, cut: _Cut, terms: float, chunk: int) -> tuple[float, float]:
         """The cycles and the bytes of one chunk."""
         runs = cut.places / cut.run
+        if cut.side.in_strips:
+            strips = (cut.places if cut.side.is_transposed else terms) * self._size / BLOCK_BYTES
+            return self._copy("load", 1, strips, cut.places * terms * self._size / strips, False)
         if cut.side.is_transposed:
             return self._copy("load", runs, runs * terms, cut.run * self._size, cut.is_aligned)
         is_aligned = cut.is_aligned and chunk * self._size % self._granule == 0

@@ -91,8 +91,8 @@ def _on_the_cube(
     note(f"{name} has tiles of {shape}, in chunks of {tiling.chunk} terms")
     if splits > 1:
         note(f"each sum of {name} is split into {splits} parts, since its tiles are few")
-    if matrices.stages:
-        which = "both operands" if len(matrices.stages) > 1 else "one operand"
+    if repacked := len(matrices.stages) + tiling.rows.in_strips + tiling.columns.in_strips:
+        which = "both operands" if repacked > 1 else "one operand"
         note(f"the vector cores first repack {which} of {name}, in the same launch")
     return tiled
 

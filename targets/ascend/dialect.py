@@ -54,7 +54,7 @@ class AscendDialect(Dialect):
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
         if tiling.PRODUCT in nest.block.annotations:
-            return [products.product_launch(nest, lowering)]
+            return products.product_launches(nest, lowering)
         if tiling.ATTENTION in nest.block.annotations:
             return [attention.attention_launch(nest, lowering)]
         return ()

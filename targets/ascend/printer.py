@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops.targets.ascend import calls
+from compiler_ops.targets.ascend import calls, transposing
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
@@ -31,6 +31,7 @@ __aicore__ inline void {calls.MMAD_IN_SQUARES}(const Tensor& totals, const Tenso
     sizes.kDirectionAlign = true;
     Mmad(totals, left, right, sizes);
 }}"""
+_HELPERS = {calls.MMAD_IN_SQUARES: _SQUARES_HELPER, transposing.NAME: transposing.HELPER}
 _POSITIONS = {"l1": "A1", "l0a": "A2", "l0b": "B2", "l0c": "CO1"}
 
 
@@ -90,8 +91,8 @@ class AscendPrinter(Printer):
             case tir.Native(calls.COUNT, (counter,)):
                 self.line(f"++{tir.name_of(counter)};")
             case tir.Native(name, arguments):
-                if name == calls.MMAD_IN_SQUARES:
-                    self._own_helpers[_SQUARES_HELPER] = None
+                if name in _HELPERS:
+                    self._own_helpers[_HELPERS[name]] = None
                 self._call(name, [self._argument(argument) for argument in arguments])
             case tir.Write(result, value):
                 text = self.scalar(value)

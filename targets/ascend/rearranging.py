@@ -13,6 +13,7 @@ from compiler_ops.targets.ascend.calls import (
     pieces,
     viewed,
 )
+from compiler_ops.targets.ascend.transposing import transposed
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Scratch
@@ -37,7 +38,7 @@ def legalise(move: tir.Rearrange, scratch: Scratch) -> Statements:
         return gathers.rearrange(move, scratch)
     if move.column_stride == 0 and (most(move.rows) > 1 or most(move.columns) > _BRCB_ROWS):
         return _broadcast(move, scratch)
-    return _pack(move, scratch) or gathers.rearrange(move, scratch)
+    return _pack(move, scratch) or transposed(move, scratch) or gathers.rearrange(move, scratch)
 
 
 def _rows_are_aligned(move: tir.Rearrange) -> bool:

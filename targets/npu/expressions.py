@@ -22,6 +22,7 @@ MAX_TABLE = 4096
 """The most elements of an operand that is loaded once and then indexed on chip."""
 
 _SHORT = ("int8", "uint8", "int16", "uint16")
+_MAY_HAVE_HOLES = (*dtypes.FLOATS, "int8")
 _TABLE_DTYPES = ("float32", "int32", *dtypes.HALVES)
 # These need only what the scalar unit can do in float64.
 _EMULATED = ("sqrt", "rsqrt", "floor", "ceil", "trunc", "round", "abs", "isnan")
@@ -214,7 +215,9 @@ class Frame(Legaliser[TileValue]):
         frame = replace(self, guarded=True)
         value = frame.value(expr)
         if any(
-            not (part.axes and self.is_vector(part)) or part.op == "table" or value.dtype == "bool"
+            not (part.axes and self.is_vector(part))
+            or _takes_an_integer(part)
+            or value.dtype == "bool"
             for part in _with_holes(value)
         ):
             return replace(frame, leaves_holes=False).value(expr)
@@ -230,7 +233,7 @@ class Frame(Legaliser[TileValue]):
         for slack in limits:
             moving = [axis.stride(slack) for axis in self.graph.tile if axis.moves(slack)]
             # Lanes outside the box stay uninitialised, which an index or a divisor must not be.
-            if len(moving) > 1 or None in moving or tensor.dtype not in dtypes.FLOATS:
+            if len(moving) > 1 or None in moving or tensor.dtype not in _MAY_HAVE_HOLES:
                 return None
             # Nor must an element that the scalar unit may spread along a row.
             offset = self.offset(load.source, load.indices)
@@ -241,6 +244,11 @@ class Frame(Legaliser[TileValue]):
 
 def _is_float64_workspace(tensor: tir.GlobalArray) -> bool:
     return (tensor.role, tensor.declared) == ("workspace", "float64")
+
+
+def _takes_an_integer(value: TileValue) -> bool:
+    """As an index or a divisor, which must be defined in every lane."""
+    return value.op == "table" or (value.op in ("div", "mod") and value.dtype not in dtypes.FLOATS)
 
 
 def _with_holes(root: TileValue) -> list[TileValue]:

@@ -16,6 +16,7 @@ from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import Cube, Mailbox, Slots, slots_of, total_dtype
 from compiler_ops.targets.ascend.cube.fractals import Run
 from compiler_ops.targets.ascend.cube.pieces import Sections, in_pieces, piece_sizes
+from compiler_ops.targets.ascend.cube.strips import Strips, in_strips
 from compiler_ops.targets.ascend.cube.tiling import PRODUCT, Side, Tiling
 from compiler_ops.targets.linear import Linear, linear_form, offset_of
 from compiler_ops.targets.npu import tile_ir as tir
@@ -36,7 +37,7 @@ from compiler_ops.targets.npu.values import Access
 _ONE = Linear(1)
 
 
-def product_launch(nest: Nest, lowering: Lowering) -> tir.Function:
+def product_launches(nest: Nest, lowering: Lowering) -> list[tir.Function]:
     tiling = Tiling.from_text(str(nest.block.annotations[PRODUCT]))
     return _Builder(nest, Launch(lowering), tiling).build()
 
@@ -89,6 +90,7 @@ class _Operand:
     pitches: Mapping[NestAxis, int]
     in_l1: Slots
     mailbox: Mailbox | None
+    strips: Strips | None
 
 
 class _Builder:
@@ -113,7 +115,7 @@ class _Builder:
         self._cube = cube = Cube(launch, items, results, tiling.is_hf32)
         self._dtype = dtype = dtype_of(factors[0])
         self._l1 = cube.ring("l1", tiling.slots, "MTE2", "MTE1")
-        self._operands = []
+        self._operands, self._before = list[_Operand](), list[tir.Function]()
         for name, value, side, own in zip(
             ("left", "right"), factors, sides, (rows, columns), strict=True
         ):
@@ -121,16 +123,27 @@ class _Builder:
             mailbox = cube.mailbox(name, dtype, size, to_cube=True) if side.is_streamed else None
             pitches = dict(zip(own, side.pitches, strict=True))
             in_l1 = slots_of(f"{name}_l1", self._l1, "l1", size * dtypes.itemsize(dtype))
-            self._operands.append(_Operand(value, side, pitches, in_l1, mailbox))
+            strips = self._in_strips(value, own[0], side) if side.in_strips else None
+            self._operands.append(_Operand(value, side, pitches, in_l1, mailbox, strips))
         self._results = (
             None
             if is_stored_as_it_is(self._store, self._bind.var)
             else cube.mailbox("results", total_dtype(dtype), results, to_cube=False)
         )
 
-    def build(self) -> tir.Function:
+    def build(self) -> list[tir.Function]:
         parts = (list(self._outer.around(part)) for part in (self._on_cube(), self._on_vectors()))
-        return self._cube.function(self._nest.name, *parts)
+        return [*self._before, self._cube.function(self._nest.name, *parts)]
+
+    def _in_strips(self, load: ir.TensorLoad, axis: NestAxis, side: Side) -> Strips:
+        source, offset = (
+            self._tensors[identity(load.source)],
+            self._offset(load.source, load.indices),
+        )
+        axes = [axis, self._depth[0]][:: -1 if side.is_transposed else 1]
+        strips, function = in_strips(self._cube.launch.lowering, source, offset, *axes)
+        self._before.append(function)
+        return strips
 
     def _chunk_counts(self) -> list[Linear]:
         """A sum that is split is longest in the first place of the batch. An empty one takes a step."""
@@ -193,6 +206,10 @@ class _Builder:
         scope, inner, body = Scope(), self._depth[-1], self._l1.acquire()
         _, cuts, exists = self._at(scope, step)
         for operand in self._operands:
+            tile = self._in_l1(operand, operand.in_l1.filling(self._dtype), cuts)
+            if operand.strips:
+                body += operand.strips.to_l1(tile, cuts)
+                continue
             if mailbox := operand.mailbox:
                 start = mailbox.start(self._cube.worker, mailbox.ring.draining)
                 tensor, offset = mailbox.tensor, start + self._in_mailbox(operand, cuts)
@@ -204,7 +221,6 @@ class _Builder:
                 )
             side = runs_of(offset, operand.pitches, cuts)
             (terms,) = runs_of(offset, {inner: 1}, cuts)
-            tile = self._in_l1(operand, operand.in_l1.filling(self._dtype), cuts)
             copies = fractals.to_l1(tile, tensor, at_starts(offset, cuts), side, terms)
             body += [*mailbox.ring.take(), *copies, *mailbox.ring.release()] if mailbox else copies
         return list(scope.around(when([exists], [*body, *self._l1.publish()])))

@@ -31,6 +31,8 @@ class Side:
     """Whether the vector cores compute the operand, chunk by chunk. Otherwise it is one load."""
     group: int
     """If not 0, a piece of a streamed operand must lie within this many terms."""
+    in_strips: bool = False
+    """Whether the vector cores first store the operand, a plain matrix, in the order of L1."""
 
 
 @dataclass(frozen=True)
