@@ -1,4 +1,4 @@
-"""Run and check dual max pool, flip and focal loss on the CPU, CUDA and both NPUs."""
+"""Run and check dual max pool, flip, focal loss, a product and attention on the CPU, CUDA and both NPUs."""
 
 import argparse
 import time
@@ -61,10 +61,13 @@ def run(arguments: argparse.Namespace) -> int:
     kernel = (1 + 0.002 * (x + 0.37 * y)).astype(np.float32)
     logits = 3 * random.standard_normal((151200, 80), np.float32)
     labels = random.integers(0, 80, len(logits), endpoint=True)
+    q, k, v = random.standard_normal((3, 1024, 128), np.float32)
     try:
         pooled = _show(co.dual_max_pool, (image, kernel), {}, halo=len(kernel) - 1)
         flipped = _show(co.flip, (image,), {"axis": 1})
-        _show(co.focal_loss_sigmoid, (logits, labels), {})
+        _show(co.focal_loss_sigmoid, (logits, labels), {}, by_row=2)
+        _show(co.matmul, (q, k), {"transpose_y": True})
+        _show(co.attention, (q, k, v), {})
     except AssertionError as error:
         print(f"  WRONG: {error}")
         return FAILED
@@ -75,10 +78,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.cpu_only:
         return OK
     corner = np.ascontiguousarray(image[:_SIMULATED_SIDE, :_SIMULATED_SIDE])
+    q, k, v = (x[:_SIMULATED_SIDE].astype(np.float16) for x in (q, k, v))
     calls = (
         (co.dual_max_pool, co.Sample(corner, kernel)),
         (co.flip, co.Sample(corner, axis=1)),
         (co.focal_loss_sigmoid, co.Sample(logits[:_SIMULATED_ROWS], labels[:_SIMULATED_ROWS])),
+        (co.matmul, co.Sample(q, k, transpose_y=True)),
+        (co.attention, co.Sample(q, k, v, causal=True)),
     )
     return _run_elsewhere(calls)
 
@@ -123,7 +129,13 @@ def _run_and_compare(operator: Any, sample: Any, target: str) -> None:
     assert_agrees(operator, sample, results, expected)
 
 
-def _show(operator: Any, arrays: tuple[Any, ...], attributes: dict[str, Any], halo: int = 0) -> Any:
+def _show(
+    operator: Any,
+    arrays: tuple[Any, ...],
+    attributes: dict[str, Any],
+    halo: int = 0,
+    by_row: int = 1,
+) -> Any:
     from compiler_ops import Sample
     from compiler_ops.benchmarks.timing import race
 
@@ -137,7 +149,7 @@ def _show(operator: Any, arrays: tuple[Any, ...], attributes: dict[str, Any], ha
     )
     result = operator(*arrays, **attributes)
     (seconds,) = race([partial(operator, *arrays, **attributes, out=result)], rounds=3)
-    numpy_seconds = _check(operator, arrays, attributes, result, halo)
+    numpy_seconds = _check(operator, arrays, attributes, result, halo, by_row)
     print(
         f"  speed     {1e3 * seconds:.3g} ms; the NumPy reference takes {1e3 * numpy_seconds:,.1f} ms"
     )
@@ -146,16 +158,23 @@ def _show(operator: Any, arrays: tuple[Any, ...], attributes: dict[str, Any], ha
 
 
 def _check(
-    operator: Any, arrays: tuple[Any, ...], attributes: dict[str, Any], result: Any, halo: int
+    operator: Any,
+    arrays: tuple[Any, ...],
+    attributes: dict[str, Any],
+    result: Any,
+    halo: int,
+    by_row: int,
 ) -> float:
-    """Compare a band of rows at a time, which bounds memory; returns the reference's seconds."""
+    """Compare a band of rows at a time, which bounds memory; returns the reference's seconds.
+
+    The first `by_row` arrays have a row for each of the result's.
+    """
     from compiler_ops import Sample
     from compiler_ops.declaration.samples import as_tuple
     from compiler_ops.testing.suite import assert_agrees
 
     parts, seconds = as_tuple(result), 0.0
     band = max(1, _ELEMENTS_CHECKED_AT_ONCE // arrays[0].shape[1])
-    by_row = len(arrays) if halo == 0 else 1
     for top in range(0, len(parts[0]), band):
         sample = Sample(
             *(a[top : top + band + halo] for a in arrays[:by_row]), *arrays[by_row:], **attributes

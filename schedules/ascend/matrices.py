@@ -16,7 +16,7 @@ from compiler_ops.targets.npu.products.operands import unwidened
 Axes = tuple[Dimension, ...]
 
 _FEWEST_PRODUCTS = 512
-_FEWEST_FILTERS = 4
+_FEWEST_PAIRS = 8
 # An image whose rows are shorter is loaded faster with its channels last.
 _LONG_ROW = 128
 # An operand that this many results use is worth storing, since each tile would compute it again.
@@ -69,8 +69,9 @@ def arranged(name: str, found: Contraction, indices: Indices) -> Matrices:
     if any(window.dilation < 0 for own in windows for window in own):
         raise Decline("its operands slide past each other in opposite directions")
     for own, other in zip(windows, matrices.factors[::-1], strict=True):
-        if own and span(other.side) < _FEWEST_FILTERS:
-            raise Decline(f"each window meets fewer than {_FEWEST_FILTERS} filters")
+        channels = [axis for axis in matrices.depth if all(axis is not x.tap for x in own)]
+        if own and span((*other.side, *channels)) < _FEWEST_PAIRS:
+            raise Decline(f"its filters times their channels are fewer than {_FEWEST_PAIRS}")
     taps = [window.tap for own in windows for window in own]
     if taps:
         matrices = replace(

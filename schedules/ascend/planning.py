@@ -9,7 +9,7 @@ from compiler_ops import dtypes
 from compiler_ops.schedules.ascend.indices import Indices
 from compiler_ops.schedules.ascend.matrices import Factor, Matrices, group_of
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.products import Dimension
+from compiler_ops.schedules.products import Dimension, size
 from compiler_ops.targets.ascend.calls import BLOCK_BYTES, REPEAT_BYTES, VECTOR_CORES, pieces
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import step_of
@@ -156,6 +156,8 @@ class Planner:
 
     def _splits(self, tiles: int, chunk: int, wish: int) -> set[int]:
         """Only where there are too few tiles for the cores, whatever the open extents are."""
+        if not isinstance(size(self._matrices.spatial), int):
+            return {1}
         first = _planned(self._matrices.depth[0])
         most = first if len(self._matrices.depth) > 1 else pieces(first, chunk)
         return {

@@ -50,7 +50,9 @@ class _Placer:
                 pending = pending | after if statement.positive else after
                 statement = replace(statement, body=inner)
             elif isinstance(statement, tir.For):
-                pending = self._wait(self._accesses(statement.body), pending, placed)
+                # A pipeline inside has barriers of its own in every step.
+                across = bool(tir.find(statement.body, tir.Pipeline))
+                pending = self._wait(self._accesses(statement.body), pending, placed, across)
                 inner, pending = self._loop(statement.body, pending)
                 statement = replace(statement, body=inner)
             else:

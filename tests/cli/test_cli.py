@@ -49,9 +49,9 @@ def test_demo(run, tmp_path):
     photograph = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
     Image.fromarray(photograph).save(tmp_path / "my photo.png")
     printed = run("demo", tmp_path / "my photo.png", "-o", tmp_path / "maps.png")
-    assert printed.count("every element agrees") == 3
+    assert printed.count("every element agrees") == 5
     assert "_compares(" in printed
-    assert printed.count("no fault, and the results match NumPy") >= 9
+    assert printed.count("no fault, and the results match NumPy") >= 15
     assert all(f"\n{name}+sim: " in printed for name in ("cuda", "ascend:910b3", "mlu:370"))
     sheet = np.asarray(Image.open(tmp_path / "maps.png"), float)
     assert sheet.shape == (84, 188)
@@ -153,4 +153,4 @@ def test_the_demo_runs_when_installed_with_no_extras(tmp_path, source):
     call("venv/bin/pip", "install", requirement)
     printed = call("venv/bin/compiler-ops", "demo")
     assert "a generated image" in printed
-    assert printed.count("every element agrees") == 3
+    assert printed.count("every element agrees") == 5

@@ -75,7 +75,7 @@ def in_strips(
     start, apart = across.start * rows.extent + down.start * block, rows.extent * block
     strips = tir.Store(tensor, leaving, start, whole, down.length * block, apart, each)
     last = leaving.at(whole * each), start + whole * apart, down.length, rest, Linear(block), block
-    stages = (
+    stages: tuple[Statements, ...] = (
         [
             tir.Load(
                 arrived, source, at_starts(offset, cuts), down.length, across.length, stride, pitch
