@@ -65,9 +65,7 @@ class Estimates:
         target = get_target(f"{name}+sim")
         assert isinstance(target, NpuTarget)
         self._target, self._checks, self._is_ascend = target, checks, target.kind == "ascend"
-        self._chip = chip = target.chip
-        self._peak = 16**3 * chip["cube_cores"] if self._is_ascend else 1536 * chip.cores
-        """Multiply-adds of float16 in a cycle."""
+        self._chip, self._peak = target.chip, target.multiply_adds("float16")
 
     def squares(self) -> Iterator[Row]:
         for side in (2048, 2049, 2305, 2560, 2731, 3001, 3583, 4095, 4096):

@@ -211,8 +211,11 @@ class Target(ABC):
         """What a tuning record must have been measured on."""
         return self.name.removesuffix("+sim")
 
-    def peak_rates(self) -> tuple[float, float] | None:
-        """Its float32 operations and bytes in a second, unless those have to be measured."""
+    def peak_rates(self, factors: str | None = None) -> tuple[float, float] | None:
+        """Its operations and bytes in a second, unless those have to be measured.
+
+        The operations are those of float32 vectors, or of a product with `factors` of that dtype.
+        """
         return None
 
     def tvm_target(self) -> Any:

@@ -53,7 +53,9 @@ def of_kernel(
     size = sum(array.nbytes for array in inputs) + sum(
         array.size * itemsize for array, itemsize in zip(outputs, itemsizes, strict=False)
     )
-    return Roofline(operations, size, *_ceilings(target, size))
+    is_product = group.pattern in (co.Pattern.CONTRACTION, co.Pattern.ATTENTION)
+    factors = max(inputs, key=np.size).dtype.name if is_product else None
+    return Roofline(operations, size, *_ceilings(target, size, factors))
 
 
 def _operations(stage: Stage) -> int:
@@ -62,12 +64,13 @@ def _operations(stage: Stage) -> int:
     return sum(dtype_of(node) in dtypes.FLOATS for node in found.values())
 
 
-def _ceilings(target: Target, size: int) -> tuple[float, float]:
+def _ceilings(target: Target, size: int, factors: str | None) -> tuple[float, float]:
     """Unless the target states them, they are those of our own matmul, and a copy of as many bytes."""
-    if stated := target.peak_rates():
+    if stated := target.peak_rates(factors):
         return stated
     side = 4096 if target.on_device else 384
-    matrix, row = np.ones((side, side), np.float32), np.ones(size // 8 + 1, np.float32)
+    dtype = dtypes.NUMPY[factors if factors in dtypes.FLOATS else "float32"]
+    matrix, row = np.ones((side, side), dtype), np.ones(size // 8 + 1, np.float32)
     timers = [
         timing.timer_of(operator.compile(*inputs, target=target), inputs)
         for operator, inputs in ((co.matmul, [matrix, matrix]), (co.identity, [row]))

@@ -22,6 +22,7 @@ from compiler_ops.targets.sim.profile import Profile, in_sequence
 from compiler_ops.targets.sim.runner import TIMEOUT, Queued, Recording, SimulatedRunner, recording
 
 MAX_BUILT_KERNELS = 256
+_MATRIX_DTYPES = ("float32", *dtypes.HALVES, "int8")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,9 +100,14 @@ class NpuTarget(Target):
             profile.write_timeline(timeline)
         return profile
 
-    def peak_rates(self) -> tuple[float, float]:
+    def peak_rates(self, factors: str | None = None) -> tuple[float, float]:
         lanes = self.chip.cores * self.chip.vector_bytes / dtypes.itemsize("float32")
-        return lanes * self.chip["clock_mhz"] * 1e6, self.chip["memory_gbps"] * 1e9
+        in_a_cycle = 2 * self.multiply_adds(factors) if factors in _MATRIX_DTYPES else lanes
+        return in_a_cycle * self.chip["clock_mhz"] * 1e6, self.chip["memory_gbps"] * 1e9
+
+    def multiply_adds(self, dtype: str) -> float:
+        """Of all its matrix units, in a cycle. Without any, those of the vector units."""
+        return self.chip.cores * self.chip.vector_bytes / dtypes.itemsize("float32") / 2
 
     def _binary(self, lowered: Lowered) -> Binary:
         module = lowered.module
