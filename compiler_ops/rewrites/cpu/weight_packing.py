@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler_ops.compiler.chains import chains_in
 from compiler_ops.compiler.passes import graph_pass
+from compiler_ops.declaration.extents import is_fixed_at
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.operators.linear_algebra.products import result_dtype
@@ -13,6 +14,7 @@ from compiler_ops.rewrites.convolutions import built_in_name, has_constant_weigh
 from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
 from compiler_ops.schedules.cpu.contractions.plan import ANY_ROWS, Settings, register_tile
+from compiler_ops.schedules.cpu.contractions.streaming import is_beyond_the_cache
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _MOST_PADDING = 0.025
@@ -67,6 +69,9 @@ def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | Non
     if built_in_name(node) == "matmul":
         if len(weights.shape()) != 2 or len(x.shape()) < 2 or options["transpose_x"]:
             return None
+        is_one_row = all(is_fixed_at(extent, 1) for extent in rows)
+        if is_one_row and is_beyond_the_cache(math.prod(weights.shape()), x.type()):
+            return None  # It streams them as they are.
         order = (0, 1) if options["transpose_y"] else (1, 0)
         return times_panels(rewriter, target, x, weights, order, options["alpha"])
     is_depthwise = options["groups"] == columns == weights.shape()[0]

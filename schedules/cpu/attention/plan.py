@@ -9,12 +9,15 @@ from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.cpu.contractions.plan import ANY_ROWS, Settings, Tile, register_tile
 from compiler_ops.schedules.products import Dimension, Operand, size, span
 from compiler_ops.schedules.versions import at_the_call
+from compiler_ops.targets.cpu.hardware import second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # Shorter sequences share their vectors between the heads of a group.
 _LONG_SEQUENCE = 32
 _MOST_FEW_ROWS = 16
 _USUAL_QUERIES = 256
+# For a key and a value together. A panel's queries and totals then outgrow the first-level cache.
+_WIDE = 512
 # Rows that lie further apart than this fall in too few of the cache's sets.
 _FARTHEST_BYTES = 512
 
@@ -39,6 +42,19 @@ class Plan:
         return self.tile.rows if self.has_few_queries else self.tile.columns
 
 
+def is_worth_fusing(found: Attention) -> bool | str:
+    widths, keys = _widths(found), found.key.extent
+    if widths > _WIDE and isinstance(keys, int) and keys <= 2 * widths:
+        return (
+            "its rows are so wide that the scores are small beside them, and plain products faster"
+        )
+    return True
+
+
+def _widths(found: Attention) -> int:
+    return found.depth.span + span(found.values)
+
+
 def plan_for(found: Attention, target: CpuTarget, block_keys: int, block_queries: int) -> Plan:
     lanes, queries = target.lanes(found.dtype), found.queries
     open_ones = [axis for axis in queries if not isinstance(axis.extent, int)]
@@ -51,6 +67,9 @@ def plan_for(found: Attention, target: CpuTarget, block_keys: int, block_queries
     rows = queries[-1:] if queries[-1].span >= _LONG_SEQUENCE else queries
     count = size(rows) if isinstance(size(rows), int) else _USUAL_QUERIES
     tile = register_tile(Settings(target, tile_vectors=2), found.dtype, ANY_ROWS, count)
+    # A block of keys and values stays in the second-level cache for all the task's queries.
+    fitting = second_level_cache_bytes() // (2 * _widths(found) * dtypes.itemsize(found.dtype))
+    block_keys = min(block_keys, max(fitting // 48, 1) * 48)
     is_reused = count > tile.columns
     return Plan(
         (*found.batch, *queries[: len(queries) - len(rows)]),
@@ -71,5 +90,5 @@ def _should_pack(
     if not operand.is_plain:
         return True
     steps = [found.stride(operand.loads, axes) for axes in (across, [found.key])]
-    farthest = max(_FARTHEST_BYTES // dtypes.itemsize(found.dtype), span(across))
+    farthest = _FARTHEST_BYTES // dtypes.itemsize(found.dtype)
     return is_reused and any(step is None or step > farthest for step in steps)

@@ -17,7 +17,7 @@ from compiler_ops.schedules.candidate import (
 from compiler_ops.schedules.cpu import defaults, rows
 from compiler_ops.schedules.cpu.attention.few_queries import FewQueries
 from compiler_ops.schedules.cpu.attention.many_queries import ManyQueries
-from compiler_ops.schedules.cpu.attention.plan import plan_for
+from compiler_ops.schedules.cpu.attention.plan import is_worth_fusing, plan_for
 from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import Pattern
@@ -30,7 +30,7 @@ from compiler_ops.targets.cpu.target import CpuTarget
     "cpu",
     patterns=Pattern.ATTENTION,
     priority=DEFAULT_PRIORITY + 5,
-    when=accepts_attention(lambda found, workload: True),
+    when=accepts_attention(lambda found, workload: is_worth_fusing(found)),
     knobs={
         "block_keys": Knob(96, (16, 48, 96, 144, 192, 384)),
         "block_queries": Knob(256, (16, 64, 128, 256, 512)),

@@ -47,6 +47,10 @@ class Stream:
     target: CpuTarget
 
 
+def is_beyond_the_cache(elements: int, dtype: str) -> bool:
+    return elements * dtypes.itemsize(dtype) > 2 * second_level_cache_bytes()
+
+
 def stream_for(found: Contraction, target: CpuTarget) -> Stream | None:
     """If the rows are open, it is for the calls that have `FEW_ROWS` of them at most."""
     if len(found.reduced) != 1 or not isinstance(depth := found.reduced[0].extent, int):
@@ -58,8 +62,7 @@ def stream_for(found: Contraction, target: CpuTarget) -> Stream | None:
         if not columns or main is None or not isinstance(size(columns), int):
             continue
         count = size(rows) if isinstance(size(rows), int) else FEW_ROWS
-        width = dtypes.itemsize(dtype_of(main))
-        is_large = size(columns) * depth * width > 2 * second_level_cache_bytes()
+        is_large = is_beyond_the_cache(size(columns) * depth, dtype_of(main))
         is_long = max(count, span(columns)) <= _FEW_RESULTS and depth >= _LONG_SUM
         steps = [found.stride([main], axes) for axes in (found.reduced, columns)]
         batch = [axis for axis in found.spatial if axis not in (*rows, *columns)]
