@@ -1,10 +1,11 @@
 """Finds the nodes of a graph that may make up an attention, by counting their reductions."""
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from compiler_ops._tvm import find_all, tirx
+from compiler_ops._tvm import find_all, ir, tirx
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.graph import Node, Variable
 from compiler_ops.schedules.pattern import Pattern
@@ -19,7 +20,7 @@ _LONGEST = 48
 
 
 def may_be_attention(stages: Sequence[Stage]) -> bool:
-    """A quick test: a product, then a maximum, then a product."""
+    """A quick test: a product, then a maximum, then a product, and an `exp` somewhere."""
     if any(stage.pattern == Pattern.SEQUENTIAL for stage in stages):
         return False
     kinds = (
@@ -27,7 +28,10 @@ def may_be_attention(stages: Sequence[Stage]) -> bool:
         for stage in stages
         if stage.reducer
     )
-    return "pm" in (word := "".join(kinds)) and "p" in word[word.index("pm") + 2 :]
+    if not re.search("pm+p", "".join(kinds)):
+        return False
+    calls = (call for stage in stages for call in find_all(list(stage.values), ir.Call))
+    return any(call.op.name.endswith(".exp") for call in calls)
 
 
 def chains_in(nodes: Sequence[Node], outputs: Sequence[Variable]) -> Iterator[Chain]:

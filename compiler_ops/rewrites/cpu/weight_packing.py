@@ -4,26 +4,35 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from compiler_ops.compiler.chains import chains_in
+from compiler_ops.compiler.kernel import groups_for
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.declaration.extents import is_fixed_at
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.operators.linear_algebra.products import result_dtype
-from compiler_ops.rewrites.convolutions import built_in_name, has_constant_weights, is_convolution
+from compiler_ops.rewrites.convolutions import (
+    built_in_name,
+    has_constant_weights,
+    has_products,
+    is_convolution,
+)
 from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
 from compiler_ops.schedules.cpu.contractions.plan import ANY_ROWS, Settings, register_tile
 from compiler_ops.schedules.cpu.contractions.streaming import is_beyond_the_cache
+from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _MOST_PADDING = 0.025
 
 
-@graph_pass(60, "cpu")
+@graph_pass(60, "cpu", when=has_products)
 def pack_weights(program: Graph, target: CpuTarget) -> Graph:
     """An attention's own kernel reads its keys and values where they lie."""
-    fused = {node.outputs for chain in chains_in(program.nodes, program.outputs) for node in chain}
+    groups = groups_for(program.nodes, program.outputs, target)
+    fused = {
+        x.outputs for group in groups if group.pattern == Pattern.ATTENTION for x in group.nodes
+    }
     return rewrite(
         program,
         lambda rewriter, node: None if node.outputs in fused else _packed(target, rewriter, node),
