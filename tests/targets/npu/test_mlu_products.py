@@ -1,4 +1,4 @@
-"""What the MLU adds to test_products.py: its clusters, and the waits between their cores."""
+"""What the MLU adds to test_npu_products.py: its clusters, and the waits between their cores."""
 
 import re
 
