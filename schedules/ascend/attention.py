@@ -1,6 +1,7 @@
 """Attention on the Cube, with its softmax on the vector cores beside it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -81,12 +82,16 @@ def running_tiles(
     found = read_attention(function)
     found = replace(found, queries=found.queries or (blocks.new_axis("query", 1),))
     name, cores = found.blocks[-1], int(target.chip["cube_cores"])
-    factors, stages = _loadable(name, found, Indices(function))
+
+    def named(part: str) -> str:
+        return blocks.unused_name(function, f"{name}_{part}")
+
+    factors, stages = _loadable(named, found, Indices(function))
     q, k, v = (Operand(factor.value) for factor in factors)
     found, joining = replace(found, q=q, k=k, v=v), list[tirx.Stmt]()
     tiling = _tiling(found, factors, cores, rows, keys, workload.prefer == "fast")
     if (splits := splits or _splits(found, tiling, cores)) > 1:
-        found, joining = _in_parts(name, found, splits)
+        found, joining = _in_parts(named, found, splits)
         note(f"the keys of {name} are split into {splits} parts, since its queries are few")
     for pieces in _PIECES:
         tiling = replace(tiling, pieces=pieces, keys=min(tiling.keys, pieces[0] // 8))
@@ -98,7 +103,7 @@ def running_tiles(
 
 
 def _loadable(
-    name: str, found: Attention, indices: Indices
+    named: Callable[[str], str], found: Attention, indices: Indices
 ) -> tuple[list[Factor], list[tirx.Stmt]]:
     """q, k and v as arrays that the Cube can load, and the stages that store those which are not."""
     indices.add(found.axes)
@@ -114,9 +119,7 @@ def _loadable(
         sides = (side,) if side.extent != 1 else ()
         factor = as_it_lies(Factor(value, sides), (terms,), indices)
         if factor is None:
-            stage, load = pack(
-                f"{name}_{letter}", value, (*found.batch, *order), (), always=order[-2:]
-            )
+            stage, load = pack(named(letter), value, (*found.batch, *order), (), always=order[-2:])
             factor = Factor(load, sides, is_transposed=order[-1] is side)
             stages.append(stage)
         factors.append(factor)
@@ -174,7 +177,9 @@ def _splits(found: Attention, tiling: AttentionTiling, cores: int) -> int:
     return min(choices, key=lambda n: ceil_divide(items * n, cores) / n * (1 + 0.03 * n))
 
 
-def _in_parts(name: str, found: Attention, splits: int) -> tuple[Attention, list[tirx.Stmt]]:
+def _in_parts(
+    named: Callable[[str], str], found: Attention, splits: int
+) -> tuple[Attention, list[tirx.Stmt]]:
     """With each part of the keys as a place in the batch, and the stages that join the parts."""
     part, rows = blocks.new_axis("part", splits), (*found.batch, *found.queries)
     each = ceil_divide(found.key.extent, splits * ROWS) * ROWS
@@ -182,25 +187,25 @@ def _in_parts(name: str, found: Attention, splits: int) -> tuple[Attention, list
     mask = replace(found.mask, starts=(*found.mask.starts, start), stops=(*found.mask.stops, stop))
     every, stores, parts = (*rows, *found.values), [], dict[str, Any]()
     for key, axes in (("total", every), ("peak", rows), ("norm", rows)):
-        buffer = blocks.new_buffer(f"{name}_{key}s", [x.extent for x in (part, *axes)], found.dtype)
+        buffer = blocks.new_buffer(named(f"{key}s"), [x.extent for x in (part, *axes)], found.dtype)
         place = [axis.var for axis in (part, *axes)]
         stores.append(tirx.BufferStore(buffer, getattr(found, key), place))
         parts[key] = tirx.BufferLoad(buffer, place)
-    peaks, peak = blocks.reduction(f"{name}_peak", rows, part, parts["peak"], tirx.Max)
+    peaks, peak = blocks.reduction(named("peak"), rows, part, parts["peak"], tirx.Max)
     zero = tirx.const(0, found.dtype)
     scale = tirx.exp(
         parts["peak"] - tirx.Select(tirx.EQ(peak, tirx.const(-math.inf, found.dtype)), zero, peak)
     )
-    norms, norm = blocks.reduction(f"{name}_norm", rows, part, parts["norm"] * scale)
-    totals, total = blocks.reduction(f"{name}_total", every, part, parts["total"] * scale)
+    norms, norm = blocks.reduction(named("norm"), rows, part, parts["norm"] * scale)
+    totals, total = blocks.reduction(named("total"), every, part, parts["total"] * scale)
     results: dict[int, ir.Expr] = {
         identity(found.peak): peak,
         identity(found.norm): norm,
         identity(found.total): total,
     }
     endings = [
-        blocks.nest(f"{store.buffer.name}_joined", axes, substitute(store, results))
-        for store, axes in ((found.finish, every), *((x, rows) for x in found.statistics))
+        blocks.nest(named(f"joined{n}"), rows if n else every, substitute(store, results))
+        for n, store in enumerate((found.finish, *found.statistics))
     ]
     split = replace(
         found, batch=(part, *found.batch), mask=mask, finish=stores[0], statistics=tuple(stores[1:])

@@ -30,9 +30,11 @@ class Indices:
 
     def stride(self, access: Any, axis: Dimension, others: Sequence[Dimension]) -> Linear | None:
         """None unless it is the same all along this axis and the `others`."""
+        if isinstance(axis.extent, int) and axis.extent == 1:
+            return Linear(1)  # It never takes a step, so the most convenient one will do.
         offset = offset_in(access, self.known)
         found = None if offset is None else offset.slope(symbol_of(self.known[axis.key]))
-        moving = {symbol_of(self.known[own.key]) for own in (axis, *others)}
+        moving = {symbol for own in (axis, *others) for symbol in self.known[own.key].symbols}
         return None if found is None or found.symbols & moving else found
 
     def typical_stride(self, access: Any, axis: Dimension) -> float:

@@ -17,6 +17,7 @@ Axes = tuple[Dimension, ...]
 
 _FEWEST_PRODUCTS = 512
 _FEWEST_PAIRS = 8
+_SHORTEST_ROW = 8
 # An image whose rows are shorter is loaded faster with its channels last.
 _LONG_ROW = 128
 # An operand that this many results use is worth storing, since each tile would compute it again.
@@ -60,7 +61,8 @@ class Matrices:
         return replace(self, factors=factors, finish=at(self.finish, place))
 
 
-def arranged(name: str, found: Contraction, indices: Indices) -> Matrices:
+def arranged(names: Sequence[str], found: Contraction, indices: Indices) -> Matrices:
+    """`names` are for the stages that pack the two operands, if they need them."""
     matrices = _with_roles(found)
     indices.add((*matrices.spatial, *matrices.depth))
     flipped = {w.tap for x in _windows(matrices, indices) for w in x if w.dilation < 0}
@@ -80,7 +82,7 @@ def arranged(name: str, found: Contraction, indices: Indices) -> Matrices:
     else:
         matrices = _fused(_with_contiguous_terms_last(matrices, indices), indices)
     for number, own in enumerate(windows):
-        matrices = _loadable(f"{name}_{('left', 'right')[number]}", matrices, number, own, indices)
+        matrices = _loadable(names[number], matrices, number, own, indices)
     return _fused(matrices, indices)
 
 
@@ -186,6 +188,9 @@ def _loadable(
         )
         if len(depth) == 1 and len(factor.side) <= 1 and not (windows or is_reused):
             found = replace(factor, is_transposed=is_transposed, is_streamed=True)
+            # A piece lies within one group, so small groups would leave it short rows of terms.
+            if factor.side and group_of(found, depth[0]) % _SHORTEST_ROW:
+                found = replace(found, is_transposed=True)
         else:
             split = max(0, len(factor.side) - 2) if is_transposed else len(factor.side)
             order = *matrices.batch, *factor.side[:split], *depth, *factor.side[split:]

@@ -66,7 +66,8 @@ def _on_the_cube(
 ) -> tirx.PrimFunc:
     target, name, indices = workload.target, str(own[0].name_hint), Indices(function)
     assert isinstance(target, NpuTarget)
-    matrices = arranged(name, found, indices)
+    packed = [blocks.unused_name(function, f"{name}_{side}") for side in ("left", "right")]
+    matrices = arranged(packed, found, indices)
     is_hf32 = workload.prefer == "fast" and matrices.dtype == "float32"
     is_direct = is_stored_as_it_is(matrices.finish, matrices.total)
     tiling, splits = Planner(target.chip, matrices, indices, is_direct).best(wishes, is_hf32)
@@ -78,7 +79,7 @@ def _on_the_cube(
         tiling, splits = direct.best(replace(wishes, splits=splits), is_hf32)
     if splits > 1:
         matrices, joining, own = *_split(matrices, own[0], tiling.chunk, splits), own[:1]
-        name += "_parts"
+        name = blocks.unused_name(function, f"{name}_parts")
     while True:
         nests = [*matrices.stages, _product(name, matrices, tiling), *joining]
         tiled = blocks.replaced(function, [block.name_hint for block in own], nests)

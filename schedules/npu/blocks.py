@@ -21,6 +21,14 @@ def new_buffer(name: str, axes: Sequence[Any], dtype: str) -> ir.Var:
     return tirx.decl_buffer(list(map(index, axes)), dtype, name, layout=None)
 
 
+def unused_name(function: tirx.PrimFunc, name: str) -> str:
+    """A schedule finds a block by its name, and a user may have given a stage any name."""
+    taken = {str(block.name_hint) for block in find_all(function.body, s_tir.SBlock)}
+    while name in taken:
+        name += "_"
+    return name
+
+
 def summed(term: ir.Expr, axes: Sequence[Dimension]) -> tirx.Reduce:
     a, b = (tirx.Var(name, dtype_of(term)) for name in "ab")
     own = [_iter_var(axis, tirx.IterVar.CommReduce) for axis in axes]

@@ -9,6 +9,7 @@ from compiler_ops.schedules.npu.attaching import attach_blocks
 from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
+from compiler_ops.targets.npu.annotations import FINISHED
 
 KNOBS = {
     "tile": Knob(8192, tuple(2**n for n in range(8, 17))),
@@ -25,7 +26,8 @@ def tile_stages(sch: s_tir.Schedule, workload: Workload, tile: int, double_buffe
 def schedule_stages(sch: s_tir.Schedule, tiling: Tiling) -> None:
     """Give each block a launch of its own, unless it can share the tiles of the one before."""
     if tiling.is_check:  # Its last block needs a launch of its own, to store the status.
-        anchors = {str(sch.get(block).name_hint): False for block in blocks_of(sch)}
+        blocks = map(sch.get, blocks_of(sch))
+        anchors = {str(x.name_hint): False for x in blocks if FINISHED not in x.annotations}
     else:
         anchors = attach_blocks(sch, resident=_rows_stay_on_chip(sch.copy(), tiling))
     for name, is_resident in anchors.items():

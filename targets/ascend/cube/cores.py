@@ -142,7 +142,8 @@ class Cube:
         for ring in self._from_cube:
             on_cube, on_vectors = ring.produced(on_cube), ring.consumed(on_vectors)
         if self._is_hf32:
-            on, off = (tir.Native("SetHF32Mode", (x,), (), "S") for x in ("true", "false"))
+            modes = "HF32Mode::ENABLE", "HF32Mode::DISABLE"
+            on, off = (tir.Native("SetHF32Mode", (mode,), (), "S") for mode in modes)
             on_cube = [on, *on_cube, off]
         first = tir.Native(calls.ON_CUBE, tuple(on_cube), (), "S")
         return self.launch.function(name, self.count * VECTOR_CORES, tuple(on_vectors), (first,))

@@ -19,6 +19,7 @@ NARROWINGS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 """What Fixpipe can round a float32 total to on its way out."""
 
 _MAX_SHORT, _MAX_LONG = 2**16 - 1, 2**32 - 1
+_MAX_MATRIX_PITCH = 2**14
 _ONE = Linear(1)
 
 
@@ -119,7 +120,7 @@ def _nd2nz(
         def one_matrix(n: Linear) -> Statements:
             return matrices_at((place + n * run.pitch) * scale, start + n * run.stride, alone)
 
-        limit = _MAX_SHORT if run.pitch * scale <= _MAX_SHORT else -1
+        limit = _MAX_SHORT if run.pitch * scale <= _MAX_MATRIX_PITCH else -1
         return _if_it_fits(run, limit, matrices_at(place * scale, start, run), "matrix", one_matrix)
 
     return _each_place("part", outer[:-1], Linear(), offset, from_place)

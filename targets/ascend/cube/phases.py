@@ -1,5 +1,6 @@
 """Joins a kernel's launches into one where the Cube has a part: a barrier costs far less."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,17 +9,18 @@ from compiler_ops.targets.npu import tile_ir as tir
 
 
 def joined(functions: Sequence[tir.Function]) -> list[tir.Function]:
-    """The body of such a launch is its phases, each a function for one kind of core, and barriers.
+    """A check stays apart, and in its place, since the host must see its status."""
+    runs = itertools.groupby(functions, lambda function: function.status is not None)
+    return [x for is_check, run in runs for x in (run if is_check else _as_one(list(run)))]
 
-    A check stays apart, since the host must see its status.
-    """
-    checks = [function for function in functions if function.status]
-    rest = [function for function in functions if not function.status]
-    if not (main := next(filter(_cube_part, rest), None)):
-        return list(functions)
+
+def _as_one(functions: list[tir.Function]) -> list[tir.Function]:
+    """The body of such a launch is its phases, each a function for one kind of core, and barriers."""
+    if not (main := next(filter(_cube_part, functions), None)):
+        return functions
     body: list[tir.Statement] = []
     touched: set[tir.GlobalArray] = set()
-    for function in rest:
+    for function in functions:
         written = {tensor for tensor in function.tensors if tensor.role != "input"}
         if not touched.isdisjoint(written):
             body.append(tir.Native(BARRIER, (), (), "S"))
@@ -31,15 +33,15 @@ def joined(functions: Sequence[tir.Function]) -> list[tir.Function]:
         body += [_phase(ON_VECTORS, function)] * bool(function.body)
     whole = tir.Function(
         main.name,
-        max(pieces(function.cores, VECTOR_CORES) for function in rest),
+        max(pieces(function.cores, VECTOR_CORES) for function in functions),
         main.core,
-        tuple(dict.fromkeys(tensor for function in rest for tensor in function.tensors)),
-        tuple(dict.fromkeys(extent for function in rest for extent in function.extents)),
-        tuple(dict.fromkeys(scalar for function in rest for scalar in function.scalars)),
+        tuple(dict.fromkeys(tensor for function in functions for tensor in function.tensors)),
+        tuple(dict.fromkeys(extent for function in functions for extent in function.extents)),
+        tuple(dict.fromkeys(scalar for function in functions for scalar in function.scalars)),
         tuple(body),
         partners=VECTOR_CORES,
     )
-    return [*checks, whole]
+    return [whole]
 
 
 def _phase(where: str, function: tir.Function) -> tir.Native:

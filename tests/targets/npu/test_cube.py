@@ -44,6 +44,15 @@ def check_attention(arrays, knobs=None, **options):
     return executable
 
 
+def check_all(operator, *arrays, error=0):
+    executable = compiled("ascend", operator, *arrays)
+    for result, wanted in zip(
+        executable(*arrays), operator.definition.reference(*arrays), strict=True
+    ):
+        np.testing.assert_allclose(result, wanted, error, error)
+    return executable
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32", pytest.param("float16", marks=WIDE)])
 @pytest.mark.parametrize("is_turned", [True, pytest.param(False, marks=WIDE)])
 def test_either_operand_may_lie_either_way(dtype, is_turned):
@@ -106,6 +115,50 @@ def test_a_users_windows_may_run_backward():
     check("ascend", correlated, numbers((100, 20), "float16"), numbers((9, 20, 4), "float16", 1))
 
 
+def product(left, right, rows, columns, depth, dtype="float32", name="product"):
+    k = te.reduce_axis((0, depth))
+    return te.compute(
+        (rows, columns),
+        lambda m, n: te.sum(left(m, k).astype(dtype) * right(k, n).astype(dtype), k),
+        name=name,
+    )
+
+
+@co.operator(reference=lambda x, w, scales: x.astype("f") @ (w * scales.repeat(7, 1)).T)
+def in_sevens(x, w, scales):
+    return product(x, lambda k, n: w[n, k].astype("float16") * scales[n, k // 7], 5, 50, 98)
+
+
+def test_a_group_of_terms_may_be_small_and_odd():
+    x, w = numbers((5, 98), "float16"), numbers((50, 98), "int8", 1)
+    check("ascend", in_sevens, x, w, numbers((50, 14), "float16", 2))
+
+
+@co.operator(reference=lambda x, y, table: table[x.astype("i") @ y + 200])
+def looked_up(x, y, table):
+    sums = product(x, y, 20, 30, 16, "int32")
+    return te.compute(sums.shape, lambda m, n: table[sums[m, n] + 200])
+
+
+def test_a_check_waits_for_the_product_that_it_reads():
+    x, y, table = numbers((20, 16), "int8"), numbers((16, 30), "int8", 1), numbers(400, "f", 2)
+    executable = check("ascend", looked_up, x, y, table)
+    x[7], y[:, 3] = 100, 1
+    with pytest.raises(co.ArgumentError, match=r"\[7, "):
+        executable(x, y, table)
+
+
+@co.operator(reference=lambda x, y: (x.astype("f") @ y, -x))
+def named_alike(x, y):
+    other = te.compute(x.shape, lambda m, k: -x[m, k], name="y_parts")
+    return product(x, y, 5, 20, 4000, name="y"), other
+
+
+def test_a_users_stage_may_have_the_name_of_a_new_one():
+    x, y = numbers((5, 4000), "float16"), numbers((4000, 20), "float16", 1)
+    assert "is split" in check_all(named_alike, x, y).explain()
+
+
 @pytest.mark.parametrize(("prefer", "is_exact"), [("high_precision", True), ("fast", False)])
 def test_float32_drops_bits_only_when_asked_to(prefer, is_exact):
     builder = co.NetBuilder("product")
@@ -128,6 +181,35 @@ def test_attention_skips_hidden_tiles_and_keeps_only_tiles_of_scores():
 
 def test_a_long_cache_is_dealt_to_the_cores():
     assert "runs on only" not in check_attention(heads(6, 2, 1, 12003, 32)).explain()
+
+
+def _with_logsumexp(q, k, v):
+    powers = np.exp(q.astype(float) @ k.T)
+    return powers @ v / powers.sum(1, keepdims=True), np.log(powers.sum(1))
+
+
+@co.operator(reference=_with_logsumexp)
+def with_logsumexp(q, k, v):
+    (length, depth), keys = q.shape, k.shape[0]
+    scores = product(q, lambda d, j: k[j, d], length, keys, depth, name="scores")
+    a, b = te.reduce_axis((0, keys)), te.reduce_axis((0, keys))
+    peak = te.compute((length,), lambda i: te.max(scores[i, a], a))
+    powers = te.compute(scores.shape, lambda i, j: te.exp(scores[i, j] - peak[i]))
+    norm = te.compute((length,), lambda i: te.sum(powers[i, b], b))
+    totals = product(powers, v, length, depth, keys)
+    return (
+        te.compute(totals.shape, lambda i, e: totals[i, e] / norm[i]),
+        te.compute((length,), lambda i: peak[i] + te.log(norm[i])),
+    )
+
+
+def test_the_parts_of_a_cache_are_joined_for_each_result():
+    arrays = [x[0] for x in heads(1, 1, 3, 1500, 16)]
+    assert "are split" in check_all(with_logsumexp, *arrays, error=3e-3).explain()
+
+
+def test_queries_may_have_one_element():
+    check_attention(heads(2, 2, 40, 50, 1, 7))
 
 
 @WIDE
