@@ -83,7 +83,7 @@ def pack(
         tap, stride, dilation = window.tap, window.stride, window.dilation
         reach = (axis.extent - 1) * stride + (tap.extent - 1) * dilation + 1
         if not isinstance(reach, int):  # With no windows, nothing of the image need exist.
-            reach = most(reach, 0) * least(least(axis.extent, tap.extent), 1)
+            reach = most(reach, 0) * most(least(least(axis.extent, tap.extent), 1), 0)
         axes.append(along := new_axis("along", reach))
         positions.append(axis.var * stride + tap.var * dilation)
         # Any position and tap that add up to this place will do, in their ranges or not.

@@ -189,7 +189,7 @@ class AscendPrinter(Printer):
             if sum(buffer.slots for buffer in staged) > self._chip["max_queue_buffers"]:
                 groups = (tuple(b for b in staged if b in _buffers_of(x)) for x in pipelines)
                 self._queues[role] = [
-                    _Queue(f"all_{role}puts{number or ''}", group)
+                    _Queue(f"all_{role}puts{number or ''}" if group[1:] else group[0].name, group)
                     for number, group in enumerate(filter(None, groups))
                 ]
             for queue in self._queues[role]:

@@ -134,6 +134,27 @@ def test_a_group_of_terms_may_be_small_and_odd():
     check("ascend", in_sevens, x, w, numbers((50, 14), "float16", 2))
 
 
+@co.operator(reference=lambda x, y, a: (x + a[0] + a[1] + a[2] + a[3]).astype("f") @ y + 1)
+def of_many_arrays(x, y, a):
+    sums = product(lambda m, k: x[m, k] + sum(a[n, m, k] for n in range(4)), y, 20, 30, 40)
+    return te.compute(sums.shape, lambda m, n: sums[m, n] + 1)
+
+
+def test_a_prologue_may_read_more_arrays_than_there_are_queues():
+    shapes = (20, 40), (40, 30), (4, 20, 40)
+    check("ascend", of_many_arrays, *(numbers(x, "float16", len(x)) for x in shapes))
+
+
+def test_an_open_image_with_no_padding_takes_the_cube():
+    x, w = numbers((2, 5, 9, 19), "float16"), numbers((21, 19, 1, 3), "float16", 1)
+    options = {"data_format": "NHWC", "paddings": (3, 0)}
+    executable = compiled(
+        "ascend", co.conv2d, co.Spec(("n", "h", "w", 19), "float16"), w, **options
+    )
+    expected = co.conv2d.definition.reference(x, w, **options)
+    np.testing.assert_array_equal(executable(x, w)[0], expected)
+
+
 @co.operator(reference=lambda x, y, table: table[x.astype("i") @ y + 200])
 def looked_up(x, y, table):
     sums = product(x, y, 20, 30, 16, "int32")
