@@ -225,11 +225,12 @@ class Frame(Legaliser[TileValue]):
 
     def _limits(self, load: ir.TensorLoad, tensor: tir.GlobalArray) -> tuple[Linear, ...] | None:
         """What keeps a guarded load inside its tensor, if that is a box within the tile."""
-        limits = []
-        for expr, extent in zip(load.indices, tensor.shape, strict=True):
-            index = linear_form(expr, self.indices)
-            assert index is not None
-            limits += [slack for slack in (index + 1, extent - index) if slack.bounds[0] <= 0]
+        limits = [
+            slack
+            for index, extent in self._axes_of(load, tensor)
+            for slack in (index + 1, extent - index)
+            if slack.bounds[0] <= 0
+        ]
         for slack in limits:
             moving = [axis.stride(slack) for axis in self.graph.tile if axis.moves(slack)]
             # Lanes outside the box stay uninitialised, which an index or a divisor must not be.
@@ -240,6 +241,18 @@ class Frame(Legaliser[TileValue]):
             if moving and offset is not None and not self.graph.tile[-1].moves(offset):
                 return None
         return tuple(limits)
+
+    def _axes_of(self, load: ir.TensorLoad, tensor: tir.GlobalArray) -> list[tuple[Linear, Linear]]:
+        """Each one's index and extent. Those that the tile walks as one count as one."""
+        axes: list[tuple[Linear, Linear]] = []
+        for expr, extent in zip(load.indices, tensor.shape, strict=True):
+            index = linear_form(expr, self.indices)
+            assert index is not None
+            if axes and not self.graph.is_affine(axes[-1][0]):
+                outer, count = axes.pop()
+                index, extent = outer * extent + index, count * extent
+            axes.append((index, extent))
+        return axes
 
 
 def _is_float64_workspace(tensor: tir.GlobalArray) -> bool:

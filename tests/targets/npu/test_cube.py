@@ -229,6 +229,25 @@ def test_the_parts_of_a_cache_are_joined_for_each_result():
     assert "are split" in check_all(with_logsumexp, *arrays, error=3e-3).explain()
 
 
+@co.operator(reference=lambda x, y: np.concatenate([-x[..., 8:], x[..., :8]], -1).astype("f") @ y)
+def rotated(x, y):
+    k = te.reduce_axis((0, 16))
+
+    def term(h, i, n):
+        turned = te.if_then_else(k < 8, -x[h, i, k + 8], x[h, i, k - 8])
+        return turned.astype("float32") * y[k, n].astype("float32")
+
+    return te.compute((*x.shape[:2], y.shape[1]), lambda *place: te.sum(term(*place), k))
+
+
+def test_a_guarded_operand_of_open_extents_is_packed_by_copies():
+    y = numbers((16, 600), "float16", 1)
+    executable = compiled("ascend", rotated, co.Spec(("h", "l", 16), "float16"), y)
+    for shape in ((3, 201, 16), (1, 1, 16)):
+        x = numbers(shape, "float16")
+        np.testing.assert_array_equal(executable(x, y)[0], rotated.definition.reference(x, y))
+
+
 def test_queries_may_have_one_element():
     check_attention(heads(2, 2, 40, 50, 1, 7))
 
