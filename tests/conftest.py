@@ -29,7 +29,10 @@ def interruptible():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache, and use threads even on a machine of one core."""
-    os.environ["COMPILER_OPS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    own = tmp_path_factory.getbasetemp()
+    # Workers share one, so that each simulator is built once.
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["COMPILER_OPS_CACHE"] = str(folder / "cache")
     co.set_num_threads(3)
 
 
