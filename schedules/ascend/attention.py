@@ -150,8 +150,8 @@ def _tiling(
             if not isinstance(query.extent, int)
             else min(highest, ceil_divide(query.extent, ROWS) * ROWS)
         )
-    # A tile that a mask cuts costs as much as a whole one.
-    usual = 256 if found.mask.hides_keys or found.key.span < 2048 else 512
+    # A tile that a mask cuts costs as much as a whole one, and a sliding window cuts most.
+    usual = 256 if found.mask.starts or found.key.span < 2048 else 512
     if isinstance(found.key.extent, int):
         usual = min(usual, max(_FEWEST_KEYS, 1 << (found.key.extent - 1).bit_length()))
     turned = [factor.is_transposed for factor in factors]
