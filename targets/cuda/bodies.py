@@ -86,17 +86,18 @@ def _loop(loop: tirx.For, frame: Frame) -> None:
         count = writer.define("long long", "count", frame.value(loop.extent).text)
         extent = variable(count, -math.inf)
     at = writer.names.variable(str(loop.loop_var.name), extent.bounds[1])
-    in_lanes = loop.kind == tirx.ForKind.VECTORIZED
+    # In a serial body a lane may be guarded, or read what another step has stored.
+    in_lanes = loop.kind == tirx.ForKind.VECTORIZED and writer.is_thread_program
     vector = Vector(at, extent.constant, len(writer.scopes)) if in_lanes else frame.vector
-    with writer.loop(at, extent, _pragma(loop, extent)):
+    with writer.loop(at, extent, _pragma(loop, extent, in_lanes)):
         inside = {**frame.indices, identity(loop.loop_var): at}
         print_body(loop.body, replace(frame, indices=inside, vector=vector))
     for line in vector.stored if vector and in_lanes else ():
         writer.line(line)
 
 
-def _pragma(loop: tirx.For, extent: Linear) -> str:
-    if loop.kind in (tirx.ForKind.UNROLLED, tirx.ForKind.VECTORIZED):
+def _pragma(loop: tirx.For, extent: Linear, in_lanes: bool) -> str:
+    if loop.kind == tirx.ForKind.UNROLLED or in_lanes:
         return "unroll"
     if UNROLL in loop.annotations:
         return f"unroll {int(loop.annotations[UNROLL])}"

@@ -153,7 +153,7 @@ class _Lowering:
     ) -> None:
         writer = Writer(Names(self._names), self._helpers, self._kernel.prefer == "fast")
         nodes, geometry = read_nests(nests, self._extents, writer.names)
-        writer.hoists_divisions = all(THREAD_PROGRAM in x.block.annotations for x in leaves(nodes))
+        writer.is_thread_program = all(THREAD_PROGRAM in x.block.annotations for x in leaves(nodes))
         for number in range(0 if is_check else len(self._kernel.checks)):
             writer.line(f"if ({self._status.name}[{number}] != {ALL_HOLD:#x}ll) return;")
         for axis, at in geometry.at.items():

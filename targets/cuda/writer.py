@@ -69,8 +69,8 @@ class Writer(CPrinter):
         self.names, self._is_fast = names, is_fast
         self.scopes = [Scope()]
         self.dynamic_bytes = 0
-        self.hoists_divisions = False
-        """Only where every index is a loop's, a block's, a thread's or an extent."""
+        self.is_thread_program = False
+        """Then no index comes from data and no lane is guarded, so divisions and loads may be hoisted."""
         self._loop_depths: dict[Symbol, int] = {}
 
     def line(self, text: str) -> None:
@@ -238,7 +238,7 @@ class Writer(CPrinter):
     def _depth_for(self, atom: Apply) -> int:
         """A division by a variable takes scores of instructions, and nvcc leaves it in its loop."""
         is_slow = atom.op in ("floordiv", "mod") and atom.right.value is None
-        if not (self.hoists_divisions and is_slow):
+        if not (self.is_thread_program and is_slow):
             return len(self.scopes)
         return max(self._loop_depths.get(symbol, 1) for symbol in symbols_of(atom))
 

@@ -77,6 +77,7 @@ def _matmul_samples(make: Maker) -> Iterator[Sample]:
     yield Sample(make((37,)), make((2, 37, 11)))
     yield Sample(make((9,)), make((9,)))
     yield Sample(make((1, 8209), -1, 1), make((8209, 5), -1, 1))
+    yield Sample(make((19, 1031), -1, 1), make((1031, 21), -1, 1))
     yield Sample(make((3, 0)), make((0, 5)))
     if make.dtype == "int8":
         yield Sample(make.anything((35, 300)), make.anything((70, 300)), transpose_y=True)
