@@ -132,6 +132,17 @@ class Linear:
         return low, high
 
     @cached_property
+    def is_forward(self) -> bool:
+        """For a stride: whether it is not negative where its array has elements.
+
+        Bounds cannot show that of a product of open extents such as `(height - 4) * (width - 1)`.
+        """
+        if self.bounds[0] >= 0:
+            return True
+        large = {symbol.key: 2**14 for symbol in self.symbols if symbol.is_open}
+        return len(large) == len(self.symbols) and self.evaluate(large) > 0
+
+    @cached_property
     def reach(self) -> float:
         """The largest size of any term or partial sum, in whatever order they are added."""
         sizes = (abs(weight) * max(map(abs, atom.bounds)) for atom, weight in self.terms.items())

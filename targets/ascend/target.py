@@ -15,6 +15,7 @@ class AscendTarget(NpuTarget):
     chips = CHIPS
     dialect_class = AscendDialect
     needs_auto_sync = False
+    fast_factor_error = 2.0**-11  # HF32
     cost_model = 2
 
     def cores_for(self, launch: Launch) -> tuple[int, str]:

@@ -73,7 +73,7 @@ class Emitter:
     ) -> None:
         layout = self.layout(axes, section)
         *_, stride, step = Linear(), Linear(), *(axis.slope(at) or Linear() for axis in layout.axes)
-        if not self.graph.is_strided(at) or (axes and step.value != 1) or stride.bounds[0] < 0:
+        if not self.graph.is_strided(at) or (axes and step.value != 1) or not stride.is_forward:
             raise UnsupportedError(f"a tile's rows are not contiguous in {tensor.name}")
         name = tensor.name.removesuffix("_gm") + "_out"
         view = self.buffer(name, tensor.dtype, layout.capacity, "out")

@@ -135,6 +135,8 @@ class Graph:
         axes += self.tile[-1:] if access.window else ()
         # With a single step, nothing is gained by loading before it.
         varies = any(map(self.varies, indices)) or not self._steps
+        # Only a step knows how much of a short tile exists.
+        varies |= any(axis in self.shortened for axis in axes)
         return self._make("load", (), access.tensor.dtype, access, axes, varies)
 
     def gather(
@@ -153,9 +155,7 @@ class Graph:
         """Whether a copy can follow it: it is affine, except that a forward stride may be open."""
         slopes = (axis.slope(index) for axis in self.tile if axis.stride(index) is None)
         return all(
-            slope is not None
-            and slope.bounds[0] >= 0
-            and not any(a.moves(slope) for a in self.tile)
+            slope is not None and slope.is_forward and not any(a.moves(slope) for a in self.tile)
             for slope in slopes
         )
 

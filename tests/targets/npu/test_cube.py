@@ -325,3 +325,7 @@ def test_deleting_any_synchronisation_is_caught(name):
     # The vector unit's barriers are placed for either arm of a test, so attention has some to spare.
     tried = [n for n, line in enumerate(lines, 1) if name != "attention" or "PIPE_V" not in line]
     assert [(n, lines[n - 1]) for n in tried if not is_caught(n)] == []
+
+
+def test_a_mask_of_fewer_keys_than_a_tile_is_read_no_further():
+    check_attention([*heads(1, 1, 17, 3, 16), np.array([True, False, True])], causal=True)

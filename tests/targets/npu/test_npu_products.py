@@ -164,3 +164,17 @@ def test_random_convolutions(vendor, data, dtype, knobs, layout):
         "dilations": pair(1, 2),
     }
     check(vendor, co.conv2d, x, w, **options, groups=groups, data_format=layout, knobs=knobs)
+
+
+def test_an_epilogue_follows_an_unpadded_convolution_of_open_size(vendor):
+    """Its rows lie `(height - 4) * (width - 1)` apart, which bounds alone allow to be negative."""
+    x, w, scales = (
+        numbers((2, 17, 8, 16), "e"),
+        numbers((32, 17, 5, 2), "e", 1),
+        numbers((32, 1, 1), "e", 2),
+    )
+    builder = co.NetBuilder("scaled")
+    image = builder.create_input("float16", ("n", 17, "height", "width"), "x")
+    builder.multiply(builder.conv2d(image, builder.constant(w)), builder.constant(scales))
+    found = builder.build().compile(f"{vendor}+sim")(x)[0]
+    np.testing.assert_array_equal(found, co.conv2d.definition.reference(x, w) * scales)
