@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, index, ir, s_tir, sequence, tirx
+from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, ir, s_tir, sequence, tirx
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.attention.reading import nests_around
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.npu.blocks import upto, whole, with_nests
+from compiler_ops.schedules.npu.blocks import in_loops, upto, whole, with_nests
 from compiler_ops.schedules.npu.products import Usual, open_extents
 from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets.npu.annotations import FINISHED
@@ -90,8 +90,4 @@ def _nest(found: Attention, annotations: Mapping[str, Any]) -> tirx.Stmt:
             **annotations,
         },
     )
-    loops = [tirx.Var(axis.var.name, INDEX) for axis in axes]
-    nest: Any = s_tir.SBlockRealize(loops, True, block)
-    for loop, axis in reversed(list(zip(loops, axes, strict=True))):
-        nest = tirx.For(loop, index(0), index(axis.extent), tirx.ForKind.SERIAL, nest)
-    return nest
+    return in_loops(block, axes)

@@ -73,6 +73,10 @@ def nest(
     init = None if start is None else tirx.BufferStore(stores[0].buffer, start, stores[0].indices)
     notes = {FINISHED: 1, **annotations} if annotations else {}
     block = s_tir.SBlock(own, reads, written, name, body, init, annotations=notes)
+    return in_loops(block, axes)
+
+
+def in_loops(block: s_tir.SBlock, axes: Sequence[Dimension]) -> tirx.Stmt:
     loops = [tirx.Var(axis.var.name, INDEX) for axis in axes]
     outermost: Any = s_tir.SBlockRealize(loops, True, block)
     for loop, axis in reversed(list(zip(loops, axes, strict=True))):

@@ -128,14 +128,6 @@ def is_multiple(number: Linear, factor: int) -> bool:
     return (number % factor).value == 0
 
 
-def when(positive: Sequence[Linear], body: Statements) -> Statements:
-    """`body` if each of `positive` is above zero; only what the bounds leave open is tested."""
-    if not body or any(test.bounds[1] <= 0 for test in positive):
-        return []
-    undecided = tuple(test for test in positive if test.bounds[0] <= 0)
-    return [tir.If(undecided, tuple(body))] if undecided else body
-
-
 def loop(name: str, count: Linear, make: Callable[[Linear], Statements]) -> Statements:
     if count.bounds[1] <= 1:
         return make(Linear())
@@ -193,7 +185,10 @@ def row_by_row(
         repeated = in_parts(
             "repeat", whole, MAX_REPEATS, lambda at, n: masked(row, at * lanes, lanes, n, steps)
         )
-        return [*when([whole], repeated), *when([tail], masked(row, whole * lanes, tail, 1, steps))]
+        return [
+            *tir.when([whole], repeated),
+            *tir.when([tail], masked(row, whole * lanes, tail, 1, steps)),
+        ]
 
     pitches = [o.pitch // block for o in operands]
     fits = all(0 <= pitch <= MAX_REPEAT_STRIDE for pitch in pitches)

@@ -161,7 +161,7 @@ def _pack(move: tir.Rearrange, scratch: Scratch) -> Statements:
         return [pack(Linear(), rows, lanes)]
     # The source ends before the last row's filler would.
     last = pack(rows - 1, Linear(1), skip + (move.columns - 1) * step + 1)
-    return calls.independent([*calls.when([rows - 1], [pack(Linear(), rows - 1, lanes)]), last])
+    return calls.independent([*tir.when([rows - 1], [pack(Linear(), rows - 1, lanes)]), last])
 
 
 def _patterns(source: tir.View, step: int, lanes: int, scratch: Scratch) -> tuple[tir.View, int]:

@@ -44,8 +44,8 @@ def legalise(copy: tir.Load | tir.Store, max_rows: int) -> Statements:
     too_far = gap - _MAX_GAP_BYTES
     return calls.independent(
         [
-            *calls.when([gap + 1, one - too_far], together),
-            *calls.when([gap * -1], singly),
-            *calls.when([too_far], singly),
+            *tir.when([gap + 1, one - too_far], together),
+            *tir.when([gap * -1], singly),
+            *tir.when([too_far], singly),
         ]
     )

@@ -77,7 +77,7 @@ def copy(result: tir.View, source: tir.View, count: Linear) -> Statements:
     size, zero = calls.size_of(result), tir.Constant(0, "int16")
     pairs = call("Adds", viewed(result, "int16"), viewed(source, "int16"), zero, count * size // 2)
     last = tir.Write(result.at(count - 1), tir.Read(source, tir.Position(count - 1, "int64")))
-    return [pairs, *calls.when([count * size % 2], [last])]
+    return [pairs, *tir.when([count * size % 2], [last])]
 
 
 def _with_scalar(

@@ -303,6 +303,14 @@ class Function:
         )
 
 
+def when(conditions: Sequence[Linear], body: Sequence[Statement]) -> list[Statement]:
+    """`body`, where all the conditions are positive. Only what the bounds leave open is tested."""
+    if not body or any(condition.bounds[1] <= 0 for condition in conditions):
+        return []
+    tested = tuple(dict.fromkeys(c for c in conditions if c.bounds[0] <= 0))
+    return [If(tested, tuple(body))] if tested else list(body)
+
+
 def find(node: Any, kind: Any) -> Sequence[Any]:
     """Each part of `node` that is a `kind`, in order, outermost first."""
     if isinstance(node, (tuple, list)):

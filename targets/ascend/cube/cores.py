@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, Struct, when
+from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, Struct
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.fractals import ROWS, Runs
 from compiler_ops.targets.ascend.cube.rings import CrossCoreRing, Ring
@@ -87,13 +87,11 @@ class Cube:
         self._rings.append(Ring(name, slots, producer, consumer, self._ids[producer]))
         return self._rings[-1]
 
-    def mailbox(
-        self, name: str, dtype: str, elements: int, to_cube: bool, slots: int = 2
-    ) -> Mailbox:
+    def mailbox(self, name: str, dtype: str, elements: int, to_cube: bool) -> Mailbox:
         """For operands on their way to the Cube, or for its totals."""
-        ring = CrossCoreRing(name, slots, "MTE3" if to_cube else "FIX", "MTE2", self._ids["cores"])
+        ring = CrossCoreRing(name, 2, "MTE3" if to_cube else "FIX", "MTE2", self._ids["cores"])
         (self._to_cube if to_cube else self._from_cube).append(ring)
-        shape = Linear(self.count), Linear(slots), Linear(elements)
+        shape = Linear(self.count), Linear(ring.slots), Linear(elements)
         return Mailbox(ring, self.launch.lowering.new_tensor(name, dtype, shape, "workspace"))
 
     def multiply(
@@ -168,6 +166,6 @@ class Cube:
         product = tir.Native(name, (totals, *operands, layout), (totals,), "M")
         is_small = Linear(_SELF_ORDERING) - rows // ROWS * (columns // ROWS)
         # A product that starts its totals has waited for Fixpipe, and so for those before it.
-        barrier = when([is_small, earlier], [tir.Sync((("M", "M"),))])
+        barrier = tir.when([is_small, earlier], [tir.Sync((("M", "M"),))])
         staging = [*ring.acquire(), *loads, *ring.publish(), *ring.take()]
         return [*staging, *barrier, product, *ring.release()]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct, pieces, when
+from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct, pieces
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 
@@ -200,7 +200,10 @@ def _if_it_fits(
     if run.length.value == 1:
         return singly(Linear())
     excess = run.stride - limit
-    return [*when([_ONE - excess], together), *when([excess], calls.loop(name, run.length, singly))]
+    return [
+        *tir.when([_ONE - excess], together),
+        *tir.when([excess], calls.loop(name, run.length, singly)),
+    ]
 
 
 def _each_place(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, pieces, when
+from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, pieces
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.nests import NestAxis
@@ -51,7 +51,11 @@ def in_pieces(
     sections = make(own)
     stages = (
         scope.around(
-            [line for tests, section in sections for line in when(tests, getattr(section, stage))]
+            [
+                line
+                for tests, section in sections
+                for line in tir.when(tests, getattr(section, stage))
+            ]
         )
         for stage in ("loads", "compute", "stores")
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
-from compiler_ops.targets.ascend.calls import Statements, pieces, when
+from compiler_ops.targets.ascend.calls import Statements, pieces
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import Cube, Mailbox, Slots, slots_of, total_dtype
 from compiler_ops.targets.ascend.cube.fractals import Run
@@ -184,8 +184,8 @@ class _Builder:
         lag = 0 if is_streamed else self._tiling.slots - 1
         scope, step = Scope(), tir.variable("step", is_open=True)
         steps = scope.name("steps", self._turns(self._cube.worker) * self._chunks, 0)
-        loading = when([steps - step] * bool(lag), self._load(step))
-        computing = when([step - lag + 1], self._compute(step - lag))
+        loading = tir.when([steps - step] * bool(lag), self._load(step))
+        computing = tir.when([step - lag + 1], self._compute(step - lag))
         return list(
             scope.around([tir.For(step, steps + lag, (*_apart(loading), *_apart(computing)))])
         )
@@ -223,7 +223,7 @@ class _Builder:
             (terms,) = runs_of(offset, {inner: 1}, cuts)
             copies = fractals.to_l1(tile, tensor, at_starts(offset, cuts), side, terms)
             body += [*mailbox.ring.take(), *copies, *mailbox.ring.release()] if mailbox else copies
-        return list(scope.around(when([exists], [*body, *self._l1.publish()])))
+        return list(scope.around(tir.when([exists], [*body, *self._l1.publish()])))
 
     def _compute(self, step: Linear) -> Statements:
         scope, cube = Scope(), self._cube
@@ -241,10 +241,10 @@ class _Builder:
             tensor = self._tensors[identity(self._store.buffer)]
             ending = cube.store(tensor, at_starts(offset, cuts), rows, columns)
         body = [
-            *when([_ONE - chunk], cube.totals.ring.acquire()),
-            *when([exists], [*self._l1.take(), *products, *self._l1.release()]),
-            *when([_ONE - chunk, _ONE - exists], cube.clear(left, right)),
-            *when([chunk + 2 - self._chunks], ending),
+            *tir.when([_ONE - chunk], cube.totals.ring.acquire()),
+            *tir.when([exists], [*self._l1.take(), *products, *self._l1.release()]),
+            *tir.when([_ONE - chunk, _ONE - exists], cube.clear(left, right)),
+            *tir.when([chunk + 2 - self._chunks], ending),
         ]
         return list(scope.around(body))
 
@@ -258,7 +258,9 @@ class _Builder:
         scope, chunk = Scope(), tir.variable("chunk", 0, self._chunks.bounds[1] - 1, is_open=True)
         cuts, exists = self._chunk(scope, tile, chunk)
         body = [line for operand in self._operands for line in self._prologue(operand, cuts)]
-        return [tir.For(chunk, self._chunks, scope.around(when([exists], body)))] if body else []
+        return (
+            [tir.For(chunk, self._chunks, scope.around(tir.when([exists], body)))] if body else []
+        )
 
     def _prologue(self, operand: _Operand, cuts: Cuts) -> Statements:
         if (mailbox := operand.mailbox) is None:

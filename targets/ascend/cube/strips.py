@@ -82,7 +82,7 @@ def in_strips(
             )
         ],
         calls.independent(calls.loop("strip", pieces(across.length, block), gather)),
-        [*calls.when([whole], [strips]), *calls.when([rest], [tir.Store(tensor, *last)])],
+        [*tir.when([whole], [strips]), *tir.when([rest], [tir.Store(tensor, *last)])],
     )
     count = pieces(total(tile_counts(sizes)) - launch.core, cores)
     pipeline = tir.Pipeline(step, count, 2, *map(scope.around, stages))

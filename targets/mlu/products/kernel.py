@@ -31,7 +31,6 @@ from compiler_ops.targets.npu.products.tiles import (
     loop,
     tile_counts,
     total,
-    when,
 )
 
 _ONE = Linear(1)
@@ -101,7 +100,7 @@ class _Builder:
         cuts |= self._chunk.cuts("depth", tiled.depth_sizes, chunk * parts + part)
 
         exists = [cuts[axis].length for axis in self._product.columns[-1:]]
-        filling = when(exists, [self._fill_filters(cuts)])
+        filling = tir.when(exists, [self._fill_filters(cuts)])
         place = _Place(cuts, exists, panel * tiles, first_tile, count, part, chunk, chunks)
         streaming, fetching = self._stream_rows(place)
 
@@ -216,9 +215,9 @@ class _Builder:
         if self._lanes > 1:
             copies, loads = sharing.through_sram(left.loads)
             padding, arranging = sharing.behind_the_loads(left.compute)
-            loads += when(exists, padding)  # Filling WRAM has waited for the zeros.
-        compute = when(exists, [*arranging, *multiplying, *when(is_last[-1:], end.compute)])
-        stages = [*loads, *when(is_last, end.loads)], compute, when(is_last, end.stores)
+            loads += tir.when(exists, padding)  # Filling WRAM has waited for the zeros.
+        compute = tir.when(exists, [*arranging, *multiplying, *tir.when(is_last[-1:], end.compute)])
+        stages = [*loads, *tir.when(is_last, end.loads)], compute, tir.when(is_last, end.stores)
         pipeline = tir.Pipeline(step, count, 2, *map(scope.around, stages))
         if self._lanes == 1:
             return [pipeline], []
@@ -242,4 +241,4 @@ class _Builder:
             return sums, into(sums)
         totals = launch.buffer("totals", dtype, size * self._tiling.block, "kept").at(step * size)
         adding = [*into(sums), calls.bang("add", totals, totals, sums, rows * columns)]
-        return totals, [*when([_ONE - chunk], into(totals)), *when([chunk], adding)]
+        return totals, [*tir.when([_ONE - chunk], into(totals)), *tir.when([chunk], adding)]

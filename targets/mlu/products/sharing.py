@@ -11,7 +11,6 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu.calls import Statements
 from compiler_ops.targets.mlu.transfers import legal_copy, memcpy
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.products.tiles import when
 
 BARRIER = tir.Native("__sync_cluster", (), (), "scalar")
 
@@ -74,6 +73,6 @@ def fetching(step: Linear, count: Linear, copies: tir.Body) -> Statements:
 def meeting(pipeline: tir.Pipeline) -> Statements:
     """The other cores' part. They meet before it, and after each round in which they load."""
     step, count = pipeline.step, pipeline.count
-    load = (*pipeline.load, *when([Linear(1) - step], [BARRIER]))
-    compute = (*pipeline.compute, *when([count - step - 1], [BARRIER]))
+    load = (*pipeline.load, *tir.when([Linear(1) - step], [BARRIER]))
+    compute = (*pipeline.compute, *tir.when([count - step - 1], [BARRIER]))
     return [BARRIER, replace(pipeline, load=load, compute=compute)]

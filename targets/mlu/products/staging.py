@@ -14,7 +14,7 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.operands import Dimension
-from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, at_starts, when
+from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, at_starts
 
 FILTERS_AT_ONCE = 64
 """The matrix unit's lanes. Under `#pragma bang walign(64)` each has a bank of WRAM."""
@@ -149,7 +149,7 @@ def _loaded(
         length = (window.end - window.first).minimum(layout.box[dimension])
         sides.append(Side(length, Linear(strides[dimension]), dimension.stride))
     lengths = [*(cuts[axis].length for axis in layout.sizes), *(side.length for side in sides)]
-    return Staged(view, loads=when(lengths, copy_box(result, source, sides)))
+    return Staged(view, loads=tir.when(lengths, copy_box(result, source, sides)))
 
 
 def _computed(
@@ -165,7 +165,9 @@ def _computed(
     if not value.varies:  # It was worked out once, and must not be changed.
         view = launch.buffer("operand", view.dtype, layout.box_elements)
         tile.emitter.compute_into(view, value, tile.axes, section)
-    return Staged(view, loads=when(lengths, section.loads), compute=when(lengths, section.compute))
+    return Staged(
+        view, loads=tir.when(lengths, section.loads), compute=tir.when(lengths, section.compute)
+    )
 
 
 def _gather(launch: Launch, staged: Staged, layout: Layout) -> None:
@@ -203,4 +205,4 @@ def _clear(
         ]
         zeros = launch.zeros(staged.view.dtype, sizes[order[-1]])
         slab = staged.view.at(start * strides[along])
-        staged.compute += when([length], copy_box(slab, zeros, sides))
+        staged.compute += tir.when([length], copy_box(slab, zeros, sides))

@@ -12,7 +12,7 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.expressions import Frame
 from compiler_ops.targets.npu.products.attention import Attention
-from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Tile, when
+from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Tile
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.totals import neutral
 from compiler_ops.targets.npu.values import TileValue
@@ -142,7 +142,7 @@ class Softmax:
             value = self._frame(tile, product=tile.held(products)).value(score)
             tile.emitter.compute_into(scores, value, tile.axes, tile.section)
             into.loads += tile.section.loads
-            into.compute += when(conditions, tile.section.compute)
+            into.compute += tir.when(conditions, tile.section.compute)
 
     def _exp_below(self, tile: Tile, x: TileValue, peak: TileValue) -> TileValue:
         """0, and not NaN, while everything so far is -inf."""
@@ -160,7 +160,7 @@ class Softmax:
         self, view: tir.View, value: float, keys: Linear, room: int
     ) -> list[tir.Statement]:
         missing, width = Linear(room) - keys, self._running.queries
-        return when([missing], [_fill(view.at(keys * width), value, missing * width)])
+        return tir.when([missing], [_fill(view.at(keys * width), value, missing * width)])
 
     def _folded(
         self, op: str, terms: tir.View, keys: Linear, room: int, section: Section

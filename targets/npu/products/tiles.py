@@ -46,14 +46,6 @@ def at_starts(index: Linear, cuts: Cuts) -> Linear:
     return index.substitute({tir.symbol_of(axis.variable): cut.start for axis, cut in cuts.items()})
 
 
-def when(conditions: Sequence[Linear], body: Sequence[tir.Statement]) -> list[tir.Statement]:
-    """`body`, where all the conditions are positive."""
-    if not body or any(condition.bounds[1] <= 0 for condition in conditions):
-        return []
-    tested = tuple(dict.fromkeys(c for c in conditions if c.bounds[0] <= 0))
-    return [tir.If(tested, tuple(body))] if tested else list(body)
-
-
 def loop(variable: Linear, count: Linear, body: tir.Body) -> tir.Pipeline:
     """Unlike a `For`, it hands no temporary from one turn to the next, so they can share buffers."""
     return tir.Pipeline(variable, count, 1, (), body, ())

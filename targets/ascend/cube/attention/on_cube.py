@@ -6,7 +6,7 @@ from collections.abc import Callable
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import Statements, when
+from compiler_ops.targets.ascend.calls import Statements
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.attention.steps import SQUARE, TOTALS, Plan, Step
 from compiler_ops.targets.ascend.cube.cores import slots_of
@@ -26,7 +26,7 @@ _ONE = Linear(1)
 
 def on_cube(plan: Plan) -> Statements:
     products = _Products(plan)
-    return when(
+    return tir.when(
         [plan.found.key.extent], plan.walk(plan.cube.worker, products.scores, products.values)
     )
 
@@ -79,11 +79,11 @@ class _Products:
         ring, in_l1 = queries.ring, SLOT_BYTES // dtypes.itemsize(self._dtype) // self._terms
         size = self._keys_at_once(min(TOTALS // self._rows, in_l1, _MOST_KEYS))
         return [
-            *when([step.is_first], [*ring.acquire(), *fetching, *ring.publish(), *ring.take()]),
+            *tir.when([step.is_first], [*ring.acquire(), *fetching, *ring.publish(), *ring.take()]),
             *plan.scores.ring.acquire(),
             *self._in_parts(step, size, part),
             *plan.scores.ring.publish(),
-            *when([step.is_last], ring.release()),
+            *tir.when([step.is_last], ring.release()),
         ]
 
     def values(self, step: Step) -> Statements:
@@ -111,7 +111,7 @@ class _Products:
             return [
                 *l1.ring.acquire(),
                 *self._fetch(v, "v", cuts, plan.value, key),
-                *when([_ONE - first], weights.ring.take()),
+                *tir.when([_ONE - first], weights.ring.take()),
                 *fractals.to_l1(p, weights.tensor, start, side, Run(keys, _ONE, 1)),
                 *l1.ring.publish(),
                 *l1.ring.take(),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from compiler_ops._tvm import identity, tirx
-from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements, when
+from compiler_ops.targets.ascend.calls import VECTOR_CORES, Statements
 from compiler_ops.targets.ascend.cube.attention.softmax import NOTHING_YET, Softmax
 from compiler_ops.targets.ascend.cube.attention.steps import Plan, Step
 from compiler_ops.targets.ascend.cube.cores import Mailbox
@@ -84,7 +84,7 @@ class _Rows:
             *plan.scores.ring.release(),
             *weights.ring.publish(),
         ]
-        return when([key.extent], body)
+        return tir.when([key.extent], body)
 
     def add_up(self, step: Step) -> Statements:
         plan, softmax, rows, has_keys = (
@@ -109,7 +109,7 @@ class _Rows:
             ]
 
         adding = self._own_rows(step, rows, make)
-        return [*when([has_keys], ring.take()), *adding, *when([has_keys], ring.release())]
+        return [*tir.when([has_keys], ring.take()), *adding, *tir.when([has_keys], ring.release())]
 
     def _stores(self, step: Step, piece: Cuts, row: Linear, slot: Linear) -> Sections:
         query, value, softmax = self._plan.query, self._plan.value, self._softmax
@@ -150,7 +150,7 @@ class _Rows:
         pipeline = in_pieces(
             cuts, {query: rows}, lambda piece: make(piece, piece[query].start - start)
         )
-        return when([left], [tir.If((), scope.around(pipeline))])
+        return tir.when([left], [tir.If((), scope.around(pipeline))])
 
     def _received(
         self, mailbox: Mailbox, step: Step, piece: Cuts, along: NestAxis, pitch: int

@@ -55,7 +55,7 @@ class Softmax:
             ]
 
         each = calls.independent(calls.loop("row", Linear(rows), one_row))
-        return calls.when([Linear(keys) - visible], [test, *each])
+        return tir.when([Linear(keys) - visible], [test, *each])
 
     def exponentiate(
         self, scores: tir.View, row: Linear, rows: int, keys: int, old: Linear, new: Linear

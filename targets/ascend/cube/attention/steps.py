@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from compiler_ops._tvm import dtype_of
-from compiler_ops.targets.ascend.calls import Statements, pieces, when
+from compiler_ops.targets.ascend.calls import Statements, pieces
 from compiler_ops.targets.ascend.cube.cores import Cube
 from compiler_ops.targets.ascend.cube.tiling import AttentionTiling
 from compiler_ops.targets.linear import Linear
@@ -71,7 +71,7 @@ class Plan:
         turn = following.name("next_turn", visit - 1 + (number + 1) // count, 0)
         then = self._step(following, following, worker, turn, (number + 1) % count, "next_")
         body = (
-            tir.If((), following.around(when([turns - turn], ahead(then)))),
+            tir.If((), following.around(tir.when([turns - turn], ahead(then)))),
             tir.If((visit,), this.around(behind(now))),
         )
         steps = each.around([tir.For(number, count, body)])
