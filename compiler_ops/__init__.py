@@ -38,6 +38,7 @@ _HOMES = {
         "ReduceKind",
     ),
     "declaration.conditions": ("require",),
+    "declaration.irregular": ("scan", "scatter", "sort_order"),
     "declaration.samples": ("Invalid", "Maker", "Sample", "Tolerance"),
     "declaration.sequential": ("prefetch", "sequential"),
     "declaration.spec": ("Spec",),
