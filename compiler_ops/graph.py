@@ -82,6 +82,8 @@ class Node:
     scalars: Mapping[str, ir.Var]
     trace: Trace
     outputs: tuple[Variable, ...]
+    layer: str = ""
+    """The part of a model that it came from, under the model's own name."""
 
     @staticmethod
     def of(

@@ -2,7 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,13 +27,25 @@ class NetBuilder:
     """Builds a `Program`. Each operator is a method, and `apply` takes any operator."""
 
     def __init__(self, name: str = "") -> None:
-        self.name = str(name)
+        self._name, self._layer = str(name), ""
         self._variables: dict[str, Variable] = {}
         self._inputs: list[Variable] = []
         self._nodes: list[Node] = []
         self._numbers = itertools.count()
         self._tracer = Tracer()
         self.open_names: set[str] = set()
+
+    def name(self) -> str:
+        return self._name
+
+    @contextmanager
+    def layer(self, name: str) -> Iterator[None]:
+        """A profile and `explain()` show the operators that are added meanwhile under this name."""
+        outer, self._layer = self._layer, str(name)
+        try:
+            yield
+        finally:
+            self._layer = outer
 
     def create_input(self, type: Any, shape: Sequence[Any], id_hint: str = "") -> Variable:
         """Add an input. `id_hint` is the name by which a call may pass it.
@@ -77,7 +91,7 @@ class NetBuilder:
         CINN's `in_reverse` has no effect.
         """
         constants = (v for v in self._variables.values() if v.constant is not None)
-        program = Program(self.name, tuple(self._inputs), tuple(constants), tuple(self._nodes))
+        program = Program(self._name, tuple(self._inputs), tuple(constants), tuple(self._nodes))
         return program if outputs is None else program.returning(outputs)
 
     def validated(
@@ -122,6 +136,7 @@ class NetBuilder:
             lambda: unused.pop() if unused else self._fresh_id(name or "var"),
             self._tracer,
         )
+        node = replace(node, layer=self._layer) if self._layer else node
         self._append(node)
         return node
 

@@ -59,7 +59,8 @@ def rewrite(program: Graph, rule: Rule) -> Graph:
     assumptions = dict.fromkeys(program.assumptions)
     for old in program.nodes:
         node = old.reading(replaced)
-        answer = rule(rewriter, node)
+        with rewriter.layer(node.layer):
+            answer = rule(rewriter, node)
         if answer is None:
             rewriter._append(node)
             continue
