@@ -1,1 +1,1 @@
-"""Attention."""
+"""Attention, and the rotary embedding of its queries and keys."""
