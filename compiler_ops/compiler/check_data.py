@@ -40,7 +40,7 @@ def check_data(
     nodes = [node.seeded() for kernel in kernels for node in kernel.nodes]
     allowed: dict[Variable, Tolerance] = {}
     for node in nodes:
-        sample = _call_of(node, values, extents)
+        sample = call_of(node, values, extents)
         inherited = [allowed[v] for v in node.inputs.values() if v in allowed]
         for number, (variable, result) in enumerate(
             zip(node.outputs, _reference(node, sample), strict=True)
@@ -88,7 +88,7 @@ def _guessed(plan: ExecutionPlan, accept: Accept) -> list[np.ndarray]:
     raise ArgumentError(f"export: pass inputs= for the self-check, as guessed ones fail: {problem}")
 
 
-def _call_of(node: Node, values: dict[Variable, np.ndarray], sizes: Mapping[str, int]) -> Sample:
+def call_of(node: Node, values: dict[Variable, np.ndarray], sizes: Mapping[str, int]) -> Sample:
     """The node as a call, without the arguments that are left at their defaults."""
     definition = node.definition
     given = definition.grouped({name: values[v].copy() for name, v in node.inputs.items()})

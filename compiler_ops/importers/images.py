@@ -10,7 +10,7 @@ from compiler_ops import dtypes
 from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.shapes import extents_as_data
+from compiler_ops.importers.core.shapes import extents_as_data
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.operators.pooling.pools import pool2d
 from compiler_ops.operators.pooling.windows import Sliding, same_padding

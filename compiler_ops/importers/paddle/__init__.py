@@ -5,15 +5,12 @@ attributes. `conversion` then builds a program from it, with one converter for e
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
 
-from compiler_ops.errors import Error, out_of_memory
+from compiler_ops.importers.core.inputs import Shapes
+from compiler_ops.importers.core.problems import loading
 from compiler_ops.importers.paddle import conversion, files, parameters
 from compiler_ops.importers.paddle.conversion import Imported
 from compiler_ops.interface.program import Program
-
-Shapes = Mapping[str, Sequence[Any]] | Sequence[Sequence[Any]]
 
 
 def load_paddle_model(path: str | os.PathLike[str], input_shapes: Shapes | None = None) -> Program:
@@ -29,13 +26,9 @@ def load_paddle_model(path: str | os.PathLike[str], input_shapes: Shapes | None 
 def import_model(path: str | os.PathLike[str], input_shapes: Shapes | None = None) -> Imported:
     """`load_paddle_model`, which also tells the variable behind each of the model's names."""
     graph = files.find_graph(path)
-    try:
+    with loading(f"load_paddle_model: {graph}"):
         model = files.read_graph(graph)
         conversion.check_supported(model)
         shapes = conversion.input_shapes_of(model, input_shapes)
         weights = parameters.read(model.parameters, graph)
         return conversion.convert(model, graph.stem, shapes, weights)
-    except Error as error:
-        raise type(error)(f"load_paddle_model: {graph}: {error}") from None
-    except MemoryError as error:
-        raise out_of_memory(f"load_paddle_model: {graph}", error) from None

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import MAX_LIST_LENGTH
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import Variable
+from compiler_ops.importers.core import inputs
+from compiler_ops.importers.core.problems import Blocked, Gaps, reading
 from compiler_ops.importers.paddle.converters import CONVERTERS
-from compiler_ops.importers.paddle.model import Model, Operation, Value, reading
+from compiler_ops.importers.paddle.model import Model, Operation, Value
 from compiler_ops.importers.paddle.net import Net
 from compiler_ops.interface.program import Program
 
@@ -27,25 +27,19 @@ class Imported(NamedTuple):
 
 
 def check_supported(model: Model) -> None:
-    missing = Counter(op.written for op in model.operations if op.name not in CONVERTERS)
-    if missing:
-        listed = (name if n == 1 else f"{name} ({n} times)" for name, n in sorted(missing.items()))
-        raise UnsupportedError(f"these operators are not supported: {', '.join(listed)}")
+    """Before the weights are read. `convert` lists the uses that it refuses."""
+    gaps = Gaps()
+    for operation in model.operations:
+        if operation.name not in CONVERTERS:
+            gaps.lack(operation.written)
+    gaps.check()
     if not model.outputs:
         raise ArgumentError("it fetches nothing; expected a model that Paddle saved for inference")
 
 
 def input_shapes_of(model: Model, given: Any) -> dict[str, tuple[Any, ...]]:
     """The shape of each input, from the model and the caller's `input_shapes`."""
-    names = [name for name, _ in model.inputs]
-    if isinstance(given, list | tuple) and len(given) == len(names):
-        given = dict(zip(names, given, strict=True))
-    given = {} if given is None else given
-    if not isinstance(given, Mapping) or not given.keys() <= set(names):
-        expected = f"shapes for the inputs {brief(names, 400)}, by name or all in order"
-        raise arguments.refuse("input_shapes", given, expected)
-
-    shapes = {}
+    stated = {}
     for name, value in model.inputs:
         declared = value.type
         if declared is None or declared.dtype not in dtypes.ALL:
@@ -53,14 +47,8 @@ def input_shapes_of(model: Model, given: Any) -> dict[str, tuple[Any, ...]]:
                 f"the input {brief(name)} is {declared or 'no dense tensor'}; "
                 f"expected a tensor of {', '.join(dtypes.ALL)}"
             )
-        where, stated = f"input_shapes[{brief(name)}]", [max(e, -1) for e in declared.shape]
-        shape = arguments.input_shape(where, given.get(name, stated), name)
-        if len(shape) != len(stated) or not declared.admits(shape):
-            raise arguments.refuse(
-                where, given[name], f"{stated}, with an extent or a name for any -1"
-            )
-        shapes[name] = tuple(e if own < 0 else own for own, e in zip(stated, shape, strict=True))
-    return shapes
+        stated[name] = [max(extent, -1) for extent in declared.shape]
+    return inputs.input_shapes_of(stated, given)
 
 
 def convert(
@@ -77,8 +65,9 @@ def convert(
     for id_, value in model.parameters:
         scope.made[value] = net.add_constant(weights[id_], id_)
     for number, operation in enumerate(model.operations):
-        with reading(f"{operation.written} (operation {number})"):
+        with net.step(operation.written, f"operation {number}"):
             scope.run(operation)
+    net.gaps.check()
 
     named = {value.name: x for value, x in scope.made.items()} if model.is_legacy else {}
     for id_, value in (*model.inputs, *model.parameters, *model.outputs):
@@ -87,7 +76,7 @@ def convert(
     outputs = [scope.tensor(value) for _, value in model.outputs]
     variables = {id_: x for id_, x in named.items() if isinstance(x, Variable)}
     return Imported(
-        replace(net.build(outputs=outputs), assumptions=tuple(net.assumptions)),
+        net.finished(outputs),
         variables,
         [id_ for id_, _ in model.outputs],
     )
@@ -149,6 +138,8 @@ class _Scope:
         if not isinstance(operand, Value):
             return operand
         if operand not in self.made:
+            if self._net.gaps:
+                raise Blocked
             raise UnsupportedError(
                 f"it reads {brief(operand.name)}, which nothing computes, or only training does"
             )

@@ -1,16 +1,12 @@
 """A model as both formats describe it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.spec import describe
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
-
-MAX_OPERATORS = 200_000
 
 DTYPE_CODES = {
     0: "bool",
@@ -83,25 +79,3 @@ class Model:
 
 def in_columns(numbered: list[tuple[int, str, Value]]) -> list[tuple[str, Value]]:
     return [(name, value) for _, name, value in sorted(numbered, key=lambda entry: entry[0])]
-
-
-def check_count(operators: int) -> None:
-    if operators > MAX_OPERATORS:
-        raise UnsupportedError(f"it has {operators} operators; the limit is {MAX_OPERATORS}")
-
-
-def text(value: Any) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise ArgumentError(f"a name is {brief(value)}; expected printable text")
-    return value
-
-
-@contextmanager
-def reading(part: str) -> Iterator[None]:
-    """Name `part` of a file in any error, and take a field of the wrong kind for damage."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{part}: {error}") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ArgumentError(f"{part} is malformed ({cause_of(error)})") from error

@@ -11,9 +11,10 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.importers.core.problems import reading
 from compiler_ops.importers.paddle import files
 from compiler_ops.importers.paddle.legacy import tensor_type
-from compiler_ops.importers.paddle.model import TensorType, Value, reading
+from compiler_ops.importers.paddle.model import TensorType, Value
 from compiler_ops.importers.paddle.wire import Message
 from compiler_ops.runtime.arrays import allocator
 

@@ -4,16 +4,8 @@ from typing import Any
 
 from compiler_ops.documents import parse_json
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.importers.paddle.model import (
-    Model,
-    Operation,
-    TensorType,
-    Value,
-    check_count,
-    in_columns,
-    reading,
-    text,
-)
+from compiler_ops.importers.core.problems import check_count, reading, text
+from compiler_ops.importers.paddle.model import Model, Operation, TensorType, Value, in_columns
 
 _DTYPES = {
     "0.t_bool": "bool",

@@ -10,6 +10,7 @@ from compiler_ops.declaration.open_extents import Assumption, is_open
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
 from compiler_ops.importers import images
+from compiler_ops.importers.compositions import arrays
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net
 from compiler_ops.operators.pooling.windows import Sliding
@@ -32,8 +33,7 @@ def matmul(
     transpose_y: bool = False,
     alpha: float = 1,
 ) -> Variable:
-    product = net.matmul(x, y, transpose_x, transpose_y, alpha)
-    return net.shaped(product, []) if x.spec.ndim == y.spec.ndim == 1 else product
+    return arrays.product(net, x, y, transpose_x=transpose_x, transpose_y=transpose_y, alpha=alpha)
 
 
 @converts("mul")

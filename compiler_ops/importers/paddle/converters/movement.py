@@ -8,6 +8,7 @@ from compiler_ops.declaration import arguments
 from compiler_ops.declaration.extents import larger
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Variable
+from compiler_ops.importers.compositions import arrays, indexing
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
 from compiler_ops.operators.movement import shapes
@@ -79,12 +80,7 @@ def expand(net: Net, x: Variable, shape: Any) -> Variable:
 
 @converts("tile")
 def tile(net: Net, x: Variable, repeat_times: Any) -> Variable:
-    times = net.integers("repeat_times", repeat_times)
-    shape = [1] * (len(times) - x.spec.ndim) + x.shape()
-    pairs = list(zip([1] * (len(shape) - len(times)) + times, shape, strict=True))
-    spaced = net.shaped(x, [extent for n in shape for extent in (1, n)])
-    copies = net.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
-    return net.shaped(copies, [count * n for count, n in pairs])
+    return arrays.tiled(net, x, net.integers("repeat_times", repeat_times))
 
 
 @converts("concat")
@@ -178,10 +174,7 @@ def pad3d(
 
 @converts("tril")
 def tril(net: Net, x: Variable, diagonal: int = 0, lower: bool = True) -> Variable:
-    rows, columns = (net.arange(0, extent, 1, "int64") for extent in x.shape()[-2:])
-    edge = net.scale(unsqueeze(net, rows, 1), 1, diagonal)
-    kept = net.less_equal(columns, edge) if lower else net.greater_equal(columns, edge)
-    return net.select(kept, x, net.literal(0, x.type()))
+    return arrays.triangle(net, x, diagonal, lower)
 
 
 @converts("triu")
@@ -189,32 +182,15 @@ def triu(net: Net, x: Variable, diagonal: int = 0) -> Variable:
     return tril(net, x, diagonal, lower=False)
 
 
-def _from_the_start(net: Net, index: Variable, extents: list[Any]) -> Variable:
-    """Count negative indices from the end. One that is too low stays, for the error to name it."""
-    if net.is_known(index) and min(net.numbers("index", index), default=0) >= 0:
-        return index
-    zero = net.literal(0, index.type())
-    moved = net.add(index, net.literal(extents, index.type()))
-    is_from_end = net.logical_and(net.less_than(index, zero), net.greater_equal(moved, zero))
-    return net.select(is_from_end, moved, index)
-
-
 @converts("gather", "index_select", inert=["overwrite"])
 def gather(net: Net, x: Variable, index: Variable, axis: Any = None) -> Variable:
-    axis, shape = net.axis(0 if axis is None else axis, x.spec.ndim), x.shape()
-    count = index.shape()[:1]  # The index is 0-d, 1-d or a column.
-    taken = net.gather(
-        x, _from_the_start(net, net.shaped(index, count or [1]), [shape[axis]]), axis
-    )
-    return net.shaped(taken, [*shape[:axis], *count, *shape[axis + 1 :]])
+    flat = net.shaped(index, index.shape()[:1])  # The index is 0-d, 1-d or a column.
+    return indexing.take(net, x, flat, net.integer("axis", 0 if axis is None else axis))
 
 
 @converts("gather_nd")
 def gather_nd(net: Net, x: Variable, index: Variable) -> Variable:
-    *rows, depth = index.shape()
-    if 0 < depth <= x.spec.ndim:
-        index = _from_the_start(net, index, x.shape()[:depth])
-    return net.shaped(net.gather_nd(x, index), [*rows, *x.shape()[depth:]])
+    return indexing.take_nd(net, x, index)
 
 
 @converts("embedding", inert=_OF_TABLES)

@@ -6,7 +6,8 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.paddle.converters.registry import Function, converts
+from compiler_ops.importers.core.table import Function
+from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
 
 _UNARY = (

@@ -1,16 +1,13 @@
 """Reductions and rankings. Where ours leave shape [1], Paddle's leave a 0-d tensor."""
 
-from collections.abc import Collection
 from typing import Any
 
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.paddle.converters.registry import Function, converts
+from compiler_ops.importers.compositions import arrays
+from compiler_ops.importers.core.table import Function
+from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
-
-
-def _reduced(x: Variable, axes: Collection[int], keep: bool) -> list[int]:
-    return [1 if k in axes else n for k, n in enumerate(x.shape()) if keep or k not in axes]
 
 
 def _reduction(name: str) -> Function:
@@ -30,8 +27,7 @@ def _reduction(name: str) -> Function:
             raise UnsupportedError(f"dtype is {dtype_of(dtype)}; only a sum may change its dtype")
         counts = name == "sum" and x.type() in ("bool", "int32")
         x = net.typed(x, dtype_of(dtype, "int64" if counts else x.type()))
-        result = getattr(net, f"reduce_{name}")(x, axes, keepdim)
-        return net.shaped(result, _reduced(x, axes, keepdim))
+        return arrays.reduced(net, name, x, axes, keepdim)
 
     return convert
 
@@ -47,7 +43,7 @@ def _position(name: str) -> Function:
     ) -> Variable:
         rank = x.spec.ndim
         axis = None if flatten or not rank else net.axis(axis, rank)
-        shape = _reduced(x, range(rank) if axis is None else [axis], keepdims)
+        shape = arrays.reduced_shape(x, range(rank) if axis is None else [axis], keepdims)
         return net.typed(net.shaped(getattr(net, name)(x, axis), shape), dtype_of(dtype, "int64"))
 
     return convert

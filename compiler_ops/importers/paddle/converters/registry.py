@@ -1,47 +1,42 @@
-"""How a converter is registered and called."""
+"""The table of converters, and the attributes that any of them may leave unread."""
 
-import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from compiler_ops.importers.core.table import Neutral, Table
 
-from compiler_ops.errors import ArgumentError
-from compiler_ops.importers.paddle.converters.attributes import check_unread
-from compiler_ops.importers.paddle.net import Net
+INERT = frozenset(
+    (
+        # Where an operator came from, and what training does with it.
+        *("op_callstack", "op_namescope", "op_role", "op_role_var", "struct_name", "origin_id"),
+        *("chunk_id", "stop_gradient", "persistable", "is_test", "use_addto", "inplace"),
+        # Where it runs, and on which library.
+        *("op_device", "place", "place_type", "force_cpu", "use_cudnn", "use_mkldnn", "use_onednn"),
+        *("exhaustive_search", "workspace_size_MB"),
+        # Notes for a later quantisation, and the settings of a fusion that `NEUTRAL` keeps off.
+        *("with_quant_attr", "out_threshold", "skip_quant"),
+        *("fuse_alpha", "fuse_beta", "fuse_brelu_threshold"),
+    )
+)
+"""These change no result at inference, unless a converter reads them."""
 
-Function = Callable[..., Any]
+_FUSIONS = (
+    *("fuse_relu", "fuse_brelu", "fuse_with_relu", "fuse_relu_before_depthwise_conv"),
+    "fuse_residual_connection",
+)
+_SCALES = (
+    *("Scale_x", "Scale_y", "Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_weights"),
+    *("scale_x", "scale_y", "scale_out"),
+)
+NEUTRAL: Neutral = {
+    **dict.fromkeys((*_FUSIONS, "use_quantizer", "enable_int8", "force_fp32_output"), (False,)),
+    **dict.fromkeys(_SCALES, (1, [1])),
+    **dict.fromkeys(("fuse_activation", "x_data_format", "y_data_format"), ("",)),
+    **dict.fromkeys(("mkldnn_data_type", "onednn_data_type"), ("float32", "")),
+    **{
+        f"fused_{move}_{of}": ([],) for move in ("reshape", "transpose") for of in ("X", "Y", "Out")
+    },
+    "head_number": (1,),
+}
+"""The values with which an optimiser's attributes change nothing."""
 
-CONVERTERS: dict[str, Callable[[Net, Sequence[Any], Mapping[str, Any]], Any]] = {}
-
-
-def converts(
-    *names: str, inert: Collection[str] = (), neutral: Mapping[str, tuple[Any, ...]] | None = None
-) -> Callable[[Function], Function]:
-    """Register a function of the net, PIR's operands in order, and the attributes that it names.
-
-    A parameter may be an operand in one format and an attribute in the other, and `lambda_` stands
-    for `lambda`. The function returns a variable, a list for a result that is one, or a tuple of
-    results.
-
-    An attribute that the function does not name is refused, unless it cannot change the result: one
-    that is `inert` with any value, or one that has a `neutral` value. `attributes` lists those that
-    are so for every operator.
-    """
-
-    def register(function: Function) -> Function:
-        signature = inspect.signature(function)
-
-        def call(net: Net, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
-            rest = {p.removesuffix("_"): p for p in list(signature.parameters)[1 + len(operands) :]}
-            named = {rest[name]: value for name, value in attributes.items() if name in rest}
-            try:
-                signature.bind(net, *operands, **named)
-            except TypeError as error:
-                raise ArgumentError(f"it has {len(operands)} operands, and {error}") from None
-            unread = {name: value for name, value in attributes.items() if name not in rest}
-            check_unread(unread, inert, neutral or {})
-            return function(net, *operands, **named)
-
-        CONVERTERS.update(dict.fromkeys(names, call))
-        return function
-
-    return register
+CONVERTERS = Table(INERT, NEUTRAL)
+converts = CONVERTERS.converts
+"""A converter takes PIR's operands. It returns a variable, a list for a result that is one, or a tuple."""

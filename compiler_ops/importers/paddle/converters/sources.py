@@ -1,15 +1,11 @@
 """Operators that make a tensor from numbers or shapes, and PIR's lists."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from compiler_ops.declaration.buffers import declare_buffer
-from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.graph import Variable
+from compiler_ops.importers.compositions import arrays
 from compiler_ops.importers.paddle.converters.registry import converts
-from compiler_ops.importers.paddle.net import SMALL, Net, dtype_of
+from compiler_ops.importers.paddle.net import Net, dtype_of
 
 
 @converts("builtin.combine")
@@ -39,18 +35,9 @@ def shape64(net: Net, x: Variable) -> Variable:
 
 @converts("full")
 def full(net: Net, shape: Any, value: Any, dtype: Any) -> Variable:
-    extents, dtype = net.integers("shape", shape), dtype_of(dtype)
-    declare_buffer(
-        [1 if is_open(e) else e for e in extents], dtype, "full"
-    )  # Refuses a shape past the limits.
     if isinstance(value, str):  # The legacy format keeps digits that a float would lose as text.
         value = int(value) if value.removeprefix("-").isdigit() else float(value)
-    if not net.is_known(value):
-        return net.broadcast_to(net.shaped(net.typed(value, dtype), []), extents)
-    value = net.number("value", value)
-    if not open_extents_in(value, *extents) and math.prod(extents) <= SMALL:
-        return net.literal(np.full(extents, value), dtype)
-    return net.broadcast_to(net.literal(value, dtype), extents)
+    return arrays.full(net, net.integers("shape", shape), value, dtype_of(dtype))
 
 
 @converts("full_with_tensor")

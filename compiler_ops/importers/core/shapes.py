@@ -9,6 +9,8 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, te, tirx
 from compiler_ops.declaration.extents import larger, smaller
+from compiler_ops.declaration.open_extents import extent_of, form_of
+from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Node
 from compiler_ops.interface.operator import operator
 
@@ -16,16 +18,27 @@ _MOVES = (
     *("slice", "concat", "split", "reshape", "gather", "transpose", "flip"),
     *("broadcast_to", "squeeze", "expand_dims", "identity"),
 )
-_ARITHMETIC: Mapping[str, Callable[[Any, Any], Any]] = {
+_ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "add": python_operators.add,
     "subtract": python_operators.sub,
     "multiply": python_operators.mul,
     "floor_divide": python_operators.floordiv,
-    "remainder": python_operators.mod,
+    "mod": python_operators.mod,
+    "negative": python_operators.neg,
+    "abs": lambda a: larger(a, -a),
     "max": larger,
     "min": smaller,
+    "select": lambda condition, a, b: a if condition else b,
+    **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda a: a),
+    # These raise if the answer is known only at the call.
+    "less_than": python_operators.lt,
+    "less_equal": python_operators.le,
+    "greater_than": python_operators.gt,
+    "greater_equal": python_operators.ge,
+    "equal": lambda a, b: not (a - b),
+    "not_equal": lambda a, b: bool(a - b),
 }
-_HOLD_EXTENTS = ("int32", "int64", "float32", "float64")
+_HOLD_EXTENTS = ("int32", "int64", "float32", "float64", "bool")
 
 
 @operator(name="_extents", reference=lambda *, values, dtype: np.array(values, dtypes.NUMPY[dtype]))
@@ -51,16 +64,36 @@ def followed(node: Node, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray] |
         return list(moved) if isinstance(moved, list | tuple) else [moved]
     numbers = [attributes[key] for key in ("scale", "bias") if name == "scale"]
     given = [*inputs.values(), *map(np.array, numbers)]
-    if any(x.dtype != object and (x % 1).any() for x in given):
+    if any(x.dtype != object and not _is_whole(x) for x in given):
         return None
     whole = [x if x.dtype == object else x.astype(np.int64).astype(object) for x in given]
-    if name == "cast":
+    if name == "cast" and attributes["dtype"] != "bool":
         return whole
     if name == "scale":
         x, scale, bias = whole
         return [x * scale + bias if attributes["bias_after_scale"] else (x + bias) * scale]
-    if name == "reduce_prod" and whole[0].ndim == 1:
-        return [np.array([np.prod(whole[0])], object)]
-    if name in _ARITHMETIC and attributes["axis"] == -1:
-        return [np.array(np.frompyfunc(_ARITHMETIC[name], 2, 1)(*whole), object)]
-    return None
+    if name in ("reduce_prod", "reduce_sum") and whole[0].ndim == 1:
+        return [np.array([(np.prod if name == "reduce_prod" else np.sum)(whole[0])], object)]
+    of_integers = node.outputs[0].type() in dtypes.INTEGERS
+    divide = _truncated_quotient if of_integers else _exact_quotient
+    combine = divide if name == "divide" else _ARITHMETIC.get(name)
+    if combine is None or attributes.get("axis", -1) != -1:
+        return None
+    try:
+        return [np.array(np.frompyfunc(combine, len(whole), 1)(*whole), object)]
+    except (ArgumentError, ZeroDivisionError):
+        return None
+
+
+def _is_whole(x: np.ndarray) -> bool:
+    return x.dtype.kind in "biu" or bool(((abs(x) < 2**53) & (x == np.floor(x))).all())
+
+
+def _truncated_quotient(a: Any, b: Any) -> Any:
+    return a // b if (a >= 0) == (b >= 0) else -(-a // b)
+
+
+def _exact_quotient(a: Any, b: Any) -> Any:
+    if (form := form_of(a).exact_quotient(form_of(b))) is None:
+        raise ArgumentError("the quotient may be a fraction")
+    return extent_of(form)
