@@ -68,6 +68,7 @@ class Definition:
     mutates: Sequence[str] = ()
     seeds: Sequence[str] = ()
     fixed_shapes: Sequence[str] = ()
+    text_first: bool = False
 
     def __post_init__(self) -> None:
         with self.blamed():
@@ -139,6 +140,7 @@ class Definition:
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Sort a call's arguments into its `flattened` inputs, and all the attributes."""
+        args = self.in_order(args)
         named = {self.aliases.get(name, name): value for name, value in kwargs.items()}
         try:
             if len(named) < len(kwargs):
@@ -154,6 +156,13 @@ class Definition:
             or self.signature.parameters[name].default is not None
         }
         return self.flattened(inputs), {name: bound.arguments[name] for name in self.attributes}
+
+    def in_order(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Positional arguments as the declaration has them, if a call put its text first."""
+        if not (self.text_first and args and isinstance(args[0], str)):
+            return tuple(args)
+        is_listed = len(args) == 2 and isinstance(args[1], list | tuple)
+        return args[1] if is_listed else list(args[1:]), args[0]
 
     def flattened(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One entry for each tensor, which is all that graphs and kernels know: `xs[0]`, `xs[1]`."""

@@ -78,6 +78,7 @@ def operator(
     mutates: Sequence[str] = (),
     seeds: Sequence[str] = (),
     fixed_shapes: Sequence[str] = (),
+    text_first: bool = False,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Make an operator from a function that takes `te` tensors and returns `te.compute` results.
 
@@ -112,6 +113,8 @@ def operator(
             eagerly and on the CPU, and may lack a reference, as the generic suite cannot run it.
         seeds: Run-time scalars for which 0 means a fresh whole number below 2**53 on every run.
         fixed_shapes: Inputs whose extents are never open, such as a filter.
+        text_first: For an operator of a list and a string: a call may also give the string, and
+            then the tensors one by one, as in `einsum("ij,jk", a, b)`.
     """
     if declaration is not None or (reference is None and not mutates):
         raise ArgumentError(
@@ -143,6 +146,7 @@ def operator(
                 mutates,
                 seeds,
                 fixed_shapes,
+                text_first=text_first,
             )
         )
         catalog.declared[new.name] = new

@@ -144,6 +144,7 @@ def _cheapest_pair(
     samples=_samples,
     invalid=_invalid,
     tolerance=_tolerance,
+    text_first=True,
 )
 def einsum(operands: Sequence[te.Tensor], equation: str) -> te.Tensor:
     """Sums of products that an `equation` such as `"bij,bjk->bik"` describes, as PyTorch's `einsum`.
@@ -153,7 +154,8 @@ def einsum(operands: Sequence[te.Tensor], equation: str) -> te.Tensor:
     has the axes of the ellipsis, and then the letters that stand once, in alphabetical order.
 
     Operands are multiplied two at a time, the pair with the smallest product first. 16-bit floats are
-    computed in float32, and only the result is rounded. Integers wrap.
+    computed in float32, and only the result is rounded. Integers wrap. A call may also put the equation
+    first, as in `einsum("ij,jk->ik", a, b)`.
     """
     read = read_equation(equation, [extents_of(x) for x in operands])
     factors = list(map(_Factor, operands, read.operands))
