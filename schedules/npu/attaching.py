@@ -2,8 +2,8 @@
 
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.stages import blocks_of
-from compiler_ops.targets.npu.annotations import FINISHED
 from compiler_ops.targets.npu.attachments import attachment, is_map_like
+from compiler_ops.targets.npu.nests import needs_tiles
 from compiler_ops.targets.stages import IN_TILES_OF, Pairing
 
 
@@ -18,7 +18,7 @@ def attach_blocks(sch: s_tir.Schedule, resident: bool = False) -> dict[str, bool
     attached: list[tuple[s_tir.SBlock, Pairing]] = []
     for handle in blocks_of(sch):
         block, pairing = sch.get(handle), None
-        if FINISHED in block.annotations:
+        if not needs_tiles(block):
             anchor = None
             continue
         if anchor is not None and (resident or is_map_like(block, anchor)):

@@ -9,7 +9,7 @@ from compiler_ops.schedules.npu.attaching import attach_blocks
 from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
-from compiler_ops.targets.npu.annotations import FINISHED
+from compiler_ops.targets.npu.nests import needs_tiles
 
 KNOBS = {
     "tile": Knob(8192, tuple(2**n for n in range(8, 17))),
@@ -27,7 +27,7 @@ def schedule_stages(sch: s_tir.Schedule, tiling: Tiling) -> None:
     """Give each block a launch of its own, unless it can share the tiles of the one before."""
     if tiling.is_check:  # Its last block needs a launch of its own, to store the status.
         blocks = map(sch.get, blocks_of(sch))
-        anchors = {str(x.name_hint): False for x in blocks if FINISHED not in x.annotations}
+        anchors = {str(x.name_hint): False for x in blocks if needs_tiles(x)}
     else:
         anchors = attach_blocks(sch, resident=_rows_stay_on_chip(sch.copy(), tiling))
     for name, is_resident in anchors.items():
@@ -46,4 +46,4 @@ def _register(name: str, patterns: Sequence[str] | str, function: Callable[..., 
 _register("tiled_map", MAPS, tile_stages)
 _register("tiled_reduce", Pattern.REDUCTION, tile_stages)
 _register("across_pixels", Pattern.WINDOW, tile_stages)
-_register("stage_by_stage", (Pattern.CONTRACTION, Pattern.OPAQUE), tile_stages)
+_register("stage_by_stage", (Pattern.CONTRACTION, Pattern.OPAQUE, Pattern.SEQUENTIAL), tile_stages)

@@ -80,6 +80,20 @@ class AscendPrinter(Printer):
             text = f"{self._whole(source)}.GetValue({start}{index})"
         return f"({text} != 0)" if source.dtype == "bool" else text
 
+    def fetch(self, fetch: tir.Fetch) -> str:
+        if not fetch.is_shared:
+            return super().fetch(fetch)
+        return f"ReadGmByPassDCache({self._address(fetch.source, fetch.index, fetch.name.dtype)})"
+
+    def put(self, put: tir.Put) -> None:
+        """The data cache writes back whole lines, which would undo other cores' stores."""
+        value, dtype = self.scalar(put.value), put.value.dtype
+        if not put.is_shared:
+            return self._call(f"{put.target.name}.SetValue", [self.index(put.index), value])
+        address = self._address(put.target, put.index, dtype)
+        self._call(f"WriteGmByPassDCache<{self.type(dtype)}>", [address, value])
+        return self.line("DataSyncBarrier<MemDsbT::DDR>();")
+
     def instruction(self, statement: tir.Instruction | tir.Sync | tir.Pipeline) -> None:
         match statement:
             case tir.Native(calls.INDEPENDENT, statements):
@@ -172,6 +186,13 @@ class AscendPrinter(Printer):
             self.line(f"uint64_t {mask.name}[2] = {{{mask.bits:#018x}, 0}};")
         self.line()
         self.body(function.body)
+        if cached := [put.target for put in tir.find(function.body, tir.Put) if not put.is_shared]:
+            scope = f"{self._element(cached[0].dtype)}, CacheLine::ENTIRE_DATA_CACHE"
+            self._call(f"DataCacheCleanAndInvalid<{scope}>", [cached[0].name])
+
+    def _address(self, tensor: tir.GlobalArray, index: Linear, dtype: str) -> str:
+        start = f"reinterpret_cast<__gm__ {self.type(dtype)}*>({tensor.name}_address)"
+        return f"{start} + {self.factor(index)}"
 
     def _choose_types(self, function: tir.Function) -> None:
         uses: dict[tir.Buffer, Counter[str]] = {buffer: Counter() for buffer in function.buffers}

@@ -113,6 +113,11 @@ class Chip:
         return int(self["vector_bytes"])
 
     @property
+    def has_scalar_cache(self) -> bool:
+        """Whether scalar accesses to global memory pass through a cache that is not coherent."""
+        return "scalar_line_bytes" in self.figures
+
+    @property
     def memory_bytes_per_cycle(self) -> float:
         return self["memory_gbps"] * 1000 / self["clock_mhz"]
 

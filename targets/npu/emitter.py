@@ -105,6 +105,8 @@ class Emitter:
             return tir.Constant(value.number, value.dtype)
         if value.on_host:
             return self._from_host(value)
+        if value.op == "named":
+            return value.detail
         section = section if value.varies else self.prologue
         if value not in section.done:
             if self._is_stored(value):
@@ -154,7 +156,8 @@ class Emitter:
 
     def _is_stored(self, value: TileValue) -> bool:
         """Whether even a single element of it has to be put in a buffer."""
-        return value.op in _IN_MEMORY or value.needs_vectors or value.dtype in dtypes.HALVES
+        kinds = {value.dtype, *(x.dtype for x in value.operands if value.op == "reinterpret")}
+        return value.op in _IN_MEMORY or value.needs_vectors or not kinds.isdisjoint(dtypes.HALVES)
 
     def _produce(
         self, value: TileValue, axes: Axes, section: Section, wanted: tir.View | None
@@ -383,6 +386,8 @@ class Emitter:
             self.note(f"{what}, for each {each},")
 
     def _scalar_operation(self, value: TileValue, operands: Sequence[tir.Scalar]) -> tir.Scalar:
+        if value.op == "named":
+            return value.detail
         if value.op == "index":
             return tir.Position(value.detail, value.dtype)
         if value.op in ("gather", "table"):

@@ -16,7 +16,15 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.emitter import Emitter
 from compiler_ops.targets.npu.expressions import Frame, held_in, storage_dtype
-from compiler_ops.targets.npu.nests import Nest, NestAxis, combine_of, read_nests, spatial_variables
+from compiler_ops.targets.npu.nests import (
+    Nest,
+    NestAxis,
+    combine_of,
+    is_serial,
+    read_nests,
+    spatial_variables,
+)
+from compiler_ops.targets.npu.serial.launch import serial_launch
 from compiler_ops.targets.npu.steps import Steps, uses
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.totals import Total, neutral
@@ -107,6 +115,9 @@ class Lowering:
         for number, nest in enumerate(nests):
             later = [block for n in nests[number + 1 :] for block in n.blocks]
             read_later = {identity(region.source) for block in later for region in block.reads}
+            # A serial body also reads what it writes.
+            bodies = filter(is_serial, [nest.block, *later])
+            read_later |= {identity(region.source) for block in bodies for region in block.writes}
             for block in nest.blocks:
                 for buffer in (region.source for region in block.writes):
                     if identity(buffer) in read_later and identity(buffer) not in self.tensors:
@@ -117,6 +128,8 @@ class Lowering:
                 yield _LaunchBuilder(self, nest).check()
             elif own := self.dialect.own_launches(nest, self):
                 yield from own
+            elif is_serial(nest.block):
+                yield serial_launch(nest.block, self)
             elif nest.is_resident:
                 yield _LaunchBuilder(self, nest).resident()
             elif nest.cores.reduces:

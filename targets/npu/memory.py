@@ -90,12 +90,12 @@ def _trace_lives(
         if isinstance(statement, tir.Pipeline):
             clock = _trace_lives(statement.compute, lives, clock, stages)
             stages.append(range(start + 1, clock + 1))
-        elif isinstance(statement, tir.For | tir.If):
+        elif isinstance(statement, tir.For | tir.While | tir.If):
             clock = _trace_lives(statement.body, lives, clock, stages)
         else:
             for view in tir.find(statement, tir.View):
                 lives.setdefault(view.buffer, [clock, clock])[1] = clock
-        if isinstance(statement, tir.For | tir.Pipeline):
+        if isinstance(statement, tir.For | tir.While | tir.Pipeline):
             for life in lives.values():
                 # What a loop reads from before it lasts through every iteration. So does what a
                 # plain loop fills piece by piece.
@@ -103,7 +103,7 @@ def _trace_lives(
                     life[1] = clock
                 elif (
                     life[0] >= start
-                    and isinstance(statement, tir.For)
+                    and not isinstance(statement, tir.Pipeline)
                     and not _in_one(stages, life, start)
                 ):
                     life[:] = start, clock

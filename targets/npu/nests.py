@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler_ops._tvm import conjuncts, find_all, identity, ir, s_tir, static, tirx
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets.base import SEQUENTIAL_BODY
 from compiler_ops.targets.linear import Linear, linear_form
 from compiler_ops.targets.npu import annotations
 from compiler_ops.targets.npu.attachments import attachment, is_map_like
@@ -79,6 +80,15 @@ class Nest:
         return self.bindings | {
             identity(axis.var): anchors[pairing[n]] if n in pairing else Linear() for n, axis in own
         }
+
+
+def is_serial(block: s_tir.SBlock) -> bool:
+    return isinstance(block.body, tirx.AttrStmt) and block.body.attr_key == SEQUENTIAL_BODY
+
+
+def needs_tiles(block: s_tir.SBlock) -> bool:
+    """Whether the lowering leaves it to a schedule to cut the block and deal it to the cores."""
+    return annotations.FINISHED not in block.annotations and not is_serial(block)
 
 
 def spatial_variables(block: s_tir.SBlock) -> list[ir.Var]:

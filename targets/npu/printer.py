@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.middle.c_printer import CPrinter
 from compiler_ops.targets.npu import float64
 from compiler_ops.targets.npu import tile_ir as tir
@@ -54,6 +55,12 @@ class Printer(CPrinter, ABC):
     def instruction(self, statement: tir.Instruction | tir.Sync | tir.Pipeline) -> None:
         """Print a statement that is not plain C++."""
 
+    def fetch(self, fetch: tir.Fetch) -> str:
+        return self.read(fetch.source, self.index(fetch.index))
+
+    def put(self, put: tir.Put) -> None:
+        self.line(f"{self.read(put.target, self.index(put.index))} = {self.scalar(put.value)};")
+
     def line(self, text: str = "") -> None:
         self.lines.append("    " * self._depth + text if text else "")
 
@@ -69,7 +76,21 @@ class Printer(CPrinter, ABC):
         for statement in body:
             match statement:
                 case tir.Let(variable, value):
-                    self.line(f"const int64_t {tir.name_of(variable)} = {self.index(value)};")
+                    text = self.index(value) if isinstance(value, Linear) else self.scalar(value)
+                    self.line(f"const int64_t {tir.name_of(variable)} = {text};")
+                case tir.Declare(name):
+                    self.line(f"{self.type(name.dtype)} {name.name};")
+                case tir.Assign(name, scalar):
+                    self.line(f"{name.name} = {self.scalar(scalar)};")
+                case tir.Fetch(name):
+                    self.line(
+                        f"const {self.type(name.dtype)} {name.name} = {self.fetch(statement)};"
+                    )
+                case tir.Put():
+                    self.put(statement)
+                case tir.While(condition, inner):
+                    with self.block(f"while ({condition.name})"):
+                        self.body(inner)
                 case tir.Define(name, scalar):
                     self.line(f"const {self.type(name.dtype)} {name.name} = {self.scalar(scalar)};")
                 case tir.For(variable, count, inner):

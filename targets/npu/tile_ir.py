@@ -197,10 +197,10 @@ Instruction = Load | Store | Vector | Rearrange | Reduce | Lookup | Write | Nati
 
 @dataclass(frozen=True)
 class Let:
-    """Names an index for the rest of the enclosing body."""
+    """Names an index for the rest of the enclosing body. It may be an integer or a bool from data."""
 
     variable: Linear
-    value: Linear
+    value: Linear | Scalar
 
 
 @dataclass(frozen=True)
@@ -209,6 +209,51 @@ class Define:
 
     name: Named
     value: Scalar
+
+
+@dataclass(frozen=True)
+class Declare:
+    """Names a scalar that `Assign` sets, for the rest of the enclosing body."""
+
+    name: Named
+
+
+@dataclass(frozen=True)
+class Assign:
+    name: Named
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """`Define(name, source[index])`, for an array that the scalar unit may also `Put` into.
+
+    If it `is_shared`, other cores store beside this element in the same launch. A chip with
+    `has_scalar_cache` then goes around its cache, and moves the element as an integer.
+    """
+
+    name: Named
+    source: GlobalArray
+    index: Linear
+    is_shared: bool
+
+
+@dataclass(frozen=True)
+class Put:
+    """`target[index] = value`, on the scalar unit. See `Fetch`. No copy may touch the same array."""
+
+    target: GlobalArray
+    index: Linear
+    value: Scalar
+    is_shared: bool
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs `body` as long as a declared bool is true."""
+
+    condition: Named
+    body: Body
 
 
 @dataclass(frozen=True)
@@ -253,7 +298,9 @@ class Pipeline:
     store: Body
 
 
-Statement = Instruction | Let | Define | For | If | Sync | Pipeline
+Statement = (
+    Instruction | Let | Define | Declare | Assign | Fetch | Put | For | While | If | Sync | Pipeline
+)
 Body = tuple[Statement, ...]
 
 
@@ -346,7 +393,7 @@ def _has_parts(kind: Any) -> bool:
 
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
     """A copy of a statement with each body directly inside it changed."""
-    if isinstance(statement, For | If):
+    if isinstance(statement, For | While | If):
         return dataclasses.replace(statement, body=change(statement.body))
     if isinstance(statement, Pipeline):
         stages = map(change, (statement.load, statement.compute, statement.store))

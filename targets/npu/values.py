@@ -31,7 +31,7 @@ _COMMUTATIVE = ("add", "mul", "min", "max", "eq", "and", "or", "xor")
 class TileValue(Value):
     """`op` is an operation of `tile_ir.Vector`, or one of these, with its `detail`:
 
-    constant (the number), parameter (the `Named`), index (a `Linear`), iota, load (a `Access`),
+    constant (the number), parameter and named (the `Named`), index (a `Linear`), iota, load (a `Access`),
     gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same,
     from a copy on chip), held (a view), word (0 or 1: that half of an int64), reinterpret, mod,
     and in float64 those of `scalars.HOST_FUNCTIONS`.
@@ -126,6 +126,10 @@ class Graph:
     def parameter(self, name: tir.Named) -> TileValue:
         return self._make("parameter", (), name.dtype, name, on_host=True)
 
+    def named(self, name: tir.Named) -> TileValue:
+        """A scalar that the kernel has worked out, and will not change."""
+        return self._make("named", (), name.dtype, name, varies=True)
+
     def held(self, view: tir.View, axes: Axes) -> TileValue:
         return self._make("held", (), view.dtype, view, axes, varies=True)
 
@@ -136,13 +140,13 @@ class Graph:
         # With a single step, nothing is gained by loading before it.
         varies = any(map(self.varies, indices)) or not self._steps
         # Only a step knows how much of a short tile exists.
-        varies |= any(axis in self.shortened for axis in axes)
+        varies |= any(axis in self.shortened for axis in axes) or _may_be_empty(access.tensor)
         return self._make("load", (), access.tensor.dtype, access, axes, varies)
 
     def gather(
         self, op: str, tensor: tir.GlobalArray, index: TileValue, dtype: str, *only_if: TileValue
     ) -> TileValue:
-        return self._make(op, (index, *only_if), dtype, tensor)
+        return self._make(op, (index, *only_if), dtype, tensor, varies=_may_be_empty(tensor))
 
     def varies(self, index: Linear) -> bool:
         # What follows the core counts too: it may be out of range on a core that has no tile.
@@ -312,7 +316,7 @@ class Graph:
         if key not in self._values:
             if operands:
                 axes = tuple(a for a in self.tile if any(a in value.axes for value in operands))
-                varies = any(operand.varies for operand in operands)
+                varies |= any(operand.varies for operand in operands)
                 on_host = (
                     all(operand.on_host for operand in operands)
                     and op not in ("gather", "table")
@@ -324,6 +328,11 @@ class Graph:
                 self, op, operands, dtype, detail, axes, varies, on_host, depth
             )
         return self._values[key]
+
+
+def _may_be_empty(tensor: tir.GlobalArray) -> bool:
+    """A core then has no step, and must not read it before the first."""
+    return tensor.size.bounds[0] <= 0
 
 
 def _is_vector_only(op: str, dtype: str) -> bool:

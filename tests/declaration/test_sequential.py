@@ -160,12 +160,6 @@ def test_a_faulty_body_gets_a_clear_error(body, message):
         faulty(make((4,)))
 
 
-@pytest.mark.parametrize("target", ["ascend+sim", "mlu+sim"])
-def test_an_npu_refuses_a_sequential_stage(target):
-    with pytest.raises(co.UnsupportedError, match="none for sequential stages"):
-        co.sort(make((4,)), target=target)
-
-
 def test_a_row_of_a_million_is_sorted_stably():
     row = make((1_000_003,), -500, 500).round()
     row[::1001] = np.nan

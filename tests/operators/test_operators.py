@@ -129,9 +129,7 @@ def test_every_listed_refusal_names_a_case():
         assert any(fnmatchcase(name, line.split()[0]) for name in names), line
 
 
-@pytest.mark.parametrize("target", ["ascend+sim", "mlu+sim"])
-def test_what_the_support_table_lacks_is_refused(target):
-    lacking = [operator for operator in OPERATORS if not support.is_supported(operator, target)]
-    assert co.sort in lacking
-    for case in testing.cases(*lacking, targets=target, dtypes=["float32"]):
-        assert "none for sequential stages" in check(case).refusal
+@pytest.mark.wide
+def test_the_support_table_has_no_gap():
+    for operator in OPERATORS:
+        assert all(support.is_supported(operator, kind) for kind in support.KINDS), operator.name

@@ -1,0 +1,1 @@
+"""Serial bodies, on the scalar units of all the cores."""
