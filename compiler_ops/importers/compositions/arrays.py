@@ -136,3 +136,38 @@ def product(net: Net, x: Variable, y: Variable, **options: Any) -> Variable:
     """`numpy.matmul`, with the options of ours."""
     result = net.matmul(x, y, **options)
     return net.shaped(result, []) if x.spec.ndim == y.spec.ndim == 1 else result
+
+
+def rolled(net: Net, x: Variable, shift: Any, axis: int) -> Variable:
+    """`numpy.roll` along one axis."""
+    extent = x.shape()[axis]
+    if is_fixed_at(extent, 0) or is_fixed_at(shift, 0):
+        return x
+    places = net.subtract(net.arange(0, extent, 1, "int64"), net.literal(shift, "int64"))
+    return net.gather(x, net.mod(places, net.literal(extent, "int64")), axis)
+
+
+def rearranged(
+    net: Net, x: Variable, split: Sequence[Any], order: Sequence[int], shape: Sequence[Any]
+) -> Variable:
+    """Reshape to `split`, transpose, and reshape again, as the shuffles of pixels and channels do."""
+    return net.shaped(net.transpose(net.shaped(x, split), order), shape)
+
+
+def depth_to_space(net: Net, x: Variable, block: int, blocks_first: bool = False) -> Variable:
+    """PyTorch's `pixel_shuffle`. With `blocks_first`, a pixel's channels lie together, as in TensorFlow."""
+    *batch, depth, height, width = x.shape()
+    channels, n = depth // block**2, len(batch)
+    parts = [block, block, channels] if blocks_first else [channels, block, block]
+    order = [*range(n), *(n + k for k in ((2, 3, 0, 4, 1) if blocks_first else (0, 3, 1, 4, 2)))]
+    shape = [*batch, channels, height * block, width * block]
+    return rearranged(net, x, [*batch, *parts, height, width], order, shape)
+
+
+def space_to_depth(net: Net, x: Variable, block: int, blocks_first: bool = False) -> Variable:
+    """The reverse of `depth_to_space`."""
+    *batch, channels, height, width = x.shape()
+    rows, columns, n = height // block, width // block, len(batch)
+    order = [*range(n), *(n + k for k in ((2, 4, 0, 1, 3) if blocks_first else (0, 2, 4, 1, 3)))]
+    shape = [*batch, channels * block**2, rows, columns]
+    return rearranged(net, x, [*batch, channels, rows, block, columns, block], order, shape)

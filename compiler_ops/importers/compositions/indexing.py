@@ -1,10 +1,12 @@
-"""Look-ups whose negative indices count from the end."""
+"""Look-ups and scatters whose negative indices count from the end."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+from compiler_ops import dtypes
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions.arrays import sliced
+from compiler_ops.importers.compositions.arrays import full, sliced
 from compiler_ops.importers.core.net import Net
 
 
@@ -47,3 +49,43 @@ def take_nd(net: Net, x: Variable, index: Variable) -> Variable:
     if 0 < depth <= x.spec.ndim:
         index = from_the_start(net, index, x.shape()[:depth])
     return net.shaped(net.gather_nd(x, index), [*rows, *x.shape()[depth:]])
+
+
+def put_along_axis(
+    net: Net, x: Variable, index: Variable, updates: Variable, axis: int, reducer: str = "assign"
+) -> Variable:
+    """`scatter_along_axis`. `updates` may be larger than `index`, and `reducer` may be "mean"."""
+    axis = net.axis(axis, x.spec.ndim)
+    for k, extent in enumerate(index.shape()):
+        updates = sliced(net, updates, k, 0, extent)
+    index = from_the_start(net, index, x.shape()[axis])
+    return _reduced_into(
+        net, x, updates, reducer, lambda a, b, how: net.scatter_along_axis(a, b, index, axis, how)
+    )
+
+
+def put_nd(
+    net: Net, x: Variable, index: Variable, updates: Variable, reducer: str = "assign"
+) -> Variable:
+    """`scatter_nd`. `reducer` may be "mean"."""
+    if 0 < (depth := index.shape()[-1]) <= x.spec.ndim:
+        index = from_the_start(net, index, x.shape()[:depth])
+    return _reduced_into(
+        net, x, updates, reducer, lambda a, b, how: net.scatter_nd(a, b, index, how)
+    )
+
+
+def _reduced_into(
+    net: Net, x: Variable, updates: Variable, reducer: str, scatter: Callable[..., Variable]
+) -> Variable:
+    """A mean counts the element of `x`, and rounds integers down."""
+    if x.type() == "bool" and reducer != "assign":
+        how = "max" if reducer in ("add", "max") else "min"
+        return net.cast(scatter(net.cast(x, "uint8"), net.cast(updates, "uint8"), how), "bool")
+    if reducer != "mean":
+        return scatter(x, updates, reducer)
+    is_whole = x.type() in dtypes.INTEGERS
+    wide = "int64" if is_whole else dtypes.computed_in(x.type())
+    totals = scatter(net.typed(x, wide), net.typed(updates, wide), "add")
+    counts = scatter(full(net, x.shape(), 1, wide), full(net, updates.shape(), 1, wide), "add")
+    return net.typed((net.floor_divide if is_whole else net.divide)(totals, counts), x.type())

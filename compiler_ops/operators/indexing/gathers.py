@@ -36,6 +36,22 @@ def require_positions(index: te.Tensor, extent: Any, of: str) -> None:
     )
 
 
+def require_coordinates(index: te.Tensor, x: te.Tensor) -> None:
+    """Each row of `index` must be a place in the leading axes of `x`."""
+    count = int(index.shape[-1])
+    extents = extents_of(x)[:count]
+    if count:
+        require(
+            index,
+            lambda at, *i: te.any(
+                *(te.all(i[-1] == k, is_below(at, extent)) for k, extent in enumerate(extents))
+            ),
+            expected=_range_text(f"[{', '.join(['{}'] * count)}]", "the leading extents of x"),
+            extents=extents,
+            indexed=True,
+        )
+
+
 def _range_text(extent: Any, of: str) -> str:
     return f"at least 0 and below {extent}, {of}"
 
@@ -146,17 +162,7 @@ def gather_nd(x: te.Tensor, index: te.Tensor) -> te.Tensor:
     that is negative or past the end is an error.
     """
     count, rank = int(index.shape[-1]), index.ndim - 1
-    extents = extents_of(x)[:count]
-    if count:
-        require(
-            index,
-            lambda at, *i: te.any(
-                *(te.all(i[-1] == k, is_below(at, extent)) for k, extent in enumerate(extents))
-            ),
-            expected=_range_text(f"[{', '.join(['{}'] * count)}]", "the leading extents of x"),
-            extents=extents,
-            indexed=True,
-        )
+    require_coordinates(index, x)
     return te.compute(
         [*index.shape[:-1], *x.shape[count:]],
         lambda *i: _read(x, *(index(*i[:rank], k) for k in range(count)), *i[rank:]),
