@@ -25,7 +25,7 @@ from compiler_ops.declaration.stage import pattern_of
 from compiler_ops.declaration.trace import Trace
 from compiler_ops.declaration.tracer import Tracer
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.pattern import BODIES, Pattern
 from compiler_ops.targets.base import PREFERENCES
 
 
@@ -127,7 +127,7 @@ class Node:
     @cached_property
     def pattern(self) -> Pattern:
         found = pattern_of(self.trace.stages)
-        return found if found == Pattern.SEQUENTIAL else self.definition.pattern or found
+        return found if found in BODIES else self.definition.pattern or found
 
     @property
     def prefer(self) -> str:

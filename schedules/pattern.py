@@ -16,6 +16,9 @@ class Pattern(StrEnum):
     CONTRACTION = "contraction"
     OPAQUE = "opaque"
     ATTENTION = "attention"
+    SCATTER = "scatter"
+    SCAN = "scan"
+    SORT = "sort"
     SEQUENTIAL = "sequential"
 
     @property
@@ -24,7 +27,12 @@ class Pattern(StrEnum):
 
     @property
     def served_as(self) -> tuple["Pattern", ...]:
-        """The kinds whose schedules can take it: an attention is opaque to those that do not know it."""
+        """The kinds whose schedules can take it.
+
+        To those that do not know them, an attention is opaque, and irregular work is serial bodies.
+        """
+        if self in IRREGULAR:
+            return self, Pattern.SEQUENTIAL
         return (self, Pattern.OPAQUE) if self is Pattern.ATTENTION else (self,)
 
     @staticmethod
@@ -36,6 +44,11 @@ class Pattern(StrEnum):
 
 MAPS = (Pattern.ELEMENTWISE, Pattern.BROADCAST, Pattern.INJECTIVE)
 """The kinds with no reduction."""
+
+IRREGULAR = (Pattern.SCATTER, Pattern.SCAN, Pattern.SORT)
+
+BODIES = (*IRREGULAR, Pattern.SEQUENTIAL)
+"""The kinds whose blocks are serial bodies. Those blocks are all marked sequential."""
 
 NEVER_FUSED = (Pattern.OPAQUE, Pattern.ATTENTION, Pattern.SEQUENTIAL)
 

@@ -1,10 +1,11 @@
 """Writes nested TIR statements in the order that they run."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from compiler_ops._tvm import INDEX, index, ir, sequence, static, tirx
+from compiler_ops._tvm import INDEX, dtype_of, index, ir, sequence, static, tirx
 
 Index: TypeAlias = ir.Expr | int
 
@@ -25,6 +26,46 @@ class Writer:
 
     def store(self, buffer: ir.Var, indices: Sequence[Index], value: ir.Expr) -> None:
         self.emit(tirx.BufferStore(buffer, value, list(map(index, indices))))
+
+    def set(self, element: ir.TensorLoad, value: ir.Expr) -> None:
+        self.store(element.source, element.indices, value)
+
+    def let(self, name: str, value: ir.Expr) -> ir.Var:
+        """Work out a number once, in each lane."""
+        self.emit(tirx.Bind(var := tirx.Var(name, dtype_of(value)), value))
+        return var
+
+    def variable(self, name: str, value: ir.Expr) -> Any:
+        """A number that may be `set` again."""
+        element = load(self.allocate(name, [1], dtype_of(value), "local"), [0])
+        self.set(element, value)
+        return element
+
+    @contextmanager
+    def when(self, conditions: Sequence[ir.Expr]) -> Iterator[None]:
+        if not conditions:
+            yield
+            return
+        with self._scope() as body:
+            yield
+        self.emit(tirx.IfThenElse(all_of(conditions), sequence(body), None))
+
+    @contextmanager
+    def repeat_while(self, condition: ir.Expr) -> Iterator[None]:
+        with self._scope() as body:
+            yield
+        self.emit(tirx.While(condition, sequence(body)))
+
+    @contextmanager
+    def nest(self, axes: Sequence[Any]) -> Iterator[dict[int, Any]]:
+        """A loop for each `Dimension`, however short. Yields their variables, by the axes' keys."""
+        place = {axis.key: tirx.Var(axis.var.name, INDEX) for axis in axes}
+        with self._scope() as body:
+            yield place
+        for axis in reversed(axes):
+            extent, kind = index(axis.extent), tirx.ForKind.SERIAL
+            body = [tirx.For(place[axis.key], index(0), extent, kind, sequence(body))]
+        self.statements += body
 
     @contextmanager
     def loop(self, name: str, extent: Index, kind: Any = tirx.ForKind.SERIAL) -> Iterator[ir.Expr]:
@@ -79,6 +120,10 @@ class Writer:
 
 def load(buffer: ir.Var, indices: Sequence[Index]) -> ir.Expr:
     return tirx.BufferLoad(buffer, list(map(index, indices)))
+
+
+def all_of(conditions: Sequence[ir.Expr]) -> ir.Expr:
+    return functools.reduce(tirx.And, conditions) if conditions else tirx.const(True)
 
 
 def ceil_divide(a: Any, b: Any) -> Any:

@@ -19,9 +19,18 @@ from compiler_ops._tvm import (
     tirx,
     tvm,
 )
+from compiler_ops.compiler.irregular_bodies import as_body
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
 from compiler_ops.declaration.partitions import partitions_of
-from compiler_ops.declaration.stage import Reducer, SequentialStage, Stage, needed_for
+from compiler_ops.declaration.stage import (
+    Reducer,
+    ScanStage,
+    ScatterStage,
+    SequentialStage,
+    SortStage,
+    Stage,
+    needed_for,
+)
 from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, TOTAL_DTYPE, Pattern
 from compiler_ops.targets.base import SEQUENTIAL_BODY, Target
 
@@ -52,6 +61,9 @@ def to_function(
 
 def _as_computed(stage: Stage, target: Target, widens: bool) -> Iterator[Stage]:
     """A reduction of no terms is its identity, and a float sum or product gets a wide enough total."""
+    if isinstance(stage, ScatterStage | ScanStage | SortStage):
+        yield as_body(stage, target)
+        return
     if stage.reducer is None:
         yield stage
         return
@@ -140,7 +152,7 @@ def _sequential_nest(stage: SequentialStage, name: str) -> tirx.Stmt:
         [regions[key] for key in written],
         name,
         tirx.AttrStmt(0, SEQUENTIAL_BODY, 1, substitute(stage.body, renamed)),
-        annotations={STAGE_PATTERN: str(stage.pattern)},
+        annotations={STAGE_PATTERN: str(stage.pattern), **stage.annotations},
     )
     return _in_loops(block)
 

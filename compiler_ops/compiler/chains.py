@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from compiler_ops._tvm import find_all, ir, tirx
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.graph import Node, Variable
-from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.pattern import BODIES
 
 Chain = tuple[Node, ...]
 """Nodes in their order, of which only the last has results that anything else reads."""
@@ -21,7 +21,7 @@ _LONGEST = 48
 
 def may_be_attention(stages: Sequence[Stage]) -> bool:
     """A quick test: a product, then a maximum, then a product, and an `exp` somewhere."""
-    if any(stage.pattern == Pattern.SEQUENTIAL for stage in stages):
+    if any(stage.pattern in BODIES for stage in stages):
         return False
     kinds = (
         "p" if _is_product(stage) else "m" if stage.reducer.builtin is tirx.Max else ""

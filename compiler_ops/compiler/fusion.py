@@ -185,7 +185,8 @@ def _can_join(node: Node, group: Group, is_epilogue: bool) -> bool:
     if node.pattern in MAPS:
         # In conv, relu, conv, the relu is better left for the first to take.
         return kind in MAPS or not is_epilogue
-    return _finishes(group, node)
+    # A scatter's results are finished only at its end, so no map can take them from registers.
+    return node.pattern != Pattern.SCATTER and _finishes(group, node)
 
 
 def _finishes(group: Group, node: Node) -> bool:

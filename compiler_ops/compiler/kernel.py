@@ -14,11 +14,12 @@ from compiler_ops.compiler.fusion import Group, fuse
 from compiler_ops.compiler.strategy import Decision, Request, accepting, choose
 from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in, with_open_extents
 from compiler_ops.declaration.spec import Spec, describe, identifier
+from compiler_ops.declaration.stage import needed_for, pattern_of
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 from compiler_ops.graph import Node, Variable
 from compiler_ops.schedules.candidate import Decline, Workload
-from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.pattern import BODIES, Pattern
 from compiler_ops.targets import HOST, get_target
 from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
 
@@ -227,7 +228,9 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     def check(node: Node, condition: Condition) -> Check:
         stages = list({id(s): s for s in (*group.stages, *condition.stages)}.values())
         scan = group.function(stages, condition.stages[-1].outputs, target)
-        workload = Workload(f"{name}_check", scan, Pattern.REDUCTION, target, (), {})
+        needed = needed_for(stages, condition.stages[-1].outputs)
+        kind = pattern_of(needed) if any(s.pattern in BODIES for s in needed) else Pattern.REDUCTION
+        workload = Workload(f"{name}_check", scan, kind, target, (), {})
         return Check(node, condition, choose(workload, Request(target)))
 
     decision = schedule_kernel(group, outputs, request)

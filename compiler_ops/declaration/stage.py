@@ -1,12 +1,12 @@
 """One `te.compute` of a declaration, over buffers and with int64 indices."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from compiler_ops._tvm import find_all, identity, ir, static, substitute, tirx, tvm_ffi
+from compiler_ops._tvm import INDEX, find_all, identity, ir, static, substitute, tirx, tvm_ffi
 from compiler_ops.declaration.partitions import partitions_of
-from compiler_ops.schedules.pattern import MAPS, Pattern
+from compiler_ops.schedules.pattern import BODIES, MAPS, Pattern
 
 # A reader that is fused with a map of partitions computes all of them for each element.
 _MOST_FUSED_PIECES = 5
@@ -111,6 +111,8 @@ class SequentialStage(Stage):
     """
 
     body: tirx.Stmt = None
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """For its block."""
 
     @cached_property
     def loads(self) -> list[ir.TensorLoad]:
@@ -129,11 +131,56 @@ class SequentialStage(Stage):
         return Pattern.SEQUENTIAL
 
 
+@dataclass(frozen=True)
+class ScatterStage(Stage):
+    """An update of the output for each index of `spatial`. An earlier stage has filled the output.
+
+    `values` are the update's value, whether it is wanted, and the coordinates of its place.
+    """
+
+    operation: str = "assign"
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.SCATTER
+
+
+@dataclass(frozen=True)
+class ScanStage(Stage):
+    """`outputs[spatial]` are the running totals of `values` along one of those axes."""
+
+    axis: int = 0
+    reverse: bool = False
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.SCAN
+
+
+@dataclass(frozen=True)
+class SortStage(Stage):
+    """The output holds the first positions along one of the axes, in the order of the one value."""
+
+    axis: int = 0
+    descending: bool = False
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.SORT
+
+
+def copy_of(source: ir.Var, output: ir.Var) -> Stage:
+    """Fills an output that a later stage then changes."""
+    axes = tuple(Axis(tirx.Var("i", INDEX), extent) for extent in output.ty.shape)
+    value = tirx.BufferLoad(source, [axis.var for axis in axes]).astype(str(output.ty.dtype))
+    return Stage(f"{output.name}_start", (output,), axes, (value,))
+
+
 def pattern_of(stages: Sequence[Stage]) -> Pattern:
     """The kind of a whole declaration: one reduction with maps around it keeps its own kind."""
     anchors = [stage for stage in stages if stage.pattern not in MAPS]
-    if any(stage.pattern == Pattern.SEQUENTIAL for stage in anchors):
-        return Pattern.SEQUENTIAL
+    if bodies := [stage.pattern for stage in anchors if stage.pattern in BODIES]:
+        return max(bodies, key=lambda kind: kind.rank)
     if not anchors and any(len(partitions_of(stage)) > _MOST_FUSED_PIECES for stage in stages):
         return Pattern.OPAQUE
     if not anchors:

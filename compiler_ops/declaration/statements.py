@@ -32,7 +32,7 @@ from compiler_ops.declaration.bounds import COMPARISONS
 from compiler_ops.declaration.buffers import is_empty
 from compiler_ops.declaration.sequential import MUTATED, OUTER_AXES
 from compiler_ops.declaration.spec import identifier
-from compiler_ops.declaration.stage import Axis, SequentialStage, Stage
+from compiler_ops.declaration.stage import SequentialStage, Stage, copy_of
 from compiler_ops.declaration.translate import (
     Environment,
     StageTranslator,
@@ -57,7 +57,7 @@ def translate_sequential(
     """A copy into each output of what it starts as, and then the body."""
     given = [environment.buffers[key_of(tensor)] for tensor in op.inputs]
     count = len(given) - len(outputs)
-    copies = list(map(_copy, given[count:], outputs))
+    copies = list(map(copy_of, given[count:], outputs))
     buffers = zip(
         (*op.input_placeholders[:count], *op.output_placeholders),
         (*given[:count], *outputs),
@@ -72,12 +72,6 @@ def translate_sequential(
         environment, {identity(a): b for a, b in buffers}, [*outputs, *changed]
     )
     return [*copies, translator.sequential_stage(op)]
-
-
-def _copy(source: ir.Var, output: ir.Var) -> Stage:
-    axes = tuple(Axis(tirx.Var("i", INDEX), extent) for extent in output.ty.shape)
-    value = tirx.BufferLoad(source, [axis.var for axis in axes])
-    return Stage(f"{output.name}_start", (output,), axes, (value,))
 
 
 class _BodyTranslator(StageTranslator):

@@ -12,6 +12,8 @@ from compiler_ops.declaration.bounds import Premise
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.conditions import Requirement, collecting_requirements
 from compiler_ops.declaration.index_checks import IndexCheck
+from compiler_ops.declaration.irregular import irregular_of
+from compiler_ops.declaration.irregular_stages import sources_of, translate_irregular
 from compiler_ops.declaration.open_extents import Assumption, OpenExtent
 from compiler_ops.declaration.overloads import tracing
 from compiler_ops.declaration.python_state import Snapshot
@@ -238,7 +240,9 @@ def _stages(
             continue
         if isinstance(op, te.PlaceholderOp):
             raise ArgumentError(f"the placeholder {op.name} is not one of the operator's inputs")
-        if isinstance(op, te.ComputeOp):
+        if (work := irregular_of(op)) is not None:
+            sources = sources_of(work)
+        elif isinstance(op, te.ComputeOp):
             sources = [tensor for body in op.body for tensor in tensors_read(body)]
         elif isinstance(op, te.ExternOp) and OUTER_AXES in op.attrs:
             sources = list(op.inputs)
@@ -252,7 +256,11 @@ def _stages(
         results = [op.output(position) for position in range(op.num_outputs)]
         outputs = [_buffer_for(tensor, environment) for tensor in results]
         buffers.update(zip(map(key_of, results), outputs, strict=True))
-        if isinstance(op, te.ComputeOp):
+        if work is not None:
+            made, unproved = translate_irregular(work, outputs, environment)
+            stages += made
+            checks += unproved
+        elif isinstance(op, te.ComputeOp):
             stage, unproved = translate(op, outputs, environment)
             stages += _one_output_each(stage)
             checks += unproved

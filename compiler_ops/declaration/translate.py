@@ -217,12 +217,17 @@ class StageTranslator:
         infinity = tirx.FloatImm(dtype, dtypes.extremes(dtype)[0 if is_max else 1])
         return Reducer(reducer.left, reducer.right, results, (infinity,))
 
-    def _root(self, expr: ir.Expr, never_runs: bool = False) -> ir.Expr:
+    def _root(
+        self,
+        expr: ir.Expr,
+        never_runs: bool = False,
+        translate: Callable[[ir.Expr], Translated] | None = None,
+    ) -> ir.Expr:
         """Translate a whole expression, naming its shared parts: TVM walks expressions as trees."""
         uses = Counter(_key(child) for node in _distinct_nodes(expr) for child in _children(node))
         self._shared = {key for key, count in uses.items() if count > 1}
         self._done, self._bindings = {}, []
-        result = self._value(expr)
+        result = (translate or self._value)(expr)
         if not never_runs:
             result = Translated(
                 result.expr, tuple(h for h in result.hazards if not self._assumes(h))
@@ -233,7 +238,7 @@ class StageTranslator:
         if not (never_runs or self._clamps_all or all(h.is_clamped for h in result.hazards)):
             # The test of one index may read through another, on a target that runs them all.
             self._clamps_all = True
-            return self._root(expr)
+            return self._root(expr, translate=translate)
         self._unproved += [] if never_runs else [(h, self._bindings) for h in result.hazards]
         body = result.expr
         for var, value in reversed(self._bindings):

@@ -24,7 +24,7 @@ from compiler_ops.runtime import arrays
 from compiler_ops.runtime.plan import BoundPlan, destinations
 from compiler_ops.runtime.runnable import AnyPlan, compiling
 from compiler_ops.schedules.candidate import on_change, registered_for
-from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.pattern import BODIES
 
 MAX_CALLS = 2048
 MAX_PROGRAMS = 256
@@ -204,7 +204,7 @@ def _may_view(call: Call) -> bool:
     """A serial body, and a schedule that the user chose, expect row-major arrays."""
     if not call.request.target.takes_views or learning.has_own_choice(call):
         return False
-    return call.usual_pattern != Pattern.SEQUENTIAL
+    return call.usual_pattern not in BODIES
 
 
 def _has_own_schedule(call: Call) -> bool:

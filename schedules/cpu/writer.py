@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, s_tir, static, tirx
+from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx
 from compiler_ops.schedules.writer import Index, Writer, least, load
 from compiler_ops.targets.cpu.annotations import MASKED
 
@@ -29,11 +29,6 @@ class VectorWriter(Writer):
                 with self.loop("tile", count // height) as number:
                     yield start + number * height, height
             start, count = start + count // height * height, count % height
-
-    def let(self, name: str, value: ir.Expr) -> ir.Var:
-        """Work out a number once, in each lane."""
-        self.emit(tirx.Bind(var := tirx.Var(name, dtype_of(value)), value))
-        return var
 
     def add_product(self, buffer: ir.Var, place: Sequence[Index], a: ir.Expr, b: ir.Expr) -> None:
         self.store(buffer, place, plus_product(load(buffer, place), a, b))

@@ -9,12 +9,12 @@ from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, default_sch
 from compiler_ops.schedules.cuda.contractions import schedule_contraction
 from compiler_ops.schedules.cuda.epilogues import attach_epilogues
 from compiler_ops.schedules.cuda.maps import schedule_map
-from compiler_ops.schedules.cuda.products.primitive import Replacement, put_in_place
 from compiler_ops.schedules.cuda.reductions import schedule_reduction
 from compiler_ops.schedules.cuda.rows import schedule_rows
 from compiler_ops.schedules.cuda.sequential import schedule_bodies
 from compiler_ops.schedules.cuda.windows import schedule_window
 from compiler_ops.schedules.pattern import MAPS, Pattern
+from compiler_ops.schedules.replacing import Replacement, put_in_place
 from compiler_ops.schedules.stages import inline_maps, pattern_of
 
 _THREADS = Knob(256, (64, 128, 256, 512))

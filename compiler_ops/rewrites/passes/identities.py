@@ -6,6 +6,7 @@ from compiler_ops._tvm import dtype_of, identity, index, ir, static, substitute,
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite, without_dead_code
+from compiler_ops.schedules.pattern import MAPS
 
 # Each move multiplies the size of the composed index.
 _MOST_MOVES = 3
@@ -49,7 +50,7 @@ def _move(node: Node) -> tuple[Variable, ir.TensorLoad] | None:
     if len(node.trace.stages) != 1 or len(node.outputs) != 1 or node.trace.conditions:
         return None
     (stage,) = node.trace.stages
-    if stage.reducer is not None or len(stage.values) != 1 or len(stage.loads) != 1:
+    if stage.pattern not in MAPS or len(stage.values) != 1 or len(stage.loads) != 1:
         return None
     (value,) = stage.values
     while isinstance(value, tirx.Cast) and dtype_of(value) == dtype_of(value.value):

@@ -21,9 +21,10 @@ from compiler_ops.schedules.cuda.attention.kernel import launches_for
 from compiler_ops.schedules.cuda.attention.plan import Settings, engines_for, plans_for
 from compiler_ops.schedules.cuda.defaults import schedule_the_rest
 from compiler_ops.schedules.cuda.matrices import MATRICES, on_tensor_cores, shared_limit
-from compiler_ops.schedules.cuda.products.primitive import Replacement, replace_products
+from compiler_ops.schedules.cuda.products.primitive import replace_products
 from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import Pattern
+from compiler_ops.schedules.replacing import Replacement
 from compiler_ops.schedules.stages import blocks_of, inline_maps
 
 

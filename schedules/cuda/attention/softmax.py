@@ -7,10 +7,10 @@ from typing import Any
 
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
 from compiler_ops.schedules.attention import Attention
-from compiler_ops.schedules.cuda.products.code import Code, Span, all_of, call
+from compiler_ops.schedules.cuda.products.code import Code, Span, call
 from compiler_ops.schedules.cuda.products.totals import PATCH, Order, Totals
 from compiler_ops.schedules.products import Place, at
-from compiler_ops.schedules.writer import load
+from compiler_ops.schedules.writer import all_of, load
 
 
 def larger(found: Attention, a: ir.Expr, b: ir.Expr) -> ir.Expr:

@@ -1,13 +1,12 @@
 """Writes the program of one thread, and wraps it as a launch."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from compiler_ops._tvm import INDEX, find_all, identity, index, ir, s_tir, sequence, static, tirx
-from compiler_ops.schedules.writer import Index, Writer, ceil_divide
+from compiler_ops.schedules.writer import Index, Writer, all_of, ceil_divide
 from compiler_ops.targets.cuda.annotations import DYNAMIC_SHARED, THREAD_PROGRAM, UNROLL, WARP
 
 _MAP_THREADS = 256
@@ -28,13 +27,6 @@ class Code(Writer):
         with self.unrolled(**{f"i{n}": extent for n, extent in enumerate(shape)}) as place:
             self.store(registers, place, tirx.const(value, dtype))
         return registers
-
-    def set(self, element: ir.TensorLoad, value: ir.Expr) -> None:
-        self.store(element.source, element.indices, value)
-
-    def let(self, name: str, value: ir.Expr) -> ir.Var:
-        self.emit(tirx.Bind(var := tirx.Var(name, str(value.ty.dtype)), value))
-        return var
 
     def do(self, intrinsic: str, *arguments: Any) -> None:
         self.emit(tirx.Evaluate(call("int32", intrinsic, *arguments)))
@@ -61,15 +53,6 @@ class Code(Writer):
             self.emit(
                 tirx.For(at, old.min, old.extent, old.kind, old.body, annotations={UNROLL: unroll})
             )
-
-    @contextmanager
-    def when(self, conditions: Sequence[ir.Expr]) -> Iterator[None]:
-        if not conditions:
-            yield
-            return
-        with self._scope() as body:
-            yield
-        self.emit(tirx.IfThenElse(all_of(conditions), sequence(body), None))
 
     @contextmanager
     def phase(self) -> Iterator[None]:
@@ -156,10 +139,6 @@ def workspace(name: str, shape: Sequence[Any], dtype: str) -> ir.Var:
 
 def call(dtype: str, intrinsic: str, *arguments: Any) -> ir.Expr:
     return tirx.call_extern(dtype, intrinsic, *map(index, arguments))
-
-
-def all_of(conditions: Sequence[ir.Expr]) -> ir.Expr:
-    return functools.reduce(tirx.And, conditions) if conditions else tirx.const(True)
 
 
 def divides(length: int, extent: Any) -> bool:

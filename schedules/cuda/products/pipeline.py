@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from compiler_ops._tvm import index, static, tirx
-from compiler_ops.schedules.cuda.products.code import Code, Span, all_of, digits, divides
+from compiler_ops.schedules.cuda.products.code import Code, Span, digits, divides
 from compiler_ops.schedules.cuda.products.engines import Engine, Fragments
 from compiler_ops.schedules.cuda.products.feeds import Feed, Window
 from compiler_ops.schedules.cuda.products.plan import Plan, Settings, plans_for
@@ -17,7 +17,7 @@ from compiler_ops.schedules.cuda.products.reading import (
 )
 from compiler_ops.schedules.cuda.products.totals import Totals, drain
 from compiler_ops.schedules.products import size, unravel
-from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.schedules.writer import all_of, ceil_divide, least, most
 
 _BAND = 8
 """Blocks that run together take tiles from this many rows of tiles, so that L2 holds their operands."""

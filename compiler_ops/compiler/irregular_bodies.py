@@ -1,0 +1,63 @@
+"""Writes the stage of a scatter, a scan or a sort as a serial body, which any target can run."""
+
+from compiler_ops._tvm import index, sequence, static, substitute, tirx
+from compiler_ops.declaration.stage import (
+    Axis,
+    ScanStage,
+    ScatterStage,
+    SequentialStage,
+    SortStage,
+)
+from compiler_ops.schedules.irregular import Irregular, Scan, Scatter, Sort
+from compiler_ops.schedules.irregular.reading import annotation_for
+from compiler_ops.schedules.products import Dimension, dimension
+from compiler_ops.schedules.writer import Writer
+from compiler_ops.targets.base import Target
+
+
+def as_body(stage: ScatterStage | ScanStage | SortStage, target: Target) -> SequentialStage:
+    axes = tuple(dimension(axis.var, axis.extent, {}) for axis in stage.spatial)
+    work: Irregular
+    if isinstance(stage, ScatterStage):
+        work = _scatter(stage, axes)
+        outer = work.independent
+    elif isinstance(stage, ScanStage):
+        work = _scan(stage, axes, target)
+        outer = work.rows
+    else:
+        work = Sort(axes, stage.axis, stage.descending, stage.values[0], stage.outputs[0])
+        outer = work.rows
+    work.write_plainly(code := Writer(), {axis.key: axis.var for axis in outer})
+    return SequentialStage(
+        stage.name,
+        stage.outputs,
+        tuple(Axis(axis.var, index(axis.extent)) for axis in outer),
+        (),
+        body=sequence(code.statements),
+        annotations=annotation_for(work),
+    )
+
+
+def _scatter(stage: ScatterStage, axes: tuple[Dimension, ...]) -> Scatter:
+    units = {axis.key: index(0) for axis in axes if static(axis.extent) == 1}
+    value, where, *place = (substitute(formula, units) for formula in stage.values)
+    moving = tuple(axis for axis in axes if axis.key not in units)
+    return Scatter(stage.outputs[0], stage.operation, moving, where, tuple(place), value)
+
+
+def _scan(stage: ScanStage, axes: tuple[Dimension, ...], target: Target) -> Scan:
+    """A long float32 sum or product gets the total that a reduction's sum would."""
+    assert stage.reducer is not None
+    values, (left, right, results, units) = stage.values, vars(stage.reducer).values()
+    node, dtype = stage.reducer.builtin, str(stage.outputs[0].ty.dtype)
+    if node and node in (tirx.Add, tirx.Mul) and dtype == "float32":
+        wide = target.sum_dtype(dtype, static(axes[stage.axis].extent))
+        left, right = (tirx.Var("left", wide),), (tirx.Var("right", wide),)
+        results = (node(left[0], right[0]),)
+        values, units = (values[0].astype(wide),), (units[0].astype(wide),)
+    place = [axis.var for axis in axes]
+    stores = tuple(
+        tirx.BufferStore(output, total.astype(str(output.ty.dtype)), place)
+        for output, total in zip(stage.outputs, left, strict=True)
+    )
+    return Scan(axes, stage.axis, stage.reverse, values, left, right, results, units, stores)
