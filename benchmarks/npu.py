@@ -37,12 +37,12 @@ def profiled(
     operator: Any, sample: co.Sample, chip: Chip, every: int = 1, **options: Any
 ) -> Profile:
     """The profile of a call whose results, in `every` so many rows, agree with the reference."""
-    with recording(chip=chip) as launches:
+    with recording(chip=chip) as seen:
         results = operator(*sample.args, **sample.kwargs, target=f"{chip.name}+sim", **options)
     checked = co.Sample(*(array[::every] for array in sample.args), **sample.kwargs)
     expected = as_tuple(operator.definition.reference(*checked.args, **checked.kwargs))
     assert_agrees(operator, checked, [part[::every] for part in as_tuple(results)], expected)
-    return in_sequence(chip, launches, timeline=False)
+    return in_sequence(chip, seen.profiles, timeline=False)
 
 
 def _pool_sample() -> co.Sample:

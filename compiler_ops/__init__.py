@@ -49,6 +49,7 @@ _HOMES = {
     "interface.program": ("Program",),
     "importers.paddle": ("load_paddle_model",),
     "compiler.executable": ("Executable",),
+    "rewrites.precision": ("cast_model",),
     "runtime.device.deferred": ("deferred_checks",),
     "runtime.saved": ("SavedProgram", "load"),
     "runtime.seeds": ("seed",),

@@ -14,6 +14,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.device import Device
+from compiler_ops.targets.execution_plan import KernelCall
 from compiler_ops.targets.launches import Launch, Module
 
 if TYPE_CHECKING:  # A saved program runs without the compiler.
@@ -198,12 +199,16 @@ class Target(ABC):
         run: Callable[[], object],
         timeline: Destination | None = None,
         estimate_only: bool = False,
+        calls: Sequence[KernelCall] = (),
     ) -> Any:
         """Call `run`, and return what the simulator saw of the kernels that it ran.
 
-        With `estimate_only` they skip their arithmetic, and their results mean nothing.
+        With `estimate_only` they skip their arithmetic, and their results mean nothing. The
+        `calls` name those kernels in order, for a list of their costs.
         """
-        raise UnsupportedError(f"profile needs a simulated target, with +sim, and not {self.name}")
+        raise UnsupportedError(
+            f"profile needs the CPU or a simulated target, with +sim, and not {self.name}"
+        )
 
     # Tuning
 

@@ -67,6 +67,9 @@ class KernelCall:
     guards: Sequence[Guard]
     seeds: Sequence[int] = ()
     """The positions of the scalars for which 0 means a fresh seed on every run."""
+    name: str = ""
+    layers: Sequence[str] = ()
+    """The parts of a model that it computes, for a profile."""
 
     def scalar_values(self, given: Mapping[str, float]) -> list[float | None]:
         """With the `given` ones in place of those compiled with, and None for a fresh seed."""

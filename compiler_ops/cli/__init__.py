@@ -11,11 +11,24 @@ import warnings
 from collections.abc import Sequence
 
 from compiler_ops import __version__
-from compiler_ops.cli import bench, check, demo, emit, fasttext, fuzz, ops, simulate, targets, tune
+from compiler_ops.cli import (
+    bench,
+    check,
+    compile,
+    demo,
+    emit,
+    fasttext,
+    fuzz,
+    ops,
+    run,
+    simulate,
+    targets,
+    tune,
+)
 from compiler_ops.cli.console import FAILED, INTERRUPTED, MISUSED
 from compiler_ops.errors import ArgumentError, Error
 
-_COMMANDS = (demo, ops, targets, emit, check, fuzz, bench, tune, simulate, fasttext)
+_COMMANDS = (demo, compile, run, ops, targets, emit, check, fuzz, bench, tune, simulate, fasttext)
 _EXIT_CODES = "exit codes: 0 success; 1 a failed check, or work that cannot be done; 2 bad input"
 
 

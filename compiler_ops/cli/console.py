@@ -4,7 +4,9 @@ import argparse
 import difflib
 import importlib.machinery
 import importlib.util
+import shutil
 import sys
+import time
 import traceback
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +22,41 @@ OK, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+class ProgressBar:
+    """Redraws one line of a terminal. A log gets a line for each stage and each tenth."""
+
+    _WIDTH = 20
+
+    def __init__(self, is_shown: bool = True) -> None:
+        self._is_shown, self._is_terminal = is_shown, sys.stderr.isatty()
+        self._stage, self._tenths, self._start = "", 0, time.monotonic()
+
+    def __enter__(self) -> "ProgressBar":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_terminal:
+            self._show("")
+
+    def begin(self, stage: str) -> None:
+        self._stage, self._tenths = stage, 0
+        self._show(stage)
+
+    def advance(self, done: int, total: int) -> None:
+        share = done / total if total else 1
+        if self._is_terminal or int(10 * share) > self._tenths:
+            self._tenths, seconds = int(10 * share), time.monotonic() - self._start
+            bar = ("#" * int(self._WIDTH * share)).ljust(self._WIDTH, "-")
+            self._show(f"{self._stage} [{bar}] {done}/{total} kernels, {seconds:.0f} s")
+
+    def _show(self, line: str) -> None:
+        if self._is_shown and self._is_terminal:
+            room = shutil.get_terminal_size().columns - 1  # A line that wraps cannot be redrawn.
+            print(f"\r{line[-room:]}\x1b[K", end="", file=sys.stderr, flush=True)
+        elif self._is_shown:
+            progress(line)
 
 
 def positive(text: str) -> int:

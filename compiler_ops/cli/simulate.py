@@ -1,14 +1,12 @@
 """Run a hand-written Ascend C, BANG C or CUDA kernel or program on a checking simulator."""
 
 import argparse
-import io
 import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.files import write_atomically
 
 if TYPE_CHECKING:
     from compiler_ops.targets.sim import Dump
@@ -49,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     """Returns 1 if the kernel has a fault, and else what a program's main() returns."""
     import numpy as np
 
+    from compiler_ops.cli.arrays import write_arrays
     from compiler_ops.simulation import check_destination, simulate
     from compiler_ops.targets.sim import KernelFault
 
@@ -83,8 +82,7 @@ def run(args: argparse.Namespace) -> int:
     except KernelFault as fault:
         print(fault, file=sys.stderr)
         return 1
-    for path, array in outputs:
-        _save(path, array)
+    write_arrays([path for path, _ in outputs], [array for _, array in outputs])
     print(profile.output, end="")
     for dump, values in zip(dumps, profile.dumps if dumps else (), strict=True):
         print(f"{dump.buffer}, core {dump.core}, tile {dump.tile} (-- is uninitialised):")
@@ -101,14 +99,15 @@ def _argument(text: str) -> tuple[Any, str | None]:
     """The value, and the file to save it to afterwards."""
     import numpy as np
 
+    from compiler_ops.cli.arrays import read_array
+
     try:
         if output := re.fullmatch(r"out:(\w+)\[([\d, ]*)\]:(.+)", text):
             shape = [int(extent) for extent in output[2].split(",") if extent.strip()]
             return np.zeros(shape, _dtype(output[1])), output[3]
         if text.endswith(".npy"):
             path = text.removeprefix("update:")
-            with open(path, "rb") as file:
-                array = np.lib.format.read_array(file)
+            array = read_array(path)
             array.flags.writeable = path != text
             return array, path if path != text else None
         if text.endswith(".bin"):
@@ -156,18 +155,6 @@ def _option(text: str) -> tuple[str, int]:
     if not (parts := re.fullmatch(r"(\w+)=(-?\d{1,18})", text)):
         raise ArgumentError(f"--option is {brief(text)}; expected NAME=INTEGER")
     return parts[1], int(parts[2])
-
-
-def _save(path: str, array: Any) -> None:
-    import numpy as np
-
-    data = io.BytesIO()
-    # The .npy format has no bfloat16, and float32 holds every such value.
-    np.save(data, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
-    try:
-        write_atomically(Path(path), data.getvalue())
-    except OSError as error:
-        raise ArgumentError(f"cannot write {brief(path)}: {error.strerror}") from None
 
 
 def _target_for(suffixes: list[str]) -> str:

@@ -78,17 +78,6 @@ class Executable(Runnable, PickledAsTraced):
             arrays.require_changeable(f"{self._name}: {self.inputs[position]}", position, given)
         return given
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run on a simulator with these inputs, and return what it saw of all the launches.
-
-        That is estimated cycles on an NPU, where `timeline=path` also writes a file that Perfetto
-        opens and `estimate_only=True` skips the arithmetic. On CUDA it is counts of sectors and
-        bank conflicts.
-        """
-        names = {"timeline", "estimate_only"} - {variable.id() for variable in self.inputs}
-        options = {name: kwargs.pop(name) for name in names & kwargs.keys()}
-        return self._target.profile(lambda: self.run(args, kwargs), **options)
-
     def export(self, folder: Destination, inputs: Sequence[Any] | None = None) -> Path:
         """Write a project for nvcc or an NPU's toolchain; `inputs` are those of its self-check."""
         toolkit = self._target.toolkit()

@@ -19,9 +19,10 @@ from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 from compiler_ops.graph import Node, Variable
 from compiler_ops.schedules.candidate import Decline, Workload
-from compiler_ops.schedules.pattern import BODIES, Pattern
+from compiler_ops.schedules.pattern import BODIES, MAPS, Pattern
 from compiler_ops.targets import HOST, get_target
 from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
+from compiler_ops.targets.costs import listed
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]*")
 _FEW_CORES = 0.5
@@ -63,6 +64,12 @@ class Kernel:
         return (self.carrier, *self.outputs) if self.carrier else self.outputs
 
     @property
+    def layers(self) -> tuple[str, ...]:
+        """The parts of a model that its nodes came from, with those of its maps last."""
+        nodes = sorted(self.nodes, key=lambda node: node.pattern in MAPS)
+        return tuple(dict.fromkeys(node.layer for node in nodes if node.layer))
+
+    @property
     def schedule(self) -> str:
         return self.decision.winner.name
 
@@ -89,7 +96,8 @@ class Kernel:
         return "\n\n".join(decision.function.script() for decision in decisions)
 
     def explain(self) -> str:
-        parts = [f"schedule {self.decision}".replace("\n", "\n  ")]
+        parts = [f"layers {listed(self.layers)}"] if self.layers else []
+        parts.append(f"schedule {self.decision}".replace("\n", "\n  "))
         for check in self.checks:
             subject = f"{check.condition.subject} of {check.node.definition.name}"
             parts.append(f"checks {subject} first, with {check.decision.winner.name}")
@@ -131,7 +139,9 @@ def compile_kernels(
 ) -> Iterator[Kernel]:
     """A kernel for each group, with the `wanted` outputs. Groups that are alike share their code."""
     firsts: dict[Hashable, Kernel] = {}
-    for group in groups:
+    progress = request.progress or (lambda done, total: None)
+    for number, group in enumerate(groups):
+        progress(number, len(groups))
         nodes, inputs = tuple(group.nodes), tuple(group.inputs)
         outputs = tuple(variable for variable in nodes[-1].outputs if variable in wanted)
         slots = group.slots
@@ -141,6 +151,7 @@ def compile_kernels(
             firsts[key] = _compile_kernel(group, outputs, request)
         carrier = copy.copy(firsts[key].carrier)
         yield replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs, carrier=carrier)
+    progress(len(groups), len(groups))
 
 
 def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Workload:

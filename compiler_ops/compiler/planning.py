@@ -40,6 +40,8 @@ def plan_of(
             [(name, node.attributes[name]) for node, name in scalars],
             list(map(guard, kernel.checks)),
             [n for n, (node, name) in enumerate(scalars) if name in node.definition.seeds],
+            name=kernel.name,
+            layers=kernel.layers,
         )
 
     nodes = [node for kernel in kernels for node in kernel.nodes if node.trace.meanings]

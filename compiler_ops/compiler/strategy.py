@@ -49,6 +49,8 @@ class Request:
     choice: Choice | None = None
     """The tuner's, for the main function of a kernel."""
     prefer: str = PREFERENCES[1]
+    progress: Callable[[int, int], object] | None = None
+    """Takes the number of kernels that are compiled, and the number of all."""
 
     @staticmethod
     def of(target: Any, schedule: Any = None, knobs: Any = None) -> "Request":

@@ -31,20 +31,25 @@ class Program(Graph, PickledAsTraced):
         fuse: bool = True,
         optimize: bool = True,
         prefer: str = "high_precision",
+        progress: Callable[[int, int], object] | None = None,
     ) -> Executable:
         """Compile what `outputs` need; by default they are the program's own.
 
         `schedule` names a schedule for every kernel that it is registered for, and `knobs` sets
         the knobs of the schedules that have them. `fuse=False` gives each operator its own kernel,
         and `optimize=False` leaves out the graph passes. `prefer="fast"` allows what
-        trades accuracy for speed, such as Winograd's algorithm and TF32.
+        trades accuracy for speed, such as Winograd's algorithm and TF32. `progress` is called
+        with the number of kernels that are compiled, and the number of all.
         """
         program: Graph = self.returning(outputs)
         request = Request.of(target, schedule, knobs)
         arguments.one_of("compile: prefer", prefer, PREFERENCES[:2])
+        if progress is not None and not callable(progress):
+            raise arguments.refuse("compile: progress", progress, "a function of two numbers")
         if optimize:
             program = optimise(program, request.target, prefer)
-        return Executable(program, program.outputs, replace(request, prefer=prefer), fuse)
+        request = replace(request, prefer=prefer, progress=progress)
+        return Executable(program, program.outputs, request, fuse)
 
     def __getitem__(self, position: int) -> Node:
         return self.nodes[position]

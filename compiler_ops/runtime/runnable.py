@@ -18,6 +18,7 @@ from compiler_ops.runtime.device import calls
 from compiler_ops.runtime.device.plan import DevicePlan
 from compiler_ops.runtime.linked import Fail, Linkage, LinkedPlan
 from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of
+from compiler_ops.runtime.profiling import RUNS, timings_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.runtime.sizes import sizes_for
 from compiler_ops.targets.base import Binary, Layout, Target
@@ -74,6 +75,37 @@ class Runnable:
         except MemoryError as error:
             raise out_of_memory(self._name, error) from None
         return tuple(map(arrays.to_torch, results) if any(map(arrays.is_torch, given)) else results)
+
+    @property
+    def input_types(self) -> Sequence[TensorType]:
+        """The name, dtype and shape of each input."""
+        return self._listing.inputs
+
+    @property
+    def result_types(self) -> Sequence[TensorType]:
+        return [self._listing.tensors[slot] for slot in self._listing.results]
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run with these inputs. The answer's `kernels` are listed by cost, with their layers.
+
+        On the CPU the cost is the median time of several `runs`. A simulator also says what it saw
+        of all the launches. That is estimated cycles on an NPU, where `timeline=path` also writes a
+        file that Perfetto opens and `estimate_only=True` skips the arithmetic. On CUDA it is counts
+        of sectors and bank conflicts.
+        """
+        target, listing = self._target, self._listing
+        names = {"runs"} if target.is_host else {"timeline", "estimate_only"}
+        names -= {tensor.name for tensor in listing.inputs}
+        options = {name: kwargs.pop(name) for name in names & kwargs.keys()}
+        if not target.is_host:
+            return target.profile(lambda: self.run(args, kwargs), calls=listing.launches, **options)
+        if type(runs := options.get("runs", RUNS)) is not int or runs < 1:
+            raise ArgumentError(f"profile: runs is {brief(runs)}; expected a whole number above 0")
+        inputs = list(map(self._convert, listing.inputs, self._bind(args, kwargs)))
+        sizes = self.sizes([array.shape for array in inputs])
+        fail = functools.partial(self._report_bad_value, extents=sizes)
+        plan = self._step_by_step([self._layout(t, sizes) for t in listing.tensors], {}, fail)
+        return timings_of(plan, listing.launches, inputs, runs)
 
     def plan(
         self, shapes: Sequence[tuple[int, ...]], scalars: Mapping[str, float] | None = None

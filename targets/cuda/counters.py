@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from compiler_ops.targets.costs import KernelCosts
 from compiler_ops.targets.cuda.chips import Gpu
 from compiler_ops.targets.sim.process import Results
 from compiler_ops.targets.sim.reports import Finding
@@ -57,6 +58,7 @@ class Counters:
     findings: tuple[Finding, ...] = ()  # Only when carrying on.
     output: str = field(default="", repr=False)  # What the kernel printed.
     status: int = 0  # What a program's main() returned.
+    kernels: KernelCosts = field(default=KernelCosts(), repr=False)  # Of a compiled program.
 
     @classmethod
     def of(cls, chip: Gpu, results: Results) -> "Counters":
@@ -151,7 +153,7 @@ class Counters:
             lines.append(row("shared", "", "requests", "conflicts"))
         for name, use in self.shared.items():
             lines.append(row(name, "", f"{use.requests:,}", f"{use.conflicts:,}"))
-        return "\n".join(lines)
+        return "\n".join([*lines, str(self.kernels)] if self.kernels.is_telling else lines)
 
 
 def _add(entries: dict[str, Any], name: str, entry: Any) -> None:

@@ -3,15 +3,17 @@
 import base64
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from compiler_ops.documents import parse_json, typed
 from compiler_ops.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
 from compiler_ops.lru import Lru
 from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Store, Target
+from compiler_ops.targets.costs import KernelCosts
 from compiler_ops.targets.cuda import driver, nvrtc, strided
 from compiler_ops.targets.cuda.chips import CHIPS, find_gpu
+from compiler_ops.targets.execution_plan import KernelCall
 from compiler_ops.targets.launches import Launch, Module
 
 MAX_BUILT_KERNELS = 256
@@ -82,6 +84,7 @@ class CudaTarget(Target):
         run: Callable[[], object],
         timeline: Destination | None = None,
         estimate_only: bool = False,
+        calls: Sequence[KernelCall] = (),
     ) -> Any:
         from compiler_ops.targets.cuda.counters import Counters
         from compiler_ops.targets.sim.runner import recording
@@ -92,9 +95,11 @@ class CudaTarget(Target):
             raise UnsupportedError(
                 f"{self.name} counts accesses and no time, so it has no timeline and no estimate"
             )
-        with recording() as runs:
+        with recording() as seen:
             run()
-        return Counters.total(find_gpu(self.name), runs)
+        sectors = (sum(launch.sectors for launch in kernel) for kernel in seen.by_kernel())
+        kernels = KernelCosts.of(calls, sectors, "sectors")
+        return replace(Counters.total(find_gpu(self.name), seen.profiles), kernels=kernels)
 
     def store(self) -> Store:
         return _CudaStore(self)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from compiler_ops import dtypes
@@ -11,6 +11,8 @@ from compiler_ops._tvm import tirx, tvm
 from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.lru import Lru
 from compiler_ops.targets.base import Binary, Destination, ScheduledKernel, Target
+from compiler_ops.targets.costs import KernelCosts
+from compiler_ops.targets.execution_plan import KernelCall
 from compiler_ops.targets.launches import Launch
 from compiler_ops.targets.npu import scalars
 from compiler_ops.targets.npu.chip import Chip
@@ -92,10 +94,13 @@ class NpuTarget(Target):
         run: Callable[[], object],
         timeline: Destination | None = None,
         estimate_only: bool = False,
+        calls: Sequence[KernelCall] = (),
     ) -> Profile:
-        with recording(timeline=timeline is not None, estimate_only=estimate_only) as launches:
+        with recording(timeline=timeline is not None, estimate_only=estimate_only) as seen:
             run()
-        profile = in_sequence(self.chip, launches, timeline=timeline is not None)
+        profile = in_sequence(self.chip, seen.profiles, timeline=timeline is not None)
+        cycles = (sum(launch.cycles for launch in kernel) for kernel in seen.by_kernel())
+        profile = replace(profile, kernels=KernelCosts.of(calls, cycles, "cycles"))
         if timeline is not None:
             profile.write_timeline(timeline)
         return profile

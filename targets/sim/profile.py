@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.files import write_atomically
+from compiler_ops.targets.costs import KernelCosts
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.sim.reports import Finding
 
@@ -56,6 +57,7 @@ class Profile:
     events_dropped: int = 0
     cores_on_chip: int = 0  # Of the kind that `cores` counts.
     matrix_cycles: float = 0.0  # What its products would take at the chip's peak rate.
+    kernels: KernelCosts = field(default=KernelCosts(), repr=False)  # Of a compiled program.
 
     @property
     def cycles(self) -> int:
@@ -84,13 +86,14 @@ class Profile:
         label = "estimated" if self.chip.calibrated else "estimated, uncalibrated"
         shares = ", ".join(f"{name} {share:.0%}" for name, share in self.busy.items() if share)
         matrix = f"\n  matrix   {self.share_of_peak:.0%} of peak" if self.matrix_cycles else ""
+        kernels = f"\n{self.kernels}" if self.kernels.is_telling else ""
         return (
             f"{self.chip.name}, {self.cores} of {self.cores_on_chip} cores: {self.cycles:,} cycles "
             f"({label}), {self.microseconds:,.1f} us\n"
             f"  cycles   {self.kernel_cycles:,} in the kernel, {self.launch_cycles:,} to launch\n"
             f"  busy     {shares}; bound by {self.bound}\n"
             f"  moved    {self.bytes_read:,} bytes in, {self.bytes_written:,} bytes out\n"
-            f"  on chip  {self.on_chip_bytes:,} of {self.chip.on_chip_bytes:,} bytes{matrix}"
+            f"  on chip  {self.on_chip_bytes:,} of {self.chip.on_chip_bytes:,} bytes{matrix}{kernels}"
         )
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:

@@ -1,5 +1,6 @@
 """Does on a simulator what an exported project's launcher does on a device."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,8 +30,14 @@ class Recording:
     """A copy of the target's chip with other figures."""
     estimate_only: bool = False
     profiles: list[Any] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    """For each kernel that ran, the position of its first launch among the `profiles`."""
     skipped: list[np.ndarray] = field(default_factory=list)
     """The results that an estimate has left unwritten."""
+
+    def by_kernel(self) -> list[list[Any]]:
+        bounds = itertools.pairwise([*self.starts, len(self.profiles)])
+        return [self.profiles[start:end] for start, end in bounds]
 
     def has_skipped(self, array: np.ndarray) -> bool:
         return any(np.may_share_memory(array, result) for result in self.skipped)
@@ -42,11 +49,11 @@ _recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 @contextmanager
 def recording(
     timeline: bool = False, chip: Any = None, estimate_only: bool = False
-) -> Iterator[list[Any]]:
+) -> Iterator[Recording]:
     """Collects what the simulator saw of the launches that run."""
     token = _recording.set(started := Recording(timeline, chip, estimate_only))
     try:
-        yield started.profiles
+        yield started
     finally:
         _recording.reset(token)
 
@@ -70,6 +77,7 @@ class SimulatedRunner:
         known |= zip(module.scalars, map(np.float64, arguments[count:]), strict=True)
         self.derive(known)
         recorded, has_real_inputs = _recording.get() or Recording(), True
+        recorded.starts.append(len(recorded.profiles))
         for number, tensor in enumerate(module.parameters):
             array, is_input = arguments[number], number < module.input_count
             if is_input and recorded.has_skipped(array):  # Zeros make the estimate repeatable.

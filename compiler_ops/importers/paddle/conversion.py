@@ -65,7 +65,8 @@ def convert(
     for id_, value in model.parameters:
         scope.made[value] = net.add_constant(weights[id_], id_)
     for number, operation in enumerate(model.operations):
-        with net.step(operation.written, f"operation {number}"):
+        layer = operation.layer or f"{operation.written}_{number}"
+        with net.step(operation.written, f"operation {number}", layer):
             scope.run(operation)
     net.gaps.check()
 

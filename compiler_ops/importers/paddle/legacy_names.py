@@ -139,12 +139,15 @@ def translate(
     if unknown := inputs.keys() - taken:
         return Operation(f"{written} with {', '.join(sorted(unknown))}", None)
     new_names = {old: new for new, old in rule.renamed.items()}
+    results = tuple(_first(choices, outputs, {}) for choices in rule.results.split())
+    first = results[0][0] if isinstance(results[0], list) else results[0]
     return Operation(
         written,
         rule.name,
         tuple(_first(choices, inputs, attributes) for choices in rule.operands.split()),
         {new_names.get(n, n): value for n, value in attributes.items() if n not in taken},
-        tuple(_first(choices, outputs, {}) for choices in rule.results.split()),
+        results,
+        first.name.partition(".tmp_")[0] if first else "",  # A layer's results are LAYER.tmp_N.
     )
 
 

@@ -64,6 +64,7 @@ class Operation:
     operands: tuple[Any, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
     results: tuple[Value | list[Value] | None, ...] = ()
+    layer: str = ""
 
 
 @dataclass

@@ -58,12 +58,14 @@ def _parse(data: bytes) -> dict[str, Any]:
 def _operation(op: dict[str, Any]) -> Operation:
     dialect, _, short = text(op["#"]).partition(".")
     name = _DIALECTS.get(dialect, f"{dialect}.") + short
+    attributes = {entry["N"]: _attribute(entry["AT"]) for entry in op.get("A", ())}
     return Operation(
         name,
         name,
         tuple(None if use["%"] == _OMITTED else _result(use) for use in op.get("I", ())),
-        {entry["N"]: _attribute(entry["AT"]) for entry in op.get("A", ())},
+        attributes,
         tuple(map(_result, op.get("O", ()))),
+        str(attributes.get("struct_name", "")).strip("/"),
     )
 
 

@@ -106,7 +106,8 @@ def _folded(rewriter: Rewriter, node: Node) -> tuple[Variable, ...] | None:
     if not slopes.shape() == bias.shape() == pixel:
         return None
     scaled = rewriter.multiply(filters, rewriter.reshape(slopes, [filters.shape()[0], -1, 1, 1]))
-    (result,) = repeated(rewriter, conv, {"w": scaled})
+    with rewriter.layer(conv.layer):
+        (result,) = repeated(rewriter, conv, {"w": scaled})
     if shift is None and built_in_name(node) == "multiply":
         return result, filters, slopes, bias
     bias = applied(node, bias)
