@@ -124,7 +124,7 @@ def gather(x: te.Tensor, index: te.Tensor, axis: int = 0) -> te.Tensor:
     return te.compute([*x.shape[:axis], *picked, *x.shape[axis + 1 :]], element, "gather")
 
 
-def _check_gather_nd(x: Spec, index: Spec) -> None:
+def check_coordinates(x: Spec, index: Spec) -> None:
     if index.ndim == 0 or is_open(index.shape[-1]) or index.shape[-1] > x.ndim:
         raise ArgumentError(
             f"index is {index} and x is {x}; expected an index whose last extent is fixed, and at most {x.ndim}"
@@ -146,7 +146,7 @@ def _gather_nd_samples(make: Maker) -> Iterator[Sample]:
 @operator(
     reference=_gather_nd_reference,
     dtypes=dtypes.ALL,
-    check=_check_gather_nd,
+    check=check_coordinates,
     samples=_gather_nd_samples,
     invalid=lambda make: [
         Invalid(Sample(make((2, 5)), [[1, 4], [2, 0]]), "index[1, 0] is 2"),
