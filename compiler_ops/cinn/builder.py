@@ -10,7 +10,6 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.definition import Definition
-from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Variable
 from compiler_ops.importers import images
@@ -103,18 +102,11 @@ class NetBuilder(builder.NetBuilder):
         return self.apply(binary.floor_divide, **inputs, **given)
 
     def resize(self, *args: Any, **kwargs: Any) -> Variable:
-        """Integers are truncated, and "nearest" works its places out in float32."""
+        """Integers are truncated."""
         inputs, given = self._bound(resizing.resize.definition, args, kwargs)
         x = inputs["x"]
         given = resizing.resize.definition.validate({"x": x.spec}, given)
-        if given["mode"] == "nearest":
-            for axis, new in enumerate(given["out_shape"], start=2):
-                old = x.shape()[axis]
-                if is_open(old):
-                    x = images.nearest_at_any_size(self, x, axis, new, ())
-                else:
-                    x = images.nearest_by_ratio(self, x, axis, new, old / np.float32(new))
-        elif x.type() in dtypes.INTEGERS:
+        if given["mode"] != "nearest" and x.type() in dtypes.INTEGERS:
             blended = self.apply(resizing.resize, self.cast(x, "float64"), **given)
             # Away from zero, so that a rounding error does not cut 100 down to 99.
             return self.cast(self.scale(blended, 1 + 2**-44), x.type())

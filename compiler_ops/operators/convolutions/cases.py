@@ -7,6 +7,52 @@ import numpy as np
 
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.operators.linear_algebra.products import result_dtype, widened
+from compiler_ops.operators.pooling.max_and_average_cases import sides_of
+
+
+def convolution(
+    x: np.ndarray,
+    w: np.ndarray,
+    bias: np.ndarray | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    transposed: bool = False,
+    output_padding: Any = 0,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> np.ndarray:
+    """Tap by tap: each relates a strided slice of the larger image to the whole of the smaller."""
+    image = widened(np.moveaxis(x, -1, 1) if channels_last else x)
+    pixels, taps = np.array(image.shape[2:]), np.array(w.shape[2:])
+    stride, dilation, extra = (
+        np.broadcast_to(a, len(taps)) for a in (stride, dilation, output_padding)
+    )
+    spans = (taps - 1) * dilation + 1
+    if transposed:
+        sides, counts = sides_of(padding, spans - stride + extra), pixels
+        extents, outputs = (pixels - 1) * stride + spans + extra, w.shape[1] * groups
+    else:
+        sides = sides_of(padding, np.maximum(spans - 1 - (pixels - 1) % stride, 0))
+        image = np.pad(image, [(0, 0), (0, 0), *sides])
+        extents = counts = (image.shape[2:] - spans) // stride + 1
+        outputs = len(w)
+    y = np.zeros((len(image), outputs, *extents), image.dtype)
+    for group, *tap in np.ndindex(groups, *taps):
+        source, weights, sums = (
+            np.split(a, groups, k)[group] for a, k in ((image, 1), (w, 0), (y, 1))
+        )
+        starts = tap * dilation
+        under = ..., *map(slice, starts, starts + (counts - 1) * stride + 1, stride)
+        if transposed:
+            sums[under] += np.einsum("nc...,co->no...", source, widened(weights[..., *tap]))
+        else:
+            sums += np.einsum("nc...,oc->no...", source[under], widened(weights[..., *tap]))
+    if transposed:
+        y = np.pad(y, [(0, 0), (0, 0), *np.maximum(-sides, 0)])
+        y = y[..., *(slice(before, -after or None) for before, after in np.maximum(sides, 0))]
+    y = np.moveaxis(y, 1, -1) + (0 if bias is None else widened(bias))
+    return (y if channels_last else np.moveaxis(y, -1, 1)).astype(result_dtype(x.dtype.name))
 
 
 def conv(
@@ -96,6 +142,32 @@ def depthwise_conv2d(
     return conv2d(
         x, filters, strides, paddings, dilations, channels, data_format, padding_algorithm
     )
+
+
+def convolution_samples(make: Maker) -> Iterator[Sample]:
+    bias = make((10,), dtype=result_dtype(make.dtype))
+    yield Sample(make((2, 5, 7, 11)), make((5, 10, 3, 4)), bias, 2, 1, 1, True, [1, 0])
+    yield Sample(make((3, 6, 41)), make((10, 3, 4)), bias, 2, "same", 2, groups=2)
+    yield Sample(
+        make((1, 5, 4, 7, 3)), make((9, 3, 2, 3, 2)), padding=[0, 1, 1], channels_last=True
+    )
+    yield Sample(
+        make((2, 13, 4)), make((4, 5, 2)), bias, 6, [-1, 2], 4, True, groups=2, channels_last=True
+    )
+    yield Sample(make((0, 2, 3, 3)), make((2, 3, 2, 2)), stride=2, transposed=True)
+
+
+def convolution_invalid(make: Maker) -> Iterator[Invalid]:
+    x, w = make((1, 4, 5)), make((3, 4, 3))
+    yield Invalid(Sample(x[0], w[0]), "1 to 3 axes of pixels")
+    yield Invalid(Sample(x, w[0]), "one number of axes")
+    yield Invalid(Sample(x, w, transposed=True), "[C, O / groups, *taps]")
+    yield Invalid(Sample(x, w[:, :2], groups=2), "a multiple of groups")
+    yield Invalid(Sample(x, w, x[0, 0]), "bias to be")
+    yield Invalid(Sample(x, w, stride=[1, 1]), "stride is [1, 1]")
+    yield Invalid(Sample(x, w, padding=-1), "padding is -1")
+    yield Invalid(Sample(x, w, output_padding=1), "0 unless transposed")
+    yield Invalid(Sample(x, w, dilation=3), "leave a pixel")
 
 
 def conv2d_samples(make: Maker) -> Iterator[Sample]:

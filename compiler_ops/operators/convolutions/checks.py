@@ -6,35 +6,74 @@ from typing import Any
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.declaration.spec import Spec
-from compiler_ops.operators.linear_algebra.products import mismatch
-from compiler_ops.operators.pooling.windows import four_paddings, pair, same_padding
+from compiler_ops.operators.convolutions.geometry import (
+    in_format,
+    in_nchw,
+    spread_counts,
+    window_counts,
+)
+from compiler_ops.operators.linear_algebra.products import mismatch, result_dtype
+from compiler_ops.operators.pooling.windows import (
+    MAX_STEP,
+    both_sides,
+    padding_from,
+    per_axis,
+    pixel_axes,
+    same_padding,
+    span_of,
+)
 
-_MAX_STEP = 2**31
 _CONV_TYPES = ("forward", "backward_data", "backward_filter")
 
 
-def in_nchw(items: Sequence[Any], data_format: str) -> list[Any]:
-    return [items[k] for k in ((0, 1, 2, 3) if data_format == "NCHW" else (0, 3, 1, 2))]
+def check_convolution(x: Spec, w: Spec, bias: Spec | None, **given: Any) -> dict[str, Any]:
+    normal: dict[str, Any] = {
+        n: arguments.flag(n, given[n]) for n in ("transposed", "channels_last")
+    }
+    pixels = [x.shape[k] for k in pixel_axes(x, normal["channels_last"])]
+    if (w.dtype, w.ndim) != (x.dtype, x.ndim):
+        raise mismatch("one dtype, and one number of axes", x=x, w=w)
+    for name, low in (("stride", 1), ("dilation", 1), ("output_padding", 0)):
+        normal[name] = per_axis(name, given[name], len(pixels), low)
+    normal["groups"] = groups = arguments.whole_number("groups", given["groups"], 1, MAX_STEP)
+    first, second, *taps = w.shape
+    inputs, outputs = (first, second * groups) if normal["transposed"] else (second * groups, first)
+    channels = x.shape[-1 if normal["channels_last"] else 1]
+    if channels != inputs or first % groups or 0 in taps:
+        form = "C, O / groups" if normal["transposed"] else "O, C / groups"
+        raise mismatch(
+            f"filters [{form}, *taps] with a tap or more, where C is {channels} and "
+            f"{form[0]} is a multiple of groups, {groups}",
+            x=x,
+            w=w,
+        )
+    if bias and bias != (wanted := Spec((outputs,), result_dtype(x.dtype))):
+        raise mismatch(f"bias to be {wanted}", w=w, bias=bias)
 
-
-def in_format(nchw: Sequence[Any], data_format: str) -> list[Any]:
-    return [nchw[k] for k in ((0, 1, 2, 3) if data_format == "NCHW" else (0, 2, 3, 1))]
-
-
-def window_counts(
-    image: Sequence[int],
-    taps: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
-) -> list[int]:
-    """The rows and columns of a convolution's result, given four paddings."""
-    return [
-        (image[k] + sum(paddings[2 * k : 2 * k + 2]) - (taps[k] - 1) * dilations[k] - 1)
-        // strides[k]
-        + 1
-        for k in range(2)
-    ]
+    spans = list(map(span_of, taps, normal["dilation"]))
+    if normal["transposed"]:
+        steps = zip(spans, normal["stride"], normal["output_padding"], strict=True)
+        totals = [span - stride + extra for span, stride, extra in steps]
+        same = [(total // 2, total - total // 2) for total in totals]
+        normal["padding"] = padding_from(given["padding"], same, -MAX_STEP)
+        options = (normal[name] for name in ("stride", "padding", "dilation", "output_padding"))
+        counts = [*pixels, *spread_counts(pixels, taps, *options)]
+    else:
+        if any(normal["output_padding"]):
+            raise arguments.refuse("output_padding", given["output_padding"], "0 unless transposed")
+        same = list(map(same_padding, pixels, spans, normal["stride"]))
+        normal["padding"] = padding_from(given["padding"], same)
+        counts = window_counts(
+            pixels, taps, normal["stride"], normal["padding"], normal["dilation"]
+        )
+    if any(count < 1 for count in counts):
+        raise mismatch(
+            f"an image and filters that leave a pixel or more, with padding "
+            f"{list(normal['padding'])} and dilation {list(normal['dilation'])}",
+            x=x,
+            w=w,
+        )
+    return normal
 
 
 def check_conv2d(x: Spec, w: Spec, **options: Any) -> dict[str, Any]:
@@ -118,9 +157,9 @@ def _geometry(
     padding_algorithm: Any,
 ) -> dict[str, Any]:
     data_format = _data_format(data_format)
-    strides, dilations = pair("strides", strides), pair("dilations", dilations)
-    paddings = four_paddings("paddings", paddings)
-    groups = arguments.whole_number("groups", groups, 1, _MAX_STEP)
+    strides, dilations = per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
+    paddings = both_sides("paddings", paddings, 2)
+    groups = arguments.whole_number("groups", groups, 1, MAX_STEP)
     algorithm = arguments.one_of(
         "padding_algorithm", padding_algorithm, ("EXPLICIT", "SAME", "VALID")
     )

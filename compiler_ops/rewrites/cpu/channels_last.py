@@ -25,6 +25,14 @@ from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.base import Target
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+_TAKE_CHANNELS_LAST = (
+    "convolution",
+    "max_pool",
+    "avg_pool",
+    "adaptive_max_pool",
+    "adaptive_avg_pool",
+    "group_norm",
+)
 
 
 @graph_pass(40, "cpu", when=has_products)
@@ -38,6 +46,11 @@ def _in_nhwc(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
         return None
     if is_convolution(node) or built_in_name(node) in ("pool2d", "batchnorm"):
         results = _with_other_format(rewriter, node)
+    elif built_in_name(node) in _TAKE_CHANNELS_LAST:
+        results = _with_channels_last(rewriter, node)
+    elif built_in_name(node) == "resize" and _before_transpose(rewriter, node.inputs["x"]):
+        axes = [TO_NCHW[axis] for axis in node.attributes["axes"]]
+        results = repeated(rewriter, node, {"x": _moved(rewriter, node.inputs["x"]), "axes": axes})
     elif built_in_name(node) == "concat":
         parts = {name: _moved(rewriter, variable) for name, variable in node.inputs.items()}
         results = repeated(rewriter, node, {**parts, "axis": TO_NCHW[node.attributes["axis"]]})
@@ -69,6 +82,14 @@ def _with_other_format(rewriter: Rewriter, node: Node) -> Sequence[Variable] | N
     if "output_shape" in node.attributes:
         changes["output_shape"] = ()
     return repeated(rewriter, node, changes)
+
+
+def _with_channels_last(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    if node.attributes["channels_last"] or len(node.inputs["x"].shape()) != 4:
+        return None
+    return repeated(
+        rewriter, node, {"x": _moved(rewriter, node.inputs["x"]), "channels_last": True}
+    )
 
 
 def _with_moved_inputs(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:

@@ -10,8 +10,7 @@ from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.convolutions import cases
-from compiler_ops.operators.convolutions.checks import in_nchw, window_counts
-from compiler_ops.operators.convolutions.convolution import Geometry
+from compiler_ops.operators.convolutions.geometry import Geometry, in_nchw, window_counts
 from compiler_ops.operators.linear_algebra.products import mismatch, sum_of_products
 
 

@@ -1,5 +1,19 @@
 """The graph passes for every target. Importing this registers them."""
 
-from compiler_ops.rewrites.passes import common_subexpressions, folding, identities, masks, scaling
+from compiler_ops.rewrites.passes import (
+    common_subexpressions,
+    folding,
+    identities,
+    masks,
+    plain_convolutions,
+    scaling,
+)
 
-__all__ = ["common_subexpressions", "folding", "identities", "masks", "scaling"]
+__all__ = [
+    "common_subexpressions",
+    "folding",
+    "identities",
+    "masks",
+    "plain_convolutions",
+    "scaling",
+]

@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.graph import Graph, Node, Variable
-from compiler_ops.operators.convolutions.checks import in_format
+from compiler_ops.operators.convolutions.geometry import in_format
 from compiler_ops.rewrites.convolutions import (
     built_in_name,
     has_constant_weights,

@@ -1,0 +1,130 @@
+"""The stages that reduce each window of an image, over any of its axes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from compiler_ops import dtypes
+from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.extents import is_at_least, is_fixed_at
+from compiler_ops.operators.elementwise.common import number, widened
+from compiler_ops.operators.pooling.windows import Sliding, Windows, clamped
+from compiler_ops.operators.reductions.sweeps import Place, Sweep
+
+_NOWHERE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The `windows` along each of some `axes`."""
+
+    axes: Sequence[int]
+    windows: Sequence[Windows]
+
+    def at(self, place: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Each axis's windows, with its part of a place."""
+        return [(windows, place[k]) for windows, k in zip(self.windows, self.axes, strict=True)]
+
+    def moved(self, place: Sequence[Any], pixel: Sequence[Any]) -> list[Any]:
+        changed = dict(zip(self.axes, pixel, strict=True))
+        return [changed.get(k, at) for k, at in enumerate(place)]
+
+    def result_shape(self, shape: Sequence[Any]) -> list[Any]:
+        return self.moved(shape, [windows.count for windows in self.windows])
+
+    def size(self, place: Place, exclusive: bool, dtype: str) -> ir.Expr:
+        sides = (index(w.size(i, exclusive)).astype("int32") for w, i in self.at(place))
+        return functools.reduce(tirx.Mul, (side.astype(dtype) for side in sides))
+
+    def number_of(self, place: Place) -> ir.Expr:
+        """Of a pixel, in row-major order."""
+        position = index(0)
+        for windows, i in self.at(place):
+            position = position * windows.extent + i
+        return position
+
+    def maxima(self, x: te.Tensor) -> te.Tensor:
+        totals = self._totals(x, te.max, dtypes.extremes(x.dtype)[0])
+        if totals.dtype == x.dtype:
+            return totals
+        return te.compute(totals.shape, lambda *i: totals(*i).astype(x.dtype), "maxima")
+
+    def means(self, x: te.Tensor, exclusive: bool = True, divisor: int | None = None) -> te.Tensor:
+        totals = self._totals(x, te.sum, 0)
+
+        def mean(*i: ir.Expr) -> ir.Expr:
+            total = totals(*i)
+            size = number(divisor, total) if divisor else self.size(i, exclusive, str(totals.dtype))
+            return tirx.Div(total, size).astype(x.dtype)
+
+        return te.compute(totals.shape, mean, "means")
+
+    def positions(self, x: te.Tensor, maxima: te.Tensor) -> te.Tensor:
+        """The number of each window's first maximum or last NaN, or -1 if it has no pixel."""
+
+        def key(window: Place, pixel: Place) -> ir.Expr:
+            value, own = widened(x(*pixel)), self.number_of(pixel).astype("int32")
+            found = tirx.Select(
+                tirx.EQ(value, widened(maxima(*window))), own, number(_NOWHERE, own)
+            )
+            is_float = x.dtype in dtypes.FLOATS
+            return tirx.Select(tirx.isnan(value), -1 - own, found) if is_float else found
+
+        keys = self.by_taps(te.min, key, x, "keys")
+
+        def position(*i: ir.Expr) -> ir.Expr:
+            least = keys(*i)
+            found = tirx.Select(least < _NOWHERE, tirx.Max(least, -1 - least), number(-1, least))
+            return found.astype("int64")
+
+        return te.compute(keys.shape, position, "positions")
+
+    def by_taps(
+        self, reducer: Callable[..., ir.Expr], term: Callable[..., ir.Expr], x: te.Tensor, name: str
+    ) -> te.Tensor:
+        """Reduce `term(window, pixel)` over the pixels of each window, testing every tap."""
+        taps = [te.reduce_axis((index(0), index(w.taps)), "tap") for w in self.windows]
+
+        def reduced(*place: ir.Expr) -> ir.Expr:
+            pixel, inside = [], []
+            for (windows, i), tap in zip(self.at(place), taps, strict=True):
+                at = windows.start(i) + tap.var * windows.dilation
+                inside += [at >= 0, at < windows.extent, at < windows.end(i)]
+                pixel.append(at if isinstance(windows, Sliding) else clamped(at, windows.extent))
+            return reducer(term(place, self.moved(place, pixel)), axis=taps, where=te.all(*inside))
+
+        return te.compute(list(map(index, self.result_shape(x.shape))), reduced, name)
+
+    def _totals(self, x: te.Tensor, reducer: Callable[..., ir.Expr], filler: float) -> te.Tensor:
+        shape = list(map(index, self.result_shape(x.shape)))
+        if all(windows.is_whole for windows in self.windows):
+            whole = Sweep(x.shape, self.axes)
+            return whole.total(reducer, lambda *i: widened(x(*i)), "pooled", shape)
+        sliding = [windows for windows in self.windows if isinstance(windows, Sliding)]
+        if len(sliding) < len(self.windows):
+            return self.by_taps(reducer, lambda _, pixel: widened(x(*pixel)), x, "pooled")
+
+        def padded(*place: ir.Expr) -> ir.Expr:
+            pixel = [i - w.padding[0] for w, i in self.at(place)]
+            pairs = list(zip(sliding, pixel, strict=True))
+            inside = [at >= 0 for w, at in pairs if not is_fixed_at(w.padding[0], 0)]
+            inside += [
+                at < w.extent
+                for w, at in pairs
+                if not is_at_least(w.padding[0] + w.extent, w.reach)
+            ]
+            value = widened(x(*self.moved(place, pixel)))
+            return (
+                te.if_then_else(te.all(*inside), value, number(filler, value)) if inside else value
+            )
+
+        image = te.compute(self.moved(x.shape, [index(w.reach) for w in sliding]), padded, "padded")
+        taps = [te.reduce_axis((index(0), index(w.taps)), "tap") for w in sliding]
+
+        def reduced(*place: ir.Expr) -> ir.Expr:
+            steps = zip(self.at(place), taps, strict=True)
+            pixel = [i * w.stride + k.var * w.dilation for (w, i), k in steps]
+            return reducer(image(*self.moved(place, pixel)), axis=taps)
+
+        return te.compute(shape, reduced, "pooled")
