@@ -61,14 +61,24 @@ def a_pool(draw, axes):
 
 def a_resize(draw, axes):
     x = normal(draw, 1, 2, *some(draw, axes, 3, 60 // axes**2))
-    mode = draw.choice(["nearest", "nearest-exact", "area", LINEAR[axes], *["bicubic"] * (axes == 2)])
+    mode = draw.choice(
+        ["nearest", "nearest-exact", "area", LINEAR[axes], *["bicubic"] * (axes == 2)]
+    )
     options = {}
     if "linear" in mode or "cubic" in mode:
-        options = {"align_corners": draw.random() < 0.4, "antialias": axes == 2 and draw.random() < 0.5}
+        options = {
+            "align_corners": draw.random() < 0.4,
+            "antialias": axes == 2 and draw.random() < 0.5,
+        }
     size = some(draw, axes, 2, 90 // axes**2) if draw.random() < 0.5 else None
     if size is None:
         options["scale_factor"] = [draw.choice([0.7, 1.05, 1.3, 2.0, 2.9]) for _ in range(axes)]
-    return co.resize, (x, size, mode), options, F.interpolate(*tensors(x), size, mode=mode, **options)
+    return (
+        co.resize,
+        (x, size, mode),
+        options,
+        F.interpolate(*tensors(x), size, mode=mode, **options),
+    )
 
 
 def a_grid_sample(draw, axes):
@@ -82,7 +92,11 @@ def a_grid_sample(draw, axes):
 def a_group_norm(draw, axes):
     arrays = normal(draw, 2, 6, *some(draw, axes, 3, 5)), normal(draw, 6), normal(draw, 6)
     groups, (x, scale, bias) = draw.choice([1, 2, 3, None]), tensors(*arrays)
-    wanted = F.group_norm(x, groups, scale, bias) if groups else F.instance_norm(x, None, None, scale, bias)
+    wanted = (
+        F.group_norm(x, groups, scale, bias)
+        if groups
+        else F.instance_norm(x, None, None, scale, bias)
+    )
     return co.group_norm, (*arrays, groups), {}, wanted
 
 
@@ -94,19 +108,37 @@ def by_onnx(name, inputs, **attributes):
 
 
 def an_onnx_resize(draw, axes):
-    x, mode = normal(draw, *some(draw, min(axes, 2), 5, 9)), draw.choice(["nearest", "linear", "cubic"])
+    x, mode = (
+        normal(draw, *some(draw, min(axes, 2), 5, 9)),
+        draw.choice(["nearest", "linear", "cubic"]),
+    )
     scales = np.float32([draw.choice([0.5, 0.625, 1.75, 2]) for _ in x.shape])
-    theirs = {"mode": mode, "cubic_coeff_a": -0.5, "nearest_mode": draw.choice(["floor", "ceil", "round_prefer_floor"])}
+    theirs = {
+        "mode": mode,
+        "cubic_coeff_a": -0.5,
+        "nearest_mode": draw.choice(["floor", "ceil", "round_prefer_floor"]),
+    }
     names = "half_pixel half_pixel_symmetric pytorch_half_pixel asymmetric align_corners"
-    shared = {name: int(mode != "nearest" and draw.random() < 0.5) for name in ("antialias", "exclude_outside")}
+    shared = {
+        name: int(mode != "nearest" and draw.random() < 0.5)
+        for name in ("antialias", "exclude_outside")
+    }
     ours = {"coordinates": draw.choice(names.split()), "rounding": theirs["nearest_mode"], **shared}
     theirs |= {"coordinate_transformation_mode": ours["coordinates"], **shared}
     ours |= {"scale_factor": scales.tolist(), "axes": range(x.ndim), "cubic_coefficient": -0.5}
-    return co.resize, (x, None, mode), ours, by_onnx("Resize", {"x": x, "roi": None, "scales": scales}, **theirs)
+    return (
+        co.resize,
+        (x, None, mode),
+        ours,
+        by_onnx("Resize", {"x": x, "roi": None, "scales": scales}, **theirs),
+    )
 
 
 def a_roi_align(draw, _):
-    x, corners = normal(draw, 2, 2, 6, 7), np.sort(normal(draw, 3, 2, 2) * 7 + 5, axis=1).reshape(3, 4)
+    x, corners = (
+        normal(draw, 2, 2, 6, 7),
+        np.sort(normal(draw, 3, 2, 2) * 7 + 5, axis=1).reshape(3, 4),
+    )
     images, ratio, aligned = np.array([1, 0, 1]), draw.randint(0, 2), draw.random() < 0.5
     mode = draw.choice(["avg", "max"])
     theirs = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.5}

@@ -43,14 +43,15 @@ def convolution(
             np.split(a, groups, k)[group] for a, k in ((image, 1), (w, 0), (y, 1))
         )
         starts = tap * dilation
-        under = ..., *map(slice, starts, starts + (counts - 1) * stride + 1, stride)
+        under: Any = ..., *map(slice, starts, starts + (counts - 1) * stride + 1, stride)
         if transposed:
             sums[under] += np.einsum("nc...,co->no...", source, widened(weights[..., *tap]))
         else:
             sums += np.einsum("nc...,oc->no...", source[under], widened(weights[..., *tap]))
     if transposed:
         y = np.pad(y, [(0, 0), (0, 0), *np.maximum(-sides, 0)])
-        y = y[..., *(slice(before, -after or None) for before, after in np.maximum(sides, 0))]
+        kept: Any = ..., *(slice(before, -after or None) for before, after in np.maximum(sides, 0))
+        y = y[kept]
     y = np.moveaxis(y, 1, -1) + (0 if bias is None else widened(bias))
     return (y if channels_last else np.moveaxis(y, -1, 1)).astype(result_dtype(x.dtype.name))
 

@@ -135,7 +135,9 @@ def transposed(x: te.Tensor, w: te.Tensor, results: Sequence[Any], geometry: Geo
             own = part(*in_format([n, o, *kept, *pixel], layout))
             other = tirx.const(0, part.dtype) if value is None else value
             is_sure = is_covered and len(parts) == 1
-            value = own if is_sure else te.if_then_else(te.all(*itertools.chain(*tests)), own, other)
+            value = (
+                own if is_sure else te.if_then_else(te.all(*itertools.chain(*tests)), own, other)
+            )
         return value
 
     return te.compute(geometry.stored([batch, outputs, *results]), interleaved, "interleaved")

@@ -141,12 +141,13 @@ def _reference(
                 is_near = (at >= -1).all() and (at <= sizes).all()
                 low, past = np.divmod(at.clip(0, sizes - 1), 1)
                 for step in np.ndindex(2, 2):
-                    pixel = x[int(image), :, *np.minimum(low + step, sizes - 1).astype(int)]
+                    row, column = np.minimum(low + step, sizes - 1).astype(int)
+                    pixel = x[int(image), :, row, column]
                     terms.append(
                         np.where(is_near, pixel * np.where(step, past, 1 - past).prod(), 0)
                     )
             if terms:
-                y[k, :, *place] = (
+                y[k, :, place[0], place[1]] = (
                     np.max(terms, 0) if mode == "max" else np.sum(terms, 0) / counts.prod()
                 )
     return y

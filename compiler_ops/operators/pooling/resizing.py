@@ -77,7 +77,7 @@ def _picked_as_pytorch(axis: _Axis, rounding: str, aligned: bool) -> Callable[[i
         factor = top / bottom if step is None else number(step, at)
         # Rounding down twice keeps the sum from being fused with the product.
         halves = ((at + number(before, at)) * factor * number(2, at)).astype("int32")
-        return ((halves + 1) >> 1 if aligned else halves >> 1)
+        return (halves + 1) >> 1 if aligned else halves >> 1
 
     places = axis.table(place, "nearest")
     return lambda i: places(i).astype("int64")

@@ -33,7 +33,7 @@ def _place(i: int, old: int, new: int, scale: Fraction, convention: str, region:
         return 0
     if convention == "align_corners":
         return i * (old - 1) / (scale * old - 1)
-    shift = {
+    shift: dict[str, Any] = {
         "asymmetric": -_HALF / scale,
         "tf_half_pixel_for_nn": 0,
         "half_pixel_symmetric": (old - new / scale - 1) / 2,
@@ -89,7 +89,7 @@ def reference(
                 picks = _in_float32(old, new, factor, rounding != "floor", align_corners)
             y = y.take(np.array(picks).astype(int), axis, mode="clip")
             continue
-        narrowing = float(min(scale, 1)) if antialias else 1
+        narrowing = min(float(scale), 1.0) if antialias else 1
         margin = math.ceil(2 / narrowing - min(0, *places) + max(0, max(places) - old)) + 1
         sources = np.arange(-margin, old + margin)
         weights = kernel_at(
