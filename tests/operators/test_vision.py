@@ -108,29 +108,22 @@ def by_onnx(name, inputs, **attributes):
 
 
 def an_onnx_resize(draw, axes):
-    x, mode = (
-        normal(draw, *some(draw, min(axes, 2), 5, 9)),
-        draw.choice(["nearest", "linear", "cubic"]),
-    )
-    scales = np.float32([draw.choice([0.5, 0.625, 1.75, 2]) for _ in x.shape])
-    theirs = {
-        "mode": mode,
-        "cubic_coeff_a": -0.5,
-        "nearest_mode": draw.choice(["floor", "ceil", "round_prefer_floor"]),
-    }
+    """No place is whole by chance, where the rounding errors of ONNX's reference would show."""
+    x = normal(draw, *(2 * half for half in some(draw, min(axes, 2), 3, 5)))
+    scales = np.float32([draw.choice([0.61, 0.43, 1.73, 2.19]) for _ in x.shape])
+    mode, rounding = draw.choice(["nearest", "linear", "cubic"]), draw.choice(["floor", "ceil"])
     names = "half_pixel half_pixel_symmetric pytorch_half_pixel asymmetric align_corners"
-    shared = {
-        name: int(mode != "nearest" and draw.random() < 0.5)
-        for name in ("antialias", "exclude_outside")
-    }
-    ours = {"coordinates": draw.choice(names.split()), "rounding": theirs["nearest_mode"], **shared}
-    theirs |= {"coordinate_transformation_mode": ours["coordinates"], **shared}
-    ours |= {"scale_factor": scales.tolist(), "axes": range(x.ndim), "cubic_coefficient": -0.5}
+    coordinates, blends = draw.choice(names.split()), mode != "nearest"
+    flags = {name: int(blends and draw.random() < 0.5) for name in ("antialias", "exclude_outside")}
+    theirs = {"mode": mode, "cubic_coeff_a": -0.5, "nearest_mode": rounding, **flags}
+    inputs = {"x": x, "roi": None, "scales": scales}
+    wanted = by_onnx("Resize", inputs, coordinate_transformation_mode=coordinates, **theirs)
+    ours = {"scale_factor": scales, "axes": range(x.ndim), "cubic_coefficient": -0.5, **flags}
     return (
         co.resize,
         (x, None, mode),
-        ours,
-        by_onnx("Resize", {"x": x, "roi": None, "scales": scales}, **theirs),
+        ours | {"coordinates": coordinates, "rounding": rounding},
+        wanted,
     )
 
 

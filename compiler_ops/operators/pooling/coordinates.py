@@ -70,8 +70,6 @@ def line_of(
         start, length = int(low * unit), int((high - low) * unit)
         centred = 2 * start * gaps + length * (1 - is_long)
         parts = 2 * length * (old - 1), centred * (old - 1), 2 * unit * gaps
-    elif convention == "align_corners" and not is_same(p * old, q * new):
-        parts = (old - 1) * q * is_long, 0, larger(p * old - q, 1)
     else:
         parts = {
             "half_pixel": (2 * q, q - p, 2 * p),

@@ -32,7 +32,7 @@ def _place(i: int, old: int, new: int, scale: Fraction, convention: str, region:
     if new == 1 and convention in ("pytorch_half_pixel", "align_corners"):
         return 0
     if convention == "align_corners":
-        return i * (old - 1) / (scale * old - 1)
+        return Fraction(i * (old - 1), new - 1)
     shift: dict[str, Any] = {
         "asymmetric": -_HALF / scale,
         "tf_half_pixel_for_nn": 0,
