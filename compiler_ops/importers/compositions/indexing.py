@@ -54,13 +54,13 @@ def take_nd(net: Net, x: Variable, index: Variable) -> Variable:
 def put_along_axis(
     net: Net, x: Variable, index: Variable, updates: Variable, axis: int, reducer: str = "assign"
 ) -> Variable:
-    """`scatter_along_axis`. `updates` may be larger than `index`, and `reducer` may be "mean"."""
+    """`scatter_reduce` of single elements. `updates` may be larger than `index`, and `reducer` may be "mean"."""
     axis = net.axis(axis, x.spec.ndim)
     for k, extent in enumerate(index.shape()):
         updates = sliced(net, updates, k, 0, extent)
     index = from_the_start(net, index, x.shape()[axis])
     return _reduced_into(
-        net, x, updates, reducer, lambda a, b, how: net.scatter_along_axis(a, b, index, axis, how)
+        net, x, updates, reducer, lambda a, b, how: net.scatter_reduce(a, b, index, axis, how)
     )
 
 

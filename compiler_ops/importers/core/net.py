@@ -87,6 +87,9 @@ class Net(NetBuilder):
         if len(self._nodes) >= problems.MAX_NODES:
             raise _TooLarge(f"it needs over {problems.MAX_NODES} nodes, which is the limit")
         super()._append(node)
+        self._follow(node)
+
+    def _follow(self, node: Node) -> None:
         if not all(map(self.is_known, node.inputs.values())) or not _is_cheap(node):
             return
         for variable, value in zip(node.outputs, self._values_of(node), strict=False):

@@ -2,9 +2,10 @@
 
 import os
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO
+from typing import Any
 
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.importers.core.files import opened
 from compiler_ops.importers.paddle import legacy, pir
 from compiler_ops.importers.paddle.model import Model
 
@@ -76,15 +77,6 @@ def separate_parameter(graph: Path, name: str) -> Path:
             f"a parameter is named {brief(name)}; expected the name of a file in the model's folder"
         )
     return graph.parent / name
-
-
-def opened(path: Path) -> BinaryIO:
-    try:
-        if path.is_file():  # Opening a pipe would wait for ever.
-            return path.open("rb")
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be read: {error.strerror}") from None
-    raise ArgumentError(f"there is no file {path}")
 
 
 def _graphs_at(path: Path) -> list[Path]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from compiler_ops.errors import ArgumentError
 from compiler_ops.importers.core.problems import check_count, reading, text
+from compiler_ops.importers.core.wire import Message
 from compiler_ops.importers.paddle.legacy_names import translate
 from compiler_ops.importers.paddle.model import DTYPE_CODES, Model, TensorType, Value, in_columns
-from compiler_ops.importers.paddle.wire import Message
 
 _DENSE_TENSOR = 7
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.importers.core.files import opened, read_array
 from compiler_ops.importers.core.problems import reading
+from compiler_ops.importers.core.wire import Message
 from compiler_ops.importers.paddle import files
 from compiler_ops.importers.paddle.legacy import tensor_type
 from compiler_ops.importers.paddle.model import TensorType, Value
-from compiler_ops.importers.paddle.wire import Message
-from compiler_ops.runtime.arrays import allocator
 
 # The record's version, its levels of sequence offsets, the tensor's version, its type's length.
 _HEADER = struct.Struct("<IQII")
@@ -41,7 +41,7 @@ def read(parameters: Sequence[tuple[str, Value]], graph: Path) -> dict[str, np.n
 
 def _read_file(path: Path, types: Mapping[str, TensorType | None]) -> dict[str, np.ndarray]:
     arrays = {}
-    with files.opened(path) as file:
+    with opened(path) as file:
         size = os.fstat(file.fileno()).st_size
         for name in sorted(types):
             with reading(f"the parameter {brief(name)} in {path}"):
@@ -78,12 +78,5 @@ def _read_record(file: BinaryIO, size: int, expected: TensorType | None) -> np.n
         raise ArgumentError(f"it is {found}; expected {expected}, so it may be another model's")
     if found.dtype not in dtypes.ALL:
         raise UnsupportedError(f"it is {found}; expected one of {', '.join(dtypes.ALL)}")
-    count = need(math.prod(found.shape) * dtypes.itemsize(found.dtype))
-    array = allocator(found.shape, dtypes.NUMPY[found.dtype])()
-    data = array.reshape(-1).view(np.uint8)
-    if file.readinto(data.data) != count:  # type: ignore[attr-defined]
-        raise ArgumentError("the file shrank while it was read")
-    if found.dtype == "bool":
-        np.minimum(data, 1, out=data)
-    array.flags.writeable = False
-    return array
+    need(math.prod(found.shape) * dtypes.itemsize(found.dtype))
+    return read_array(file, found.shape, found.dtype)

@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,33 +29,47 @@ class _Budget:
             raise ArgumentError(f"it has more than {MAX_FIELDS:,} fields, which is the limit")
 
 
+class Field(NamedTuple):
+    """Its key is at `first`. It holds an `integer`, or else the bytes from `start` to `end`."""
+
+    number: int
+    first: int
+    start: int
+    end: int
+    integer: int | None = None
+
+
+def fields(data: Any, at: int, end: int) -> Iterator[Field]:
+    """Those of the message that lies in a buffer from `at` to `end`. Their bytes are not touched."""
+    for _ in range(MAX_MESSAGE_FIELDS + 1):
+        if (first := at) >= end:
+            return
+        key, at = _varint(data, at)
+        number, kind = divmod(key, 8)
+        if number <= 0 or kind not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_BYTES):
+            raise ArgumentError("it is not protobuf, or is damaged")
+        value, at = (_FIXED_BYTES[kind], at) if kind in _FIXED_BYTES else _varint(data, at)
+        size = 0 if kind == _VARINT else value
+        if not 0 <= size <= end - at:
+            raise ArgumentError("it ends within a field, so it is truncated or not protobuf")
+        yield Field(number, first, at, at + size, value if kind == _VARINT else None)
+        at += size
+    raise ArgumentError(
+        f"a message has more than {MAX_MESSAGE_FIELDS:,} fields, which is the limit"
+    )
+
+
 class Message:
     """The fields of one message, by number. A list may be packed or not."""
 
     def __init__(self, data: bytes | memoryview, budget: _Budget | None = None) -> None:
         self._fields: defaultdict[int, list[int | memoryview]] = defaultdict(list)
         self._budget = budget or _Budget()
-        view, at, count = memoryview(data), 0, 0
-        while at < len(view):
-            if (count := count + 1) > MAX_MESSAGE_FIELDS:
-                raise ArgumentError(
-                    f"a message has more than {MAX_MESSAGE_FIELDS:,} fields, which is the limit"
-                )
-            key, at = _varint(view, at)
-            number, kind = divmod(key, 8)
-            if number == 0 or kind not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_BYTES):
-                raise ArgumentError("it is not protobuf, or is damaged")
-            if kind in _FIXED_BYTES:
-                size = _FIXED_BYTES[kind]
-            else:
-                size, at = _varint(view, at)
-            if kind == _VARINT:
-                self._fields[number].append(size)
-                continue
-            if not 0 <= size <= len(view) - at:
-                raise ArgumentError("it ends within a field, so it is truncated or not protobuf")
-            self._fields[number].append(view[at : at + size])
-            at += size
+        count = 0
+        for field in fields(view := memoryview(data), 0, len(view)):
+            count += 1
+            held = view[field.start : field.end] if field.integer is None else field.integer
+            self._fields[field.number].append(held)
         self._budget.spend(count)
 
     def count(self, number: int) -> int:
