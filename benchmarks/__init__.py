@@ -36,6 +36,9 @@ GROUPS = {
 SLOW_GROUPS = {
     "open-recogniser": "open_extents.recogniser",
     "open-npus": "open_extents.on_npus",
+    "npu-rows": "gathers_npu.rows",
+    "npu-fused-rows": "gathers_npu.fused",
+    "npu-elements": "gathers_npu.elements",
     "fasttext-training": "fasttext.training",
     "fasttext-prediction": "fasttext.prediction",
     "fasttext-scaling": "fasttext.scaling",

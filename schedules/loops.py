@@ -48,8 +48,11 @@ def iterations(loops: Sequence[Loop]) -> float:
     return math.prod(loop.trips for loop in loops)
 
 
-def loops_of(sch: s_tir.Schedule, block: Block) -> list[Loop]:
-    """The loops around a block, outermost first."""
+def loops_of(sch: s_tir.Schedule, block: Block, with_gathers: bool = False) -> list[Loop]:
+    """The loops around a block, outermost first.
+
+    `with_gathers` counts each load at an index from data too, as if that index were its own position.
+    """
     handles = sch.get_loops(block)
     loops = [sch.get(handle) for handle in handles]
     known, spans = stand_ins(sch), {}
@@ -68,7 +71,7 @@ def loops_of(sch: s_tir.Schedule, block: Block) -> list[Loop]:
             known[identity(variable.var)] = form
         if variable.iter_type == tirx.IterVar.CommReduce:
             reducing.update(map(identity, find_all(value, ir.Var)))
-    offsets = _offsets(realize.block, known)
+    offsets = _offsets(realize.block, known, with_gathers)
 
     def describe(handle: Any, loop: tirx.For) -> Loop:
         (symbol,) = known[identity(loop.loop_var)].symbols
@@ -177,7 +180,9 @@ def spatial_and_reduced(
     return spatial, [fuse(sch, units + moving[:1]), *moving[1:]] if units else moving
 
 
-def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | None]:
+def _offsets(
+    block: s_tir.SBlock, known: dict[int, Linear], with_gathers: bool
+) -> list[Linear | None]:
     store = find_all(block.body, tirx.BufferStore)[0]
     written = {identity(region.source) for region in block.writes}
     every_load = find_all(block.body, ir.TensorLoad)
@@ -188,7 +193,10 @@ def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | Non
     # A load at an index from data follows the load that gave the index, which is counted.
     plain = [load for load in loads if not find_all(load.indices, ir.TensorLoad)]
     offsets = [offset_of(store.buffer, store.indices, known)]
-    offsets += [offset_of(x.source, x.indices, known) for x in plain]
+    if with_gathers:
+        offsets += [_offset_through_data(load, known) for load in loads]
+    else:
+        offsets += [offset_of(x.source, x.indices, known) for x in plain]
 
     as_values: list[ir.Var] = []
     for statement in find_all(block.body, (tirx.BufferStore, tirx.Bind)):
@@ -198,3 +206,16 @@ def _offsets(block: s_tir.SBlock, known: dict[int, Linear]) -> list[Linear | Non
             order="pre",
         )
     return offsets + [known[key] for key in dict.fromkeys(map(identity, as_values)) if key in known]
+
+
+def _offset_through_data(load: ir.TensorLoad, known: dict[int, Linear]) -> Linear | None:
+    places, indices = dict(known), list(load.indices)
+    for axis, position in enumerate(indices):
+        if sources := find_all(position, ir.TensorLoad):
+            # What is added to the data counts too, as in `x[start[i] + j]`.
+            inside = set(map(identity, find_all([x.indices for x in sources], ir.Var)))
+            beside = set(map(identity, find_all(position, ir.Var))) - inside
+            parts = [_offset_through_data(sources[-1], known), *map(known.get, beside)]
+            indices[axis] = tirx.Var("picked", "int64")
+            places[identity(indices[axis])] = sum(filter(None, parts), Linear())
+    return offset_of(load.source, indices, places)

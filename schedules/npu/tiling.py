@@ -86,8 +86,8 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
     """Returns the elements of a tile."""
     cores = tiling.target.chip.cores
     any_order = combine_of(sch.get(block)) is not None
-    loops = [loop for loop in loops_of(sch, block) if loop.extent != 1]
-    units = [loop for loop in loops_of(sch, block) if loop.extent == 1]
+    every = loops_of(sch, block, with_gathers=True)
+    loops, units = ([x for x in every if (x.extent == 1) == kind] for kind in (False, True))
     reorder(sch, [*units, *loops])
     spatial, reduced = ([loop for loop in loops if loop.reduces == kind] for kind in (False, True))
     if not _attached_read_inputs(sch, block):
@@ -169,7 +169,11 @@ def _tile_axes(spatial: Sequence[Loop], reduced: Sequence[Loop]) -> list[Loop]:
         rows, column = [*spatial[:-1]], spatial[-1:]
         if column and not reads_in_order(column[0]):
             rows.sort(key=reads_in_order)
-    return [*[loop for loop in rows if is_affine(loop)][-1:], *column]
+    # Rows that no stride describes take a copy each, which is worth it only to fill a tile.
+    strided = [*[loop for loop in rows if is_affine(loop)][-1:], *column]
+    copied = [*rows[-1:], *column]
+    is_small = iterations(strided) < min(_SMALLEST_WORTHWHILE_TILE * 4, iterations(copied))
+    return copied if is_small else strided
 
 
 def _tile_sizes(

@@ -51,11 +51,11 @@ def legalise(result: tir.View, source: tir.View, count: Linear, scratch: Scratch
         return [every_nth(result, viewed(source, result.dtype), 2, 0, count)]
     if pair == "uint16>int32":
         signed = legalise(result, viewed(source, "int16"), count, scratch)
-        return [*signed, *_low_bits(result, result, 16, "uint32", count)]
+        return [*signed, *low_bits(result, result, 16, "uint32", count)]
     middle = scratch.temporary(_THROUGH[pair], room)
     if source.dtype == "int32":
         wrapped = scratch.temporary("int32", room)
-        wrap = _low_bits(wrapped, source, 8, result.dtype.replace("8", "32"), count)
+        wrap = low_bits(wrapped, source, 8, result.dtype.replace("8", "32"), count)
         steps = itertools.pairwise((wrapped, middle, result))
         return [*wrap, *(s for old, new in steps for s in legalise(new, old, count, scratch))]
     if source.dtype == "float32":  # Rounding 2.9999 to the nearest half would give 3.
@@ -85,7 +85,7 @@ def _cast(result: tir.View, source: tir.View, mode: str, count: Linear) -> tir.N
     return call("Cast", result, source, f"RoundMode::CAST_{mode}", count)
 
 
-def _low_bits(
+def low_bits(
     result: tir.View, source: tir.View, bits: int, dtype: str, count: Linear
 ) -> Statements:
     """Extend the low `bits` of each word with their sign if `dtype` has one, else with zeros."""

@@ -104,19 +104,23 @@ def rearrange(move: tir.Rearrange, scratch: Scratch) -> Statements:
 
 
 def look_up(lookup: tir.Lookup, scratch: Scratch) -> Statements:
-    offsets = scratch.temporary("int32", most(lookup.count, calls.capacity(lookup.indices)))
+    lanes = (lookup.rows - 1) * lookup.pitch + lookup.count
+    offsets = scratch.temporary("int32", most(lanes, calls.capacity(lookup.indices)))
     size = tir.Constant(calls.size_of(lookup.table), "int32")
 
-    def part(first: Linear, count: Linear) -> Statements:
+    def part(row: Linear, first: Linear, count: Linear) -> Statements:
+        first += row * lookup.pitch
         places = viewed(offsets, "uint32").at(first)
         return [call("Gather", lookup.result.at(first), lookup.table, places, 0, count)]
 
     # Of the count forms, Gather's alone is limited in its repeats.
     longest = calls.MAX_REPEATS * calls.per_repeat(lookup.result)
     is_short = most(lookup.count, calls.capacity(lookup.result)) <= longest
-    parts = (
-        part(Linear(), lookup.count)
-        if is_short
-        else calls.in_parts("lane", lookup.count, longest, part)
-    )
-    return [call("Muls", offsets, lookup.indices, size, lookup.count), *calls.independent(parts)]
+
+    def whole(row: Linear) -> Statements:
+        if is_short:
+            return part(row, Linear(), lookup.count)
+        return calls.in_parts("lane", lookup.count, longest, functools.partial(part, row))
+
+    parts = calls.loop("row", lookup.rows, whole)
+    return [call("Muls", offsets, lookup.indices, size, lanes), *calls.independent(parts)]

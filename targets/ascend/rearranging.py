@@ -49,7 +49,9 @@ def _rows_are_aligned(move: tir.Rearrange) -> bool:
 def _copy_rows(move: tir.Rearrange, scratch: Scratch) -> Statements:
     source, block = move.source.at(move.offset), calls.per_block(move.source)
     blocks = pieces(move.columns, block)
-    if most(move.rows) == 1 or move.row_stride == move.pitch:
+    if move.is_exact and most(move.rows) == 1:
+        return [call("DataCopy", move.result, source, move.columns)]
+    if most(move.rows) == 1 or (move.row_stride == move.pitch and not move.is_exact):
         return vectors.copy(move.result, source, (move.rows - 1) * move.pitch + blocks * block)
     if move.row_stride >= most(blocks) * block and most(move.rows) <= _MAX_COPY_ROWS:
         gaps = [Linear(pitch // block) - blocks for pitch in (move.row_stride, move.pitch)]

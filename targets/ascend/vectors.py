@@ -23,8 +23,8 @@ _COMPARED_LANES = 64
 
 
 def supports(chip: Chip, op: str, dtype: str) -> bool:
-    if dtype == tir.MASK:
-        return op in _LOGIC
+    if dtype == tir.MASK or op in _LOGIC:
+        return op in _LOGIC and dtype in (tir.MASK, "int32")
     if op == "cast":
         return casts.supports(dtype)
     if op in _COMPARISONS:
@@ -48,6 +48,8 @@ def legalise(vector: tir.Vector, scratch: Scratch) -> Statements:
         whole = calls.pieces(count, _COMPARED_LANES) * _COMPARED_LANES
         name = "Compare" if len(views) == 2 else "CompareScalar"
         return [call(name, result, *vector.operands, f"CMPMODE::{op.upper()}", whole)]
+    if op in _LOGIC and not isinstance(bits := vector.operands[-1], tir.View):
+        return _logic_with_scalar(op, result, views[0], bits, count, scratch)
     if op in _LOGIC:
         return _logic(op, result, views, count, scratch)
     if op in BINARY:
@@ -102,10 +104,25 @@ def _with_scalar(
     return [call(f"{BINARY[op]}s", result, source, scalar, count)]
 
 
+def _logic_with_scalar(
+    op: str, result: tir.View, source: tir.View, bits: tir.Scalar, count: Linear, scratch: Scratch
+) -> Statements:
+    """No call takes one. Two shifts keep the low bits, and any other is spread over a vector."""
+    mask = int(bits.value) if isinstance(bits, tir.Constant) else 0
+    if op == "and" and mask > 0 and mask & (mask + 1) == 0:
+        return casts.low_bits(result, source, mask.bit_length(), "uint32", count)
+    spread = scratch.temporary("int32", calls.most(count, calls.capacity(result)))
+    return [
+        call("Duplicate", spread, bits, count),
+        *_logic(op, result, [source, spread], count, scratch),
+    ]
+
+
 def _logic(
     op: str, result: tir.View, masks: list[tir.View], count: Linear, scratch: Scratch
 ) -> Statements:
-    words, bits = calls.pieces(count, 16), viewed(result, "uint16")
+    words = calls.pieces(count, 16) if result.dtype == tir.MASK else count * 2
+    bits = viewed(result, "uint16")
     operands = [viewed(mask, "uint16") for mask in masks]
     if op != "xor":
         return [call(op.capitalize(), bits, *operands, words)]

@@ -14,10 +14,11 @@ Operand = tir.View | tir.Scalar
 _ON_NUMBERS = ("iota", "add", "sub", "mul", "min", "max", "abs", "select")
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
+_LOGIC = ("and", "or", "xor", "not")
 OPERATIONS = {
     "float32": (*_ON_NUMBERS, *_COMPARISONS, *_ROUNDINGS, "div", "exp", "log", "sqrt", "larger"),
-    "int32": (*_ON_NUMBERS, *_COMPARISONS, "shl", "shr"),
-    tir.MASK: ("and", "or", "xor", "not"),
+    "int32": (*_ON_NUMBERS, *_COMPARISONS, *_LOGIC, "shl", "shr"),
+    tir.MASK: _LOGIC,
 }
 """What `Arithmetic.apply` takes, by the dtype that the tile IR asks with."""
 
@@ -37,6 +38,8 @@ class Arithmetic:
             return self._iota()
         first, *rest = operands
         assert isinstance(first, tir.View)
+        if op in _LOGIC and first.dtype != tir.MASK:
+            return [self._on_bits(f"b{op}", first, *rest)]
         if op in _UNARY:
             return [bang(_UNARY[op], result, first, count)]
         if op in _COMPARISONS:
@@ -65,9 +68,15 @@ class Arithmetic:
     def _binary(self, name: str, result: tir.View, a: tir.View, b: Operand) -> tir.Native:
         return calls.binary(name, result, a, b, self._count)
 
+    def _on_bits(self, name: str, first: tir.View, *rest: Operand) -> tir.Native:
+        """Those on two vectors take bytes."""
+        if rest and not isinstance(rest[0], tir.View):
+            return self._binary(name, self._result, first, rest[0])
+        views = (view for view in (self._result, first, *rest) if isinstance(view, tir.View))
+        return bang(name, *(calls.viewed_as(view, "int8") for view in views), self._count * 4)
+
     def _merge_bits(self, other: tir.View) -> tir.Native:
-        result, other = (calls.viewed_as(view, "int8") for view in (self._result, other))
-        return bang("bor", result, result, other, self._count * 4)
+        return self._on_bits("bor", self._result, other)
 
     def _temporary(self, dtype: str = "") -> tir.View:
         return calls.temporary_like(self._result, self._count, self._scratch, dtype)

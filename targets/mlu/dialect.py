@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from compiler_ops import dtypes
+from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.arithmetic import OPERATIONS, Arithmetic
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
@@ -64,9 +65,8 @@ class BangDialect(Dialect):
                 return rearrange(self.chip, scratch, instruction)
             case tir.Reduce():
                 return reduce_rows(self.chip, scratch, instruction)
-            case tir.Lookup(result, table, indices, count, length):
-                places, entries = calls.viewed_as(indices, "uint32"), round_up(length, _TABLE_UNIT)
-                return [bang("lut", bits_of(result), places, bits_of(table), count, entries)]
+            case tir.Lookup():
+                return _look_up(instruction)
         return [instruction]
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
@@ -105,3 +105,11 @@ class BangDialect(Dialect):
                 typed = value if value.dtype == dtype else tir.Operation("cast", (value,), dtype)
                 return [bang("write_value", result, count, typed)]
         return Arithmetic(self.chip, scratch, result, count).apply(vector.op, *vector.operands)
+
+
+def _look_up(lookup: tir.Lookup) -> Statements:
+    row = Linear() if calls.is_one(lookup.rows) else tir.variable("line")
+    result, indices = (view.at(row * lookup.pitch) for view in (lookup.result, lookup.indices))
+    places, entries = calls.viewed_as(indices, "uint32"), round_up(lookup.length, _TABLE_UNIT)
+    call = bang("lut", bits_of(result), places, bits_of(lookup.table), lookup.count, entries)
+    return [call if calls.is_one(lookup.rows) else tir.For(row, lookup.rows, (call,))]

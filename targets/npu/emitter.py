@@ -14,7 +14,7 @@ from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.middle.values import COMPARISONS
-from compiler_ops.targets.npu import scalars
+from compiler_ops.targets.npu import runs, scalars
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.loads import flattened, plan_load
@@ -25,7 +25,7 @@ from compiler_ops.targets.npu.windows import load_windows
 
 # An integer of 8 or 16 bits passes through these unchanged, where no cast takes it directly.
 _DETOURS = {1: (("float16",), ("float32",), ("float16", "float32")), 2: (("float32",),)}
-_IN_MEMORY = ("load", "held")
+_IN_MEMORY = ("load", "held", *runs.OPERATIONS)
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -132,6 +132,26 @@ class Emitter:
         else:
             self._rearrange(result, source, Linear(), layout.pitch, 1, layout, section)
 
+    def cast(
+        self, result: tir.View, source: tir.View, count: Linear, room: int, section: Section
+    ) -> None:
+        for dtype in self._route(source.dtype, result.dtype) or ():
+            step = result if dtype == result.dtype else self.buffer("cast", dtype, room)
+            section.compute.append(tir.Vector("cast", step, (source,), count))
+            source = step
+
+    def lookup(
+        self, result: tir.View, table: tir.View, indices: tir.View, length: int, layout: Layout
+    ) -> tir.Lookup:
+        if len(layout.axes) < 2 or layout.columns.value == layout.pitch:
+            return tir.Lookup(result, table, indices, layout.count, length)
+        # Filler is no index, so each row is looked up alone.
+        return tir.Lookup(result, table, indices, layout.columns, length, layout.rows, layout.pitch)
+
+    def element(self, value: TileValue, section: Section, body: list[tir.Statement]) -> tir.Scalar:
+        """The one at its axes' variables. What that needs in each turn of their loops joins `body`."""
+        return self._element(value, None, section, body, {})
+
     def is_vector(self, value: TileValue) -> bool:
         """Whether the dialect has instructions for this value's own operation."""
         op, supports = value.op, self.dialect.supports
@@ -148,7 +168,7 @@ class Emitter:
             return False
         if (op, dtype) == ("div", "float32") and not self.dialect.divides_exactly:
             return not self.graph.is_exact
-        if op in ("shl", "shr") and value.operands[1].number not in range(32):
+        if op in ("shl", "shr") and not value.axes and value.operands[1].number not in range(32):
             return False
         if op in COMPARISONS and dtype == "int32" and not supports(op, dtype):
             return supports("eq", dtype) and supports("min", dtype)
@@ -204,6 +224,8 @@ class Emitter:
             return value.detail
         if op == "load":
             return self._load(value, result, layout, section)
+        if op in runs.OPERATIONS:
+            return runs.emit(self, value, result, layout, section)
         if op in COMPARISONS and not self.dialect.supports(op, value.operands[0].dtype):
             a, b = value.operands
             bounded = a.apply("min" if op in ("le", "gt") else "max", b).equals(a)
@@ -239,15 +261,10 @@ class Emitter:
                 result, words, Linear(value.detail), 2 * layout.pitch, 2, layout, section
             )
         elif op == "table":
-            emit(self._lookup(value, result, operands[0], layout))
+            table, length = self._table(value), value.detail.size.constant
+            emit(self.lookup(result, table, operands[0], length, layout))
         elif op == "cast":
-            source = operands[0]
-            for dtype in self._route(source.dtype, value.dtype) or ():
-                step = (
-                    result if dtype == value.dtype else self.buffer("cast", dtype, layout.capacity)
-                )
-                emit(tir.Vector("cast", step, (source,), layout.count))
-                source = step
+            self.cast(result, operands[0], layout.count, layout.capacity, section)
         else:
             emit(tir.Vector(op, result, tuple(operands), layout.count))
         return result
@@ -259,18 +276,6 @@ class Emitter:
             return count
         takes_two = value.op == "select" and self.dialect.supports("select_scalars", value.dtype)
         return 1 if takes_two and not value.operands[2].axes else count - 1
-
-    def _lookup(
-        self, value: TileValue, result: tir.View, indices: tir.View, layout: Layout
-    ) -> tir.Statement:
-        table, length = self._table(value), value.detail.size.constant
-        if len(layout.axes) < 2 or layout.columns.value == layout.pitch:
-            return tir.Lookup(result, table, indices, layout.count, length)
-        # Filler is no index, so each row is looked up alone.
-        row = layout.axes[0].variable
-        start = row * layout.pitch
-        each = tir.Lookup(result.at(start), table, indices.at(start), layout.columns, length)
-        return tir.For(row, layout.rows, (each,))
 
     def _route(self, source: str, result: str) -> Sequence[str] | None:
         """The dtypes that casts take `source` through, ending in `result`."""
@@ -350,27 +355,35 @@ class Emitter:
         """One loop for `root` and all that it needs which vectors cannot do either."""
         body: list[tir.Statement] = []
         known: dict[TileValue, tir.Scalar] = {}
-
-        def element(value: TileValue) -> tir.Scalar:
-            if value not in known:
-                known[value] = first_element(value)
-            return known[value]
-
-        def first_element(value: TileValue) -> tir.Scalar:
-            if value is not root and not value.axes:
-                return self.scalar(value, section)
-            if value.op == "iota":
-                return tir.Position(value.detail.variable, value.dtype)
-            # A mask has no elements to read, so conditions are worked out again here.
-            if value is not root and value.dtype != "bool" and self._reads_back(value):
-                place = self.layout(value.axes, section).element
-                return self._define(_read(self.view(value, value.axes, section), place), body)
-            found = self._scalar_operation(value, [element(v) for v in value.operands])
-            return found if value is root else self._define(found, body)
-
-        write = tir.Write(result.at(layout.element), element(root))
+        element = self._element(root, root, section, body, known)
+        write = tir.Write(result.at(layout.element), element)
         culprit = next((v for v in known if v.axes and not self.is_vector(v)), root)
         self._loop(layout, [*body, write], _described(known, culprit), section)
+
+    def _element(
+        self,
+        value: TileValue,
+        root: TileValue | None,
+        section: Section,
+        body: list[tir.Statement],
+        known: dict[TileValue, tir.Scalar],
+    ) -> tir.Scalar:
+        if value in known:
+            return known[value]
+        if value is not root and not value.axes:
+            found = self.scalar(value, section)
+        elif value.op == "iota":
+            found = tir.Position(value.detail.variable, value.dtype)
+        # A mask has no elements to read, so conditions are worked out again here.
+        elif value is not root and value.dtype != "bool" and self._reads_back(value):
+            place = self.layout(value.axes, section).element
+            found = self._define(_read(self.view(value, value.axes, section), place), body)
+        else:
+            operands = [self._element(x, root, section, body, known) for x in value.operands]
+            found = self._scalar_operation(value, operands)
+            found = found if value is root else self._define(found, body)
+        known[value] = found
+        return found
 
     def _reads_back(self, value: TileValue) -> bool:
         return value.needs_vectors or self.is_vector(value)

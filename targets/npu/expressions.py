@@ -15,6 +15,7 @@ from compiler_ops.targets.middle.arithmetic import clamped, wrapped
 from compiler_ops.targets.middle.legaliser import Legaliser
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
+from compiler_ops.targets.npu.gathers import Gather
 from compiler_ops.targets.npu.values import Access, Graph, TileValue
 from compiler_ops.targets.npu.windows import as_windows
 
@@ -168,13 +169,15 @@ class Frame(Legaliser[TileValue]):
                 return graph.load(Access(tensor, offset, limits))
         if offset is not None and (access := self._window(load, tensor, offset)) is not None:
             return graph.load(access)
-        dtype = "int32" if is_small else INDEX
+        is_table = is_small and (may_widen or tensor.dtype not in dtypes.HALVES)
+        if (gathered := Gather(self, load, tensor).value(may_widen, is_table)) is not None:
+            return gathered
         if offset is not None:
             inside = offset.minimum(tensor.size - 1).maximum(0) if self.guarded else offset
-            index = graph.position(inside, dtype)
+            index = graph.index(inside, "int32") if is_table else graph.position(inside, INDEX)
         else:
             index = self._index_from_data(load, tensor)
-        if is_small and (may_widen or tensor.dtype not in dtypes.HALVES):
+        if is_table:
             return graph.gather("table", tensor, index.convert("int32"), held_in(tensor.dtype))
         # An empty tensor has no element for a guarded index to be clamped to.
         only_if = [graph.positive(tensor.size)] * (self.guarded and tensor.size.bounds[0] <= 0)
@@ -196,6 +199,17 @@ class Frame(Legaliser[TileValue]):
         tile = self.graph.tile
         is_whole = tile[-1] not in self.graph.shortened
         return as_windows(Access(tensor, offset, tuple(limits)), tile, granule, is_whole)
+
+    def is_inside(self, expr: ir.Expr, extent: Linear) -> bool:
+        """Whether an index is sure to be from 0 up to `extent`, under no guard."""
+        own = next((axis for axis in self.axes if axis.var.same_as(expr)), None)
+        if own is not None and self.form(own.dom.extent) == extent:
+            return True
+        if (form := self.form(expr)) is None:
+            return False
+        return any(
+            low >= 0 and high < extent.bounds[0] for low, high in (form.bounds, self._bounds(expr))
+        )
 
     def _bounds(self, expr: ir.Expr) -> tuple[int, int]:
         """Over the blocks' own axes, which are tighter than the loops that a split leaves."""
@@ -261,7 +275,8 @@ def _is_float64_workspace(tensor: tir.GlobalArray) -> bool:
 
 def _takes_an_integer(value: TileValue) -> bool:
     """As an index or a divisor, which must be defined in every lane."""
-    return value.op == "table" or (value.op in ("div", "mod") and value.dtype not in dtypes.FLOATS)
+    is_index = value.op in ("table", "runs", "pieces", "lookup")
+    return is_index or (value.op in ("div", "mod") and value.dtype not in dtypes.FLOATS)
 
 
 def _with_holes(root: TileValue) -> list[TileValue]:

@@ -49,7 +49,9 @@ class _Placer:
                 inner, after = self.place(statement.body, pending)
                 pending = pending | after if statement.positive else after
                 statement = replace(statement, body=inner)
-            elif isinstance(statement, tir.For | tir.While):
+            elif isinstance(statement, tir.While) or (
+                isinstance(statement, tir.For) and not statement.independent
+            ):
                 # A pipeline inside has barriers of its own in every step.
                 across = bool(tir.find(statement.body, tir.Pipeline))
                 pending = self._wait(self._accesses(statement.body), pending, placed, across)

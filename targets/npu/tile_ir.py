@@ -99,10 +99,10 @@ class Vector:
     |      | either is. Integers wrap | float32, int32 |
     | larger | two views: max, but either of them if one is NaN. Optional | float32 |
     | recip | a view: 1 over it, as exact as div. Optional | float32 |
-    | shl shr | a view and a constant; shr keeps the sign | int32 |
+    | shl shr | a view, and a scalar from 0 to 31; shr keeps the sign | int32 |
     | abs exp log sqrt floor ceil trunc round | a view. exp and log are base e | float32 |
     | eq lt le gt ge | a view, then a view or a scalar; gives a mask, false for NaN | the operands' |
-    | and or xor not | masks | "mask" |
+    | and or xor not | masks, or the bits of a view and of a view or a scalar | "mask", int32 |
     | select | a mask, a view, then a view or a scalar. Nothing of the other arm shows | the result's |
     |      | Both arms are scalars only if "select_scalars" is supported |
 
@@ -133,6 +133,8 @@ class Rearrange:
     row_stride: int
     column_stride: int
     pitch: int
+    is_exact: bool = False
+    """Leave the filler alone. The column stride is then 1, and all else is in whole alignments."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ class Reduce:
 class Lookup:
     """`result[i] = table[indices[i]]` for `i < count`; the int32 indices are all below `length`.
 
-    The table has room for a multiple of 64 elements. `supports` is asked with "lookup".
+    The table has room for a multiple of 64 elements. `supports` is asked with "lookup". It is done
+    for each of `rows`, which lie `pitch` apart in `result` and in `indices`.
     """
 
     result: View
@@ -163,6 +166,8 @@ class Lookup:
     indices: View
     count: Linear
     length: int
+    rows: Linear = Linear(1)  # noqa: RUF009
+    pitch: int = 0
 
 
 @dataclass(frozen=True)
@@ -263,6 +268,8 @@ class For:
     variable: Linear
     count: Linear
     body: Body
+    independent: bool = False
+    """Whether no turn touches bytes that another writes, and nothing within a turn needs a `Sync`."""
 
 
 @dataclass(frozen=True)

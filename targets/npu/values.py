@@ -6,15 +6,17 @@ Arithmetic is in float32, int32 and bool wherever it can be, since vectors hold 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from compiler_ops import dtypes
-from compiler_ops.targets.linear import Linear
+from compiler_ops.targets.linear import Linear, Symbol
 from compiler_ops.targets.middle.values import COMPARISONS, UNBOUNDED, Value
-from compiler_ops.targets.npu import float64, scalars
+from compiler_ops.targets.npu import float64, indices, integers, scalars
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.npu.integers import FROM_MEMORY, narrow
 from compiler_ops.targets.npu.nests import NestAxis
 
 Axes = tuple[NestAxis, ...]
@@ -34,6 +36,7 @@ class TileValue(Value):
     constant (the number), parameter and named (the `Named`), index (a `Linear`), iota, load (a `Access`),
     gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same,
     from a copy on chip), held (a view), word (0 or 1: that half of an int64), reinterpret, mod,
+    runs, pieces and lookup (`Runs`, and each `Piece`; see `gathers.py`),
     and in float64 those of `scalars.HOST_FUNCTIONS`.
     """
 
@@ -66,6 +69,14 @@ class TileValue(Value):
     def bits_as(self, dtype: str) -> TileValue:
         return self.graph.reinterpret(self, dtype)
 
+    def expanded(self, name: str, rule: Callable[..., Any], *others: TileValue) -> TileValue:
+        is_division = name in ("floordiv", "floormod")
+        return (is_division and integers.divided(name, self, *others)) or rule(self, *others)
+
+    @cached_property
+    def range(self) -> integers.Range:
+        return integers.range_of(self)
+
     @property
     def bounds(self) -> tuple[float, float]:
         """Only enough to see that `exp(-abs(x))` is at most 1."""
@@ -97,6 +108,32 @@ class Access:
     """If each row of the tile is a patch of short runs: the axes that its columns split into."""
 
 
+@dataclass(frozen=True)
+class Runs:
+    """A run of a tensor from `start`, for each index of the tile's `row`, or one for all."""
+
+    tensor: tir.GlobalArray
+    start: Linear
+    length: Linear | None
+    """None for that of the tile's rows."""
+    pitch: int
+    row: NestAxis | None
+    data: tuple[tuple[Symbol, TileValue], ...]
+    """What the symbols that are no loop's stand for."""
+    is_guarded: bool
+    slacks: tuple[Linear, ...] = ()
+    exact: Linear | None = None
+    """Where each element is, in a row at either end of which a slack is not positive."""
+
+
+class Piece(NamedTuple):
+    """`length` elements of each row from `column` on, which are those of its run from `first` on."""
+
+    column: int
+    first: int
+    length: int
+
+
 class Graph:
     def __init__(
         self,
@@ -112,6 +149,8 @@ class Graph:
         """Whether what it holds comes from `exp` in another graph."""
         self._steps, self._cores = steps, cores
         self._values: dict[Hashable, TileValue] = {}
+        self._variables: dict[TileValue, Linear] = {}
+        self._reserved: dict[Runs, int] = {}
 
     @property
     def is_exact(self) -> bool:
@@ -134,11 +173,11 @@ class Graph:
         return self._make("held", (), view.dtype, view, axes, varies=True)
 
     def load(self, access: Access) -> TileValue:
-        indices = (access.offset, *access.limits)
-        axes = tuple(axis for axis in self.tile if any(map(axis.moves, indices)))
+        forms = (access.offset, *access.limits)
+        axes = tuple(axis for axis in self.tile if any(map(axis.moves, forms)))
         axes += self.tile[-1:] if access.window else ()
         # With a single step, nothing is gained by loading before it.
-        varies = any(map(self.varies, indices)) or not self._steps
+        varies = any(map(self.varies, forms)) or not self._steps
         # Only a step knows how much of a short tile exists.
         varies |= any(axis in self.shortened for axis in axes) or _may_be_empty(access.tensor)
         return self._make("load", (), access.tensor.dtype, access, axes, varies)
@@ -147,6 +186,46 @@ class Graph:
         self, op: str, tensor: tir.GlobalArray, index: TileValue, dtype: str, *only_if: TileValue
     ) -> TileValue:
         return self._make(op, (index, *only_if), dtype, tensor, varies=_may_be_empty(tensor))
+
+    def from_runs(
+        self,
+        op: str,
+        runs: Runs,
+        axes: Axes,
+        dtype: str,
+        choice: TileValue | tuple[Piece, ...] = (),
+    ) -> TileValue:
+        """`choice` is the position of each element among the runs, or their pieces."""
+        position, pieces = ((choice,), ()) if isinstance(choice, TileValue) else ((), choice)
+        operands = (*position, *(value for _, value in runs.data))
+        varies = self.changes(runs) or any(axis in self.shortened for axis in axes)
+        return self._make(op, operands, dtype, (runs, pieces), axes, varies)
+
+    def changes(self, runs: Runs) -> bool:
+        """Whether they must be loaded in each step."""
+        return (
+            any(map(self.varies, (runs.start, runs.exact or Linear(), runs.length or Linear())))
+            or any(value.varies for _, value in runs.data)
+            or runs.row in self.shortened
+            or not self._steps
+            or _may_be_empty(runs.tensor)
+        )
+
+    def reserve(self, runs: Runs, size: int, budget: int) -> bool:
+        """Count bytes that no tile is small enough to save, unless they would pass the budget."""
+        if runs not in self._reserved and sum(self._reserved.values()) + size <= budget:
+            self._reserved[runs] = size
+        return runs in self._reserved
+
+    def variable_for(self, value: TileValue) -> Linear:
+        """Stands for an integer from data in an index, the same one each time."""
+        if value not in self._variables:
+            name, (low, high) = f"picked{len(self._variables)}", value.range
+            # Indices are int64, and an open variable is trusted to stay within that.
+            is_short = max(-low, high) <= 2**32
+            first, last = (low, high) if is_short else (-math.inf, math.inf)
+            self._variables[value] = tir.variable(name, first, last, is_open=True)
+        return self._variables[value]
 
     def varies(self, index: Linear) -> bool:
         # What follows the core counts too: it may be out of range on a core that has no tile.
@@ -175,8 +254,16 @@ class Graph:
         axes = tuple(axis for axis in self.tile if axis.moves(index))
         if dtype == "int64" and -(2**31) < index.bounds[0] <= index.bounds[1] < 2**31 - 1:
             return self.index(index, "int32").convert(dtype)
-        if dtype == "int64" or not axes or not self.is_affine(index):
+        if dtype == "int64" or not axes:
             return self.position(index, dtype)
+        if not self.is_affine(index):
+            if (parts := indices.separated(self, index)) is None:
+                return self.position(index, dtype)
+            return (
+                parts.inner
+                if parts.outer.value == 0
+                else parts.inner + self.index(parts.outer, dtype)
+            )
         start, inside = self.split(index)
         ramp = self._ramp(inside, dtype)
         return ramp if start.value == 0 else ramp + self.index(start, dtype)
@@ -197,6 +284,9 @@ class Graph:
         start, inside = self.split(index)
         if self.is_affine(index) and inside.terms and max(map(abs, inside.bounds)) < 2**24:
             return self._ramp(inside, "float32") > self.position(start * -1, "float32")
+        parts = None if self.is_affine(index) else indices.separated(self, index)
+        if parts is not None and max(-parts.low, parts.high) < 2**24:
+            return parts.inner.convert("float32") > self.position(parts.outer * -1, "float32")
         return self.position(index, "float32") > 0
 
     def iota(self, axis: NestAxis, dtype: str) -> TileValue:
@@ -222,11 +312,15 @@ class Graph:
             return ~value.equals(0)
         if value.dtype == "bool":
             return value.where(self.constant(1, dtype), 0)
-        if (narrow := _narrow(value)) is not None and value.op == "cast":
-            return narrow.convert(dtype)
+        if (word := narrow(value)) is not None and value.op == "cast":
+            return word.convert(dtype)
+        if value.dtype == "uint32" and value.op == "reinterpret":
+            (bits,) = value.operands
+            if bits.dtype == "int32" and (dtype == "int32" or bits.range[0] >= 0):
+                return bits.convert(dtype)
         if value.op == "index" and (value.dtype, dtype) == ("int64", "int32"):
             return self.index(value.detail, dtype)
-        if value.op == "load" and value.dtype in ("int64", "uint64") and dtype == "int32":
+        if value.op in FROM_MEMORY and value.dtype in ("int64", "uint64") and dtype == "int32":
             return self._make("word", (value,), dtype, 0)
         return self._operation("cast", (value,), dtype)
 
@@ -242,6 +336,9 @@ class Graph:
             return narrowed
         if last.dtype == "int64" and (narrowed := self._in_int32(op, operands)) is not None:
             return narrowed
+        is_on_integers = last.dtype in dtypes.INTEGERS and any(v.axes for v in operands)
+        if is_on_integers and (rewritten := integers.in_vectors(op, operands)) is not None:
+            return rewritten
         if op == "not" and first.op == "not":
             return first.operands[0]
         if op == "mul" and 1 in (first.number, last.number):
@@ -273,11 +370,11 @@ class Graph:
         if len(operands) != 2 or all(operand.on_host for operand in operands):
             return None
         a, b = operands
-        left, right = _narrow(a), _narrow(b)
+        left, right = narrow(a), narrow(b)
         if left is not None and right is not None and op in ("min", "max"):
             return left.apply(op, right).convert("int64")
         if op == "max" and a.op == "min" and b.number is not None and right is not None:
-            inner, high = self._saturated(a.operands[0]), _narrow(a.operands[1])
+            inner, high = self._saturated(a.operands[0]), narrow(a.operands[1])
             if inner is not None and high is not None:
                 return inner.apply("min", high).apply("max", right).convert("int64")
         if op in COMPARISONS:
@@ -288,8 +385,10 @@ class Graph:
         return None
 
     def _saturated(self, value: TileValue) -> TileValue | None:
-        if value.op != "load":
-            return _narrow(value)
+        if value.op == "cast" and value.operands[0].dtype == "float32":
+            return value.operands[0].convert("int32")
+        if value.op not in FROM_MEMORY:
+            return narrow(value)
         low, high = (self._make("word", (value,), "int32", half) for half in (0, 1))
         nearest_end = -(high >> 31) + (2**31 - 1)
         return high.equals(low >> 31).where(low, nearest_end)
@@ -315,11 +414,14 @@ class Graph:
         key = (op, operands, dtype, detail if key is None else key, axes)
         if key not in self._values:
             if operands:
-                axes = tuple(a for a in self.tile if any(a in value.axes for value in operands))
+                axes = tuple(
+                    a for a in self.tile if a in axes or any(a in x.axes for x in operands)
+                )
                 varies |= any(operand.varies for operand in operands)
                 on_host = (
                     all(operand.on_host for operand in operands)
                     and op not in ("gather", "table")
+                    and not axes
                     and not _is_vector_only(op, dtype)
                     and dtype not in dtypes.HALVES
                 )
@@ -337,13 +439,3 @@ def _may_be_empty(tensor: tir.GlobalArray) -> bool:
 
 def _is_vector_only(op: str, dtype: str) -> bool:
     return op in NEEDS_VECTORS and dtype != "float64"
-
-
-def _narrow(value: TileValue) -> TileValue | None:
-    """The int32 that an int64 equals, if that is plain to see. A constant is not at either end."""
-    if value.dtype != "int64":
-        return None
-    if value.number is not None:
-        is_inside = -(2**31) < value.number < 2**31 - 1
-        return value.graph.constant(value.number, "int32") if is_inside else None
-    return value.operands[0] if value.op == "cast" and value.operands[0].dtype == "int32" else None
