@@ -37,6 +37,8 @@ _HOMES = {
         "PaddleModelConvertor",
         "ReduceKind",
     ),
+    "interface.gradient": ("grad",),
+    "declaration.backward": ("with_backward", "with_derivative"),
     "declaration.conditions": ("require",),
     "declaration.irregular": ("scan", "scatter", "sort_order"),
     "declaration.samples": ("Invalid", "Maker", "Sample", "Tolerance"),

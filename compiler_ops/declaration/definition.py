@@ -69,6 +69,8 @@ class Definition:
     seeds: Sequence[str] = ()
     fixed_shapes: Sequence[str] = ()
     text_first: bool = False
+    arrange: Callable[[Sequence[Any], Mapping[str, Any]], tuple[Any, Any]] | None = None
+    """Puts a call's arguments in the signature's form, if they may have another. It is idempotent."""
 
     def __post_init__(self) -> None:
         with self.blamed():
@@ -141,6 +143,8 @@ class Definition:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Sort a call's arguments into its `flattened` inputs, and all the attributes."""
         args = self.in_order(args)
+        if self.arrange:
+            args, kwargs = self.arrange(args, kwargs)
         named = {self.aliases.get(name, name): value for name, value in kwargs.items()}
         try:
             if len(named) < len(kwargs):

@@ -75,7 +75,7 @@ class ExtentTable:
         def variable(atom: Any) -> ir.Expr:
             return self.variable(OpenExtent(atom.meaning))
 
-        return _as_tir(_related(form_of(size), [extent.form for extent in known]), variable)
+        return as_tir(_related(form_of(size), [extent.form for extent in known]), variable)
 
 
 def _related(form: Polynomial, known: Sequence[Polynomial]) -> Polynomial:
@@ -99,11 +99,11 @@ def _related(form: Polynomial, known: Sequence[Polynomial]) -> Polynomial:
     return form.mapped(part)
 
 
-def _as_tir(form: Polynomial, variable: Callable[[Atom], ir.Expr]) -> ir.Expr:
+def as_tir(form: Polynomial, variable: Callable[[Atom], ir.Expr]) -> ir.Expr:
     def factor(atom: Atom) -> ir.Expr:
         if not isinstance(atom, Operation):
             return variable(atom)
-        return getattr(tirx, atom.name)(*(_as_tir(x, variable) for x in (atom.left, atom.right)))
+        return getattr(tirx, atom.name)(*(as_tir(x, variable) for x in (atom.left, atom.right)))
 
     total = None
     for monomial, weight in form.in_order():

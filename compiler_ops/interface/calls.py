@@ -63,7 +63,7 @@ class Call:
                     for name, x in zip(given, inputs, strict=True)
                 }
             else:
-                given = _specs_of(definition, given)
+                given = specs_of(definition, given)
         return Call(
             definition, given, attributes, _validated(definition, given, attributes), request
         )
@@ -115,7 +115,7 @@ class Call:
         return tuple(OpenExtent.named(n) if n else e for n, e in zip_longest(names, spec.shape))
 
 
-def _specs_of(definition: Definition, given: Mapping[str, Any]) -> dict[str, Spec]:
+def specs_of(definition: Definition, given: Mapping[str, Any]) -> dict[str, Spec]:
     """A caller may spell a `Spec`'s shape and dtype in any of NumPy's ways."""
     specs = {}
     for name, value in given.items():

@@ -32,7 +32,7 @@ def with_open_extents(definition: Definition, sample: Sample, sizes: Sequence[in
         return Spec(tuple(f"n{size}" if size in opened else size for size in x.shape), x.dtype.name)
 
     inputs = arrays_of(definition, sample)
-    return _with_inputs(definition, sample, {name: spec(name, x) for name, x in inputs.items()})
+    return with_inputs(definition, sample, {name: spec(name, x) for name, x in inputs.items()})
 
 
 def cropped(
@@ -48,10 +48,10 @@ def cropped(
             else x[*(slice(cut.get(n)) for n in x.shape), ...].copy()
             for name, x in arrays_of(definition, sample).items()
         }
-        yield _with_inputs(definition, sample, inputs)
+        yield with_inputs(definition, sample, inputs)
 
 
-def _with_inputs(definition: Definition, sample: Sample, inputs: Mapping[str, object]) -> Sample:
+def with_inputs(definition: Definition, sample: Sample, inputs: Mapping[str, object]) -> Sample:
     grouped = definition.grouped(inputs)
     args = [grouped.get(name) for name in definition.inputs[: len(sample.args)]]
     kwargs = {name: grouped.get(name, value) for name, value in sample.kwargs.items()}
