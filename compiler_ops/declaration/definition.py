@@ -29,6 +29,8 @@ RESERVED = ("target", "out", "schedule", "knobs")
 
 MAX_LIST_LENGTH = 1024
 
+Arrange = Callable[[Sequence[Any], Mapping[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
+
 _FUNCTIONS = {
     "check": "a function of each input's co.Spec and each attribute",
     "samples": "a function such as lambda make: [co.Sample(make((5, 13)))]",
@@ -68,8 +70,7 @@ class Definition:
     mutates: Sequence[str] = ()
     seeds: Sequence[str] = ()
     fixed_shapes: Sequence[str] = ()
-    text_first: bool = False
-    arrange: Callable[[Sequence[Any], Mapping[str, Any]], tuple[Any, Any]] | None = None
+    arrange: Arrange | None = None
     """Puts a call's arguments in the signature's form, if they may have another. It is idempotent."""
 
     def __post_init__(self) -> None:
@@ -142,7 +143,6 @@ class Definition:
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Sort a call's arguments into its `flattened` inputs, and all the attributes."""
-        args = self.in_order(args)
         if self.arrange:
             args, kwargs = self.arrange(args, kwargs)
         named = {self.aliases.get(name, name): value for name, value in kwargs.items()}
@@ -160,13 +160,6 @@ class Definition:
             or self.signature.parameters[name].default is not None
         }
         return self.flattened(inputs), {name: bound.arguments[name] for name in self.attributes}
-
-    def in_order(self, args: Sequence[Any]) -> tuple[Any, ...]:
-        """Positional arguments as the declaration has them, if a call put its text first."""
-        if not (self.text_first and args and isinstance(args[0], str)):
-            return tuple(args)
-        is_listed = len(args) == 2 and isinstance(args[1], list | tuple)
-        return args[1] if is_listed else list(args[1:]), args[0]
 
     def flattened(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One entry for each tensor, which is all that graphs and kernels know: `xs[0]`, `xs[1]`."""

@@ -138,7 +138,7 @@ def _through(
         yield b, shared.under(tirx.Not(loses(b, a)))
     elif name in RULES:
         result = wide(node) if stored is None else stored
-        if name == "exp" and stored is None:
+        if name == "exp" and stored is None and not isinstance(operands[0], tirx.Min):
             # In `1 / (1 + exp(x))`, a gradient of 0 meets an overflow.
             is_lost = tirx.And(tirx.EQ(g, constant(0, g)), tirx.EQ(result, constant(math.inf, g)))
             result = tirx.Select(is_lost, constant(0, g), result)

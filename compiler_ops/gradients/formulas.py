@@ -89,7 +89,7 @@ class Rewriter:
         return self._shared(expr, list(map(self._as_made, children(expr))))
 
     def _shared(self, like: ir.Expr, parts: Sequence[ir.Expr], mark: Hashable = None) -> ir.Expr:
-        kind: Hashable = type(like)
+        kind: Any = type(like)
         if isinstance(like, tirx.IntImm | tirx.FloatImm):
             kind = repr(like.value)
         elif isinstance(like, ir.Call):

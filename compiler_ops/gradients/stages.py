@@ -80,7 +80,7 @@ def of_scatter(
     here = variables(element)
     start = form.start(*here)
 
-    def updated(first: ir.Expr, term: ir.Expr, reducer: str) -> te.Tensor:
+    def updated(reducer: str, first: ir.Expr, term: ir.Expr) -> te.Tensor:
         def update(*i: ir.Var) -> tuple[object, ...]:
             own, is_due, *to = (rewriter.substitute(x, at(nest, i)) for x in (term, counts, *place))
             return to, own, is_due
@@ -93,19 +93,19 @@ def of_scatter(
     of_start, of_value = Adjoint(g(*here)), Adjoint(g(*place))
     if form.reducer == "assign":
         step = converted(flat_position(nest), position_dtype(nest))
-        last = updated(literal(-1, dtype_of(step)), step, "assign")
+        last = updated("assign", literal(-1, dtype_of(step)), step)
         of_start = of_start.under(last(*here) < 0)
         of_value = of_value.under(tirx.EQ(last(*place), step))
     elif form.reducer in ("max", "min"):
         wins = tirx.EQ(start, result(*here)), tirx.EQ(value, result(*place))
-        ties = updated(*map(count, wins), "add")
+        ties = updated("add", *map(count, wins))
         of_start = Adjoint(g(*here) / ties(*here), wins[:1])
         of_value = Adjoint(g(*place) / ties(*place), wins[1:])
     elif form.reducer == "mul":
         factors = wide(start), wide(value)
         are_zero = [tirx.EQ(x, constant(0, x)) for x in factors]
         rests = [tirx.Select(z, constant(1, x), x) for z, x in zip(are_zero, factors, strict=True)]
-        zeros, product = updated(*map(count, are_zero), "add"), updated(*rests, "mul")
+        zeros, product = updated("add", *map(count, are_zero)), updated("mul", *rests)
         of_start, of_value = (
             Adjoint(g(*to) * (product(*to) / rest), (tirx.EQ(zeros(*to), count(is_zero)),))
             for to, rest, is_zero in zip((here, place), rests, are_zero, strict=True)
@@ -174,7 +174,7 @@ class _Reduction:
         """Any other reducer's result is the last of its running totals."""
         rewriter, reducer, terms = self._rewriter, self.reducer, list(self.terms)
         (step,) = axes_over([functools.reduce(lambda a, b: a * b, extents(self.swept), index(1))])
-        place, rest = [], step.var
+        place, rest = list[ir.Expr](), step.var
         for axis in reversed(self.swept):
             side = te.max(axis.extent, 1)
             place, rest = [rest % side, *place], rest // side

@@ -42,7 +42,8 @@ on_change += [_calls.clear, _programs.clear, _executables.clear, learning.forget
 def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run an operator. Up to the miss this is the hot path, and microseconds count."""
     out = kwargs.pop("out", None)
-    args = definition.in_order(args) if definition.text_first else args
+    if definition.arrange:
+        args, kwargs = definition.arrange(args, kwargs)
     names = definition.inputs
     by_name = names[len(args) :]
     given = args + tuple(map(kwargs.get, by_name)) if by_name else args[: len(names)]

@@ -45,9 +45,6 @@ class Gradient(Operator):
         self.forward, self.backward = forward, _Backward(own, *names)
         super().__init__(self.backward.definition())
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return eager.call(self.definition, *self.backward.arranged(args, kwargs))
-
     def __reduce__(self) -> Any:
         return grad, (self.forward,)
 
@@ -132,8 +129,14 @@ class _Backward:
         return args, named
 
     def _forward_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        arrange = self.forward.arrange
-        return arrange(args, kwargs) if arrange else (tuple(args), dict(kwargs))
+        forward = self.forward
+        args, kwargs = forward.arrange(args, kwargs) if forward.arrange else (args, kwargs)
+        count = len(forward.inputs)
+        if len(args) > count + len(forward.attributes):
+            return tuple(args), dict(kwargs)  # For the error.
+        return tuple(args[:count]), dict(
+            zip(forward.attributes, args[count:], strict=False), **kwargs
+        )
 
     def _input_count(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
         """Optional inputs may be left out, and the number of results says whether they were."""
@@ -142,14 +145,14 @@ class _Backward:
         positional = [name for name in forward.inputs if name not in kwargs]
         least = sum(own[name].default is own[name].empty for name in positional)
         most = len(args) - 1 if forward.arrange else min(len(positional), len(args) - 1)
-        if most <= least:
+        if most <= least and not forward.arrange:
             return least
         skipped = (*RESERVED, self.wrt, self.of)
         named = {name: value for name, value in kwargs.items() if name not in skipped}
         key = forward, *map(_form, args), *((name, _form(x)) for name, x in named.items())
         if (known := _counts.get(key)) is not None:
             return known
-        for count in range(most, least - 1, -1):
+        for count in range(most, min(least, most) - 1, -1):
             with suppress(Error):
                 results = self.results_for(args[:count], named)
                 if len(args) - count in (len(results), len(_floats([x.dtype for x in results]))):
@@ -249,7 +252,7 @@ class _Backward:
         if "float64" in (self.forward.dtypes or ["float64"]):
             args, kwargs = _widened(args), {name: _widened(x) for name, x in kwargs.items()}
         plain = _plain_twin(self)
-        return eager.call(plain, *self.arranged(args, kwargs | {"schedule": "serial"}))
+        return eager.call(plain, args, kwargs | {"schedule": "serial"})
 
     def _tolerance(self, dtype: str, sample: Sample) -> Sequence[Tolerance]:
         """A gradient's terms may cancel, so its error follows its largest element."""

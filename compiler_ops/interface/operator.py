@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from compiler_ops.compiler.executable import Executable
-from compiler_ops.declaration.definition import Declared, Definition
+from compiler_ops.declaration.definition import Arrange, Declared, Definition
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.dtypes import type_of
 from compiler_ops.errors import ArgumentError, UnsupportedError
@@ -78,7 +78,7 @@ def operator(
     mutates: Sequence[str] = (),
     seeds: Sequence[str] = (),
     fixed_shapes: Sequence[str] = (),
-    text_first: bool = False,
+    arrange: Arrange | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Make an operator from a function that takes `te` tensors and returns `te.compute` results.
 
@@ -113,8 +113,8 @@ def operator(
             eagerly and on the CPU, and may lack a reference, as the generic suite cannot run it.
         seeds: Run-time scalars for which 0 means a fresh whole number below 2**53 on every run.
         fixed_shapes: Inputs whose extents are never open, such as a filter.
-        text_first: For an operator of a list and a string: a call may also give the string, and
-            then the tensors one by one, as in `einsum("ij,jk", a, b)`.
+        arrange: Takes a call's `args` and `kwargs` and returns them in the declaration's form, if
+            they may have another, as those of `einsum("ij,jk", a, b)` do.
     """
     if declaration is not None or (reference is None and not mutates):
         raise ArgumentError(
@@ -146,7 +146,7 @@ def operator(
                 mutates,
                 seeds,
                 fixed_shapes,
-                text_first=text_first,
+                arrange=arrange,
             )
         )
         catalog.declared[new.name] = new

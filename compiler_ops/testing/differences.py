@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from compiler_ops import dtypes
@@ -56,7 +57,7 @@ def probe(
     floats = [number for number, dtype in enumerate(result_dtypes) if dtype in dtypes.FLOATS]
 
     def flat(changes: Arrays) -> np.ndarray:
-        results = function({name: np.asarray(x) for name, x in (point | changes).items()})
+        results = function({name: np.asarray(x) for name, x in {**point, **changes}.items()})
         return np.concatenate([[], *(np.ravel(results[n]).astype(np.float64) for n in floats)])
 
     directions = {
@@ -64,20 +65,24 @@ def probe(
         for name, x in point.items()
     }
     with np.errstate(all="ignore"):
-        middle, shapes = flat({}), [np.shape(result) for result in function(point)]
+        middle, results = flat({}), list(map(np.asarray, function(point)))
+        held = (results[n].dtype for n in floats if results[n].dtype.name in dtypes.FLOATS)
+        epsilon = max((float(ml_dtypes.finfo(dtype).eps) for dtype in held), default=0)
         for step, roughness in _STEPS.items():
             slopes, doubts, is_smooth = {}, {}, np.isfinite(middle)
-            noise = 1e-14 * np.abs(middle) / step
             for name, direction in directions.items():
                 above, below = (flat({name: point[name] + s * direction}) for s in (step, -step))
                 slopes[name] = (above - below) / (2 * step)
-                doubts[name] = np.abs(above - 2 * middle + below) / step + noise
-                is_smooth &= doubts[name] <= roughness * (np.abs(slopes[name]) + 1) + 4 * noise
+                doubts[name] = (
+                    np.abs(above - 2 * middle + below) + epsilon * np.abs(middle)
+                ) / step
+                is_smooth &= doubts[name] <= roughness * (np.abs(slopes[name]) + 1)
             if is_smooth.sum() >= _ENOUGH * np.isfinite(middle).sum() > 0:
                 break
         else:
             return None
 
+    shapes = [result.shape for result in results]
     upstream: list[np.ndarray | None] = [None] * len(shapes)
     drawn = np.where(is_smooth, random.uniform(-1, 1, middle.size), 0)
     ends = np.cumsum([np.prod(shapes[number], dtype=int) for number in floats])
@@ -92,6 +97,9 @@ def probe(
         upstream,
         directions,
         {name: weights * slope[is_smooth] for name, slope in slopes.items()},
-        {name: float(np.abs(weights) @ doubt[is_smooth]) for name, doubt in doubts.items()},
+        {
+            name: 3 * float(np.linalg.norm(weights * doubt[is_smooth]))
+            for name, doubt in doubts.items()
+        },
         bool(np.isfinite(middle).all()),
     )

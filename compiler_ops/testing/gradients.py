@@ -74,7 +74,8 @@ def _best(tries: Iterator[tuple[Arrays, Probe | None]]) -> tuple[Arrays, Probe] 
     for point, probed in tries:
         if probed is not None and probed.is_finite:
             return point, probed
-        first = first or (probed and (point, probed))
+        if probed is not None and first is None:
+            first = point, probed
     return first
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import held_constant
 from compiler_ops.declaration.extents import extents_of, is_fixed_at, is_same, larger
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
@@ -125,7 +126,7 @@ def attention(
         "products",
     )
     scores = te.compute(square, score, "scores")
-    peak = over_keys(te.max, rows, lambda i, j: scores(*i, j), "peak")
+    peak = held_constant(over_keys(te.max, rows, lambda i, j: scores(*i, j), "peak"))
     powers = te.compute(square, lambda *i: te.exp(below_peak(scores(*i), peak(*i[:-1]))), "powers")
     norm = over_keys(te.sum, rows, lambda i, j: powers(*i, j), "norm")
     shape = [*rows, v.shape[-1]]

@@ -11,6 +11,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_derivative
 from compiler_ops.declaration.samples import (
     Invalid,
     Maker,
@@ -27,7 +28,10 @@ from compiler_ops.operators.elementwise.unary import every_shape
 
 relu = unary(
     "relu",
-    lambda v: tirx.Select(v < number(0, v), number(0, v), v),
+    with_derivative(
+        lambda v: tirx.Select(v < number(0, v), number(0, v), v),
+        lambda v: tirx.Select(v <= number(0, v), number(0, v), number(1, v)),
+    ),
     lambda x: np.maximum(x, 0),
     "`max(x, 0)`. NaN stays NaN.",
     dtypes.NUMBERS,
@@ -127,13 +131,22 @@ def _polynomial(v: ir.Expr, coefficients: Sequence[float]) -> ir.Expr:
     return functools.reduce(lambda total, term: total * v + term, terms)
 
 
+def _bell(v: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """`|v|` up to the limit, and `exp(-v * v / 2)`."""
+    size = tirx.Min(te.abs(v), number(_NORMAL_TAILS[dtype_of(v)][0], v))
+    return size, te.exp(size * size * number(-0.5, v))
+
+
 def _normal_cdf(v: ir.Expr) -> ir.Expr:
     """`(1 + erf(v / sqrt(2))) / 2` would cancel to nothing below -5."""
-    limit, above, below = _NORMAL_TAILS[dtype_of(v)]
-    size = tirx.Min(te.abs(v), number(limit, v))
+    (_, above, below), (size, bell) = _NORMAL_TAILS[dtype_of(v)], _bell(v)
     fraction = _polynomial(size, above) / _polynomial(size, below)
-    tail = te.exp(size * size * number(-0.5, v)) * fraction
+    tail = bell * fraction
     return tirx.Select(v < number(0, v), tail, number(1, v) - tail)
+
+
+def _normal_density(v: ir.Expr) -> ir.Expr:
+    return _bell(v)[1] * number(1 / math.sqrt(2 * math.pi), v)
 
 
 def _gelu_reference(x: np.ndarray, approximate: bool = False) -> np.ndarray:
@@ -176,5 +189,5 @@ def gelu(x: te.Tensor, approximate: bool = False, *, prefer: str = "high_precisi
         slope = 2 * math.sqrt(2 / math.pi)
         return te.sigmoid(v * (v * v * number(0.044715 * slope, v) + number(slope, v)))
 
-    share = by_tanh if approximate else _normal_cdf
+    share = by_tanh if approximate else with_derivative(_normal_cdf, _normal_density)
     return each(x, lambda v: v * share(v), "gelu")

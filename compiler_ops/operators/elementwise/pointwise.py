@@ -10,6 +10,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_derivative
 from compiler_ops.declaration.samples import (
     SHAPES,
     Invalid,
@@ -199,10 +200,19 @@ def bound_of(name: str, value: Any, dtype: str) -> float:
     return min(max(int(value) if math.isfinite(real) else real, lowest), highest)
 
 
-def clipped(value: ir.Expr, low: float | None, high: float | None) -> ir.Expr:
-    if low is not None:
-        value = tirx.Max(value, number(low, value))
-    return value if high is None else tirx.Min(value, number(high, value))
+def clipped(value: ir.Expr, low: float | None, high: float | None, strict: bool = True) -> ir.Expr:
+    """At a bound the slope is 0, as in PyTorch's activations, or unless `strict` 1, as in `clamp`."""
+
+    def within(v: ir.Expr) -> ir.Expr:
+        v = v if low is None else tirx.Max(v, number(low, v))
+        return v if high is None else tirx.Min(v, number(high, v))
+
+    def slope(v: ir.Expr) -> ir.Expr:
+        sides = ((low, tirx.GT if strict else tirx.GE), (high, tirx.LT if strict else tirx.LE))
+        tests = (test(v, number(bound, v)) for bound, test in sides if bound is not None)
+        return tirx.Select(te.all(*tests), number(1, v), number(0, v))
+
+    return with_derivative(within, slope)(value)
 
 
 def _check_clip(x: Spec, min: Any, max: Any) -> dict[str, Any]:
@@ -235,7 +245,7 @@ def _clip_samples(make: Maker) -> Iterator[Sample]:
 )
 def clip(x: te.Tensor, min: float | None = None, max: float | None = None) -> te.Tensor:
     """Limit `x` to the numbers `min` and `max`, of which either may be None. NaN stays NaN."""
-    return each(x, lambda v: clipped(v, min, max), "clip")
+    return each(x, lambda v: clipped(v, min, max, strict=False), "clip")
 
 
 _DROPOUTS = ("downgrade_in_infer", "upscale_in_train")

@@ -10,6 +10,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_derivative
 from compiler_ops.declaration.samples import (
     SHAPES,
     Invalid,
@@ -41,6 +42,14 @@ def _cube_root(v: ir.Expr) -> ir.Expr:
     root = rough - (rough - size / (rough * rough)) / three  # A Newton step mends the last digits.
     is_ordinary = te.all(size > number(0, v), _is_finite(v))
     return tirx.Select(is_ordinary, tirx.Select(v < number(0, v), -root, root), v)
+
+
+def _cube_root_slope(v: ir.Expr) -> ir.Expr:
+    root = _cube_root(v)
+    return number(1 / 3, v) / (root * root)
+
+
+_cbrt = with_derivative(_cube_root, _cube_root_slope)
 
 
 def _exp_minus_one(v: ir.Expr) -> ir.Expr:
@@ -105,13 +114,13 @@ _count = functools.partial(unary, accepted=dtypes.INTEGERS)
 # fmt: off
 exp = _real("exp", te.exp, np.exp, "The exponential.", samples=every_shape)
 log = _real("log", te.log, np.log, "The natural logarithm: -inf at zero, and NaN below.", samples=every_shape)
-expm1 = _real("expm1", _exp_minus_one, np.expm1, "`exp(x) - 1`, accurate near 0.")
+expm1 = _real("expm1", with_derivative(_exp_minus_one, te.exp), np.expm1, "`exp(x) - 1`, accurate near 0.")
 log1p = _real("log1p", tirx.log1p, np.log1p, "`log(1 + x)`, accurate near 0.")
 log2 = _real("log2", te.log2, np.log2, "The logarithm to base 2.")
 log10 = _real("log10", te.log10, np.log10, "The logarithm to base 10.")
 sqrt = _real("sqrt", te.sqrt, np.sqrt, "The square root: NaN below zero.")
 rsqrt = _real("rsqrt", te.rsqrt, lambda x: 1 / np.sqrt(x), "`1 / sqrt(x)`.")
-cbrt = _real("cbrt", _cube_root, np.cbrt, "The cube root, which has the sign of `x`.")
+cbrt = _real("cbrt", _cbrt, np.cbrt, "The cube root, which has the sign of `x`.")
 reciprocal = _real("reciprocal", lambda v: number(1, v) / v, np.reciprocal, "`1 / x`.")
 erf = _real("erf", te.erf, _erf_reference, "The error function.")
 

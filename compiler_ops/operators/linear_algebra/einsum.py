@@ -137,6 +137,13 @@ def _cheapest_pair(
     return min(pairs, key=lambda pair: size(*pair) - size(pair[0]) - size(pair[1]))
 
 
+def _equation_last(args: Sequence[Any], kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if args and isinstance(args[0], str):
+        is_listed = len(args) == 2 and isinstance(args[1], list | tuple)
+        args = args[1] if is_listed else list(args[1:]), args[0]
+    return tuple(args), dict(kwargs)
+
+
 @operator(
     reference=_reference,
     dtypes=(*dtypes.FLOATS, "int32", "int64"),
@@ -144,7 +151,7 @@ def _cheapest_pair(
     samples=_samples,
     invalid=_invalid,
     tolerance=_tolerance,
-    text_first=True,
+    arrange=_equation_last,
 )
 def einsum(operands: Sequence[te.Tensor], equation: str) -> te.Tensor:
     """Sums of products that an `equation` such as `"bij,bjk->bik"` describes, as PyTorch's `einsum`.

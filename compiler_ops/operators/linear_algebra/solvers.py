@@ -8,6 +8,7 @@ import numpy as np
 
 from compiler_ops._tvm import T, index, ir, literal, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_backward
 from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.sequential import sequential
@@ -15,6 +16,7 @@ from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.broadcasting import at_broadcast, broadcast_shape
+from compiler_ops.operators.linear_algebra.products import sum_of_products
 
 _DTYPES = ("float32", "float64")
 
@@ -97,7 +99,35 @@ def cholesky(x: te.Tensor, upper: bool = False) -> te.Tensor:
         failed = te.isnan(u(*batch, index(size - 1), index(size - 1)))
         return tirx.Select(failed, nan, tirx.Select(column >= row, u(*batch, row, column), zero))
 
-    return te.compute(x.shape, element, "cholesky")
+    result = te.compute(x.shape, element, "cholesky")
+    return with_backward(result, [x], lambda upstream: _cholesky_backward(result, upstream, upper))
+
+
+def _cholesky_backward(factor: te.Tensor, upstream: te.Tensor, upper: bool) -> te.Tensor:
+    """With `P` the lower triangle of `L.T @ dL` mirrored, it is one triangle of `inv(L).T @ P @ inv(L)`."""
+    shape, zero = factor.shape, literal(0, str(factor.dtype))
+
+    def in_lower(x: te.Tensor, batch: Any, row: ir.Expr, column: ir.Expr) -> ir.Expr:
+        own = x(*batch, column, row) if upper else x(*batch, row, column)
+        return tirx.Select(row >= column, own, zero)
+
+    def factors(i: Any, k: Any) -> tuple[ir.Expr, ir.Expr]:
+        return in_lower(factor, i[:-2], k[0], i[-2]), in_lower(upstream, i[:-2], k[0], i[-1])
+
+    def mirrored(*i: Any) -> ir.Expr:
+        return tirx.Select(i[-2] >= i[-1], inner(*i), inner(*i[:-2], i[-1], i[-2]))
+
+    def triangle(*i: Any) -> ir.Expr:
+        is_read = i[-2] < i[-1] if upper else i[-2] > i[-1]
+        return tirx.Select(is_read, whole(*i), tirx.Select(i[-2] == i[-1], whole(*i) / 2, zero))
+
+    inner = sum_of_products("inner", shape, [shape[-1]], factors)
+    whole = te.compute(shape, mirrored, "mirrored")
+    for left_side in (True, False):
+        whole = triangular_solve.definition.declaration(
+            factor, whole, left_side, upper, transpose_a=left_side != upper
+        )
+    return te.compute(shape, triangle, "triangle")
 
 
 def _check_solve(input1: Spec, input2: Spec, **given: Any) -> dict[str, Any]:
@@ -206,12 +236,31 @@ def triangular_solve(
     def given(*i: Any) -> ir.Expr:
         return input2(*broadcast(input2, i), *(i[-2:] if left_side else (i[-1], i[-2])))
 
+    def used(*i: Any) -> ir.Expr:
+        """The part of the matrix that is read, for its gradient."""
+        row, column = (i[-2], i[-1]) if upper == is_transposed else (i[-1], i[-2])
+        is_read = row > column if unit_diagonal else row >= column
+        own = tirx.convert(of_a(input1, i, i[-2], i[-1]))
+        return tirx.Select(is_read, own, literal(0, str(input1.dtype)))
+
+    def backward(upstream: te.Tensor) -> list[te.Tensor]:
+        of_sides = triangular_solve.definition.declaration(
+            input1, upstream, True, upper, not is_transposed, unit_diagonal
+        )
+
+        def factors(i: Any, k: Any) -> tuple[ir.Expr, ir.Expr]:
+            return of_sides(*i[:-1], *k), solved(*i[:-2], i[-1], *k)
+
+        return [sum_of_products("of_matrix", matrix.shape, [index(sides)], factors, -1), of_sides]
+
     start = te.compute([*batch, index(size), index(sides)], given, "start")
     if is_fixed_at(sides, 0):
         solved = start
     else:
         over = [*batch, (sides + columns - 1) // columns]
         (solved,) = sequential(substitute, reads=[input1], updates=[start], over=over)
+        matrix = te.compute([*batch, index(size), index(size)], used, "matrix")
+        with_backward(solved, [matrix, start], backward)
     if left_side:
         return solved
     shape = [*batch, index(sides), index(size)]

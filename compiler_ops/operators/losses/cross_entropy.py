@@ -13,10 +13,10 @@ from compiler_ops.declaration.extents import plain
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
-from compiler_ops.operators.elementwise.common import clamped, in_float64, number, widened
+from compiler_ops.operators.elementwise.common import clamped, in_float64, number
 from compiler_ops.operators.indexing.gathers import is_below
 from compiler_ops.operators.linear_algebra.products import mismatch
-from compiler_ops.operators.normalization.norms import below_peak
+from compiler_ops.operators.normalization.norms import below_peak, peak_of
 from compiler_ops.operators.reductions.sweeps import Sweep
 
 _LABELS = ("int64", "int32", "int16", "int8", "uint8")
@@ -145,7 +145,7 @@ def cross_entropy(
     """
     axis = min(logits.ndim - 1, 1)
     sweep, classes = Sweep(logits.shape, [axis]), plain(logits.shape[axis])
-    peak = sweep.total(te.max, lambda *i: widened(logits(*i)), "peak")
+    peak = peak_of(sweep, logits)
     zero = tirx.const(0, peak.dtype)
 
     def shifted(i: Sequence[ir.Expr]) -> ir.Expr:

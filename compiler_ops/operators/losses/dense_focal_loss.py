@@ -25,6 +25,7 @@ from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.common import number, widened
+from compiler_ops.operators.losses.focal_loss import magnitude
 
 _LARGEST_GAMMA_BY_PRODUCTS = 5
 
@@ -81,7 +82,7 @@ def _element(
     zero, one = number(0, x), number(1, x)
     y = _target(logits, targets, *place, like=x)
     # An infinite logit on the right side would make inf * 0.
-    size = tirx.Min(te.abs(x), number(float(np.finfo(str(x.ty.dtype)).max), x))
+    size = tirx.Min(magnitude(x), number(float(np.finfo(str(x.ty.dtype)).max), x))
     small = te.exp(-size)
     large_share = one / (one + small)
     small_share = small * large_share

@@ -19,12 +19,13 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_derivative
 from compiler_ops.declaration.conditions import require
 from compiler_ops.declaration.extents import extents_of, is_at_least, is_fixed_at
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
-from compiler_ops.operators.elementwise.common import clamped
+from compiler_ops.operators.elementwise.common import clamped, number
 from compiler_ops.operators.losses import focal_loss_cases as cases
 
 REDUCTIONS = ("none", "sum", "mean")
@@ -74,6 +75,12 @@ def _check(
         if ignore_index is None
         else arguments.whole_number("ignore_index", ignore_index),
     }
+
+
+magnitude = with_derivative(
+    te.abs, lambda x: tirx.Select(x < number(0, x), number(-1, x), number(1, x))
+)
+"""For a smooth function that is computed by the cases `x < 0` and the rest: 0 is among the rest."""
 
 
 @dataclass(frozen=True)
@@ -185,7 +192,7 @@ class FocalLoss:
         zero, one = self._number(0), self._number(1)
         x = self.logits(i, j).astype(self.dtype)
         positive = self._is_positive(i, j)
-        size = te.abs(x)
+        size = magnitude(x)
         small = te.exp(-size)
         log_term = tirx.log1p(small)
         is_right = tirx.NE(x < zero, positive)  # That is, u < 0.

@@ -23,9 +23,9 @@ from compiler_ops.declaration.samples import Invalid, Maker, Sample, relative_to
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
-from compiler_ops.operators.elementwise.common import clamped, number, widened
+from compiler_ops.operators.elementwise.common import clamped, number
 from compiler_ops.operators.losses import focal_loss as sigmoid
-from compiler_ops.operators.normalization.norms import below_peak
+from compiler_ops.operators.normalization.norms import below_peak, peak_of
 from compiler_ops.operators.reductions.sweeps import Sweep
 
 
@@ -65,7 +65,7 @@ class _Rows:
             extents=[classes - 1],
         )
         self.sweep = sweep = Sweep(logits.shape, [1])
-        peak = sweep.total(te.max, lambda i, j: widened(logits(i, j)), "peak")
+        peak = peak_of(sweep, logits)
         self.powers = te.compute(
             logits.shape, lambda i, j: te.exp(below_peak(logits(i, j), peak(i))), "powers"
         )

@@ -9,6 +9,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import held_constant, with_derivative
 from compiler_ops.declaration.samples import (
     Invalid,
     Maker,
@@ -24,9 +25,17 @@ from compiler_ops.operators.reductions.sweeps import Sweep
 LAYOUTS = ("NCHW", "NHWC", "AnyLayout")
 
 
+def peak_of(sweep: Sweep, x: te.Tensor) -> te.Tensor:
+    """Each row's maximum, as a softmax's shift. That cancels, and so needs no gradient."""
+    return held_constant(sweep.total(te.max, lambda *i: widened(x(*i)), "peak"))
+
+
 def below_peak(element: ir.Expr, peak: ir.Expr) -> ir.Expr:
     """`element - peak`. Saying that it is never positive lets a target take a cheaper `exp`."""
-    return tirx.Min(widened(element) - peak, number(0, peak))
+    return _not_positive(widened(element) - peak)
+
+
+_not_positive = with_derivative(lambda v: tirx.Min(v, number(0, v)), lambda v: number(1, v))
 
 
 def moments(x: te.Tensor, sweep: Sweep) -> tuple[te.Tensor, te.Tensor]:
@@ -102,7 +111,7 @@ def softmax(
     effect.
     """
     sweep = Sweep(x.shape, axes)
-    peak = sweep.total(te.max, lambda *i: widened(x(*i)), "peak")
+    peak = peak_of(sweep, x)
 
     def shifted(i: Sequence[ir.Expr]) -> ir.Expr:
         return below_peak(x(*i), peak(*sweep.row(i)))

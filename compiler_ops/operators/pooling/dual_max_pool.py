@@ -9,10 +9,12 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.backward import with_backward
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.pooling import dual_max_pool_cases as cases
+from compiler_ops.operators.pooling.dual_max_pool_gradients import padded_image, pool_gradients
 
 _MAX_STEP = 2**31
 
@@ -89,21 +91,6 @@ def _top_two(tap: DualMaxPool, axes: Sequence[tirx.IterVar]) -> Any:
     )
 
 
-def padded_image(
-    image: te.Tensor, padding: tuple[int, int], dtype: str
-) -> tuple[list[ir.Expr], Callable[..., ir.Expr]]:
-    """The shape of the padded image, and a function that reads it in `dtype`."""
-    *batch, height, width = image.shape
-
-    def pixel(*i: Any) -> ir.Expr:
-        y, x = i[-2] - padding[0], i[-1] - padding[1]
-        inside = te.all(y >= 0, y < height, x >= 0, x < width)
-        value = image(*i[:-2], y, x).astype(dtype)
-        return te.if_then_else(inside, value, tirx.const(0, dtype)) if any(padding) else value
-
-    return [*batch, height + 2 * padding[0], width + 2 * padding[1]], pixel
-
-
 def pool_with(
     top_two: Callable[..., Any], image: te.Tensor, kernel: te.Tensor, stride: Any, padding: Any
 ) -> DualMaxPool:
@@ -175,4 +162,11 @@ def dual_max_pool(
     zeros, and their products compete like any other, as do products of -inf. 16-bit images are
     computed in float32, and the kernel is converted to the dtype of the arithmetic.
     """
-    return pool_with(_top_two, image, kernel, stride, padding)
+
+    def backward(*upstream: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
+        """Finding two taps again is far cheaper than going back through the reducer's steps."""
+        dtype = str(upstream[0].dtype)
+        return pool_gradients(dtype, image, kernel, *upstream, stride=stride, padding=padding)
+
+    results = pool_with(_top_two, image, kernel, stride, padding)
+    return with_backward(results, [image, kernel], backward)

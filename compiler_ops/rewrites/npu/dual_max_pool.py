@@ -7,11 +7,9 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, s_tir, te, tirx
-from compiler_ops.operators.pooling.dual_max_pool import DualMaxPool, dual_max_pool, padded_image
-from compiler_ops.operators.pooling.dual_max_pool_backward import (
-    dual_max_pool_backward,
-    pool_gradients,
-)
+from compiler_ops.operators.pooling.dual_max_pool import DualMaxPool, dual_max_pool
+from compiler_ops.operators.pooling.dual_max_pool_backward import dual_max_pool_backward
+from compiler_ops.operators.pooling.dual_max_pool_gradients import padded_image, pool_gradients
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Workload
 from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages, tile_stages
 from compiler_ops.schedules.npu.tiling import Tiling
