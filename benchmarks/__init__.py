@@ -17,6 +17,7 @@ GROUPS = {
     "layers": "layers.memory_bound",
     "own-softmax": "layers.own_softmax",
     "pooling": "layers.pooling",
+    "irregular": "irregular.against_pytorch",
     "training": "training.speed",
     "training-memory": "training.memory",
     "calls": "overheads.cached_calls",

@@ -136,3 +136,8 @@ def least(a: Any, b: Any) -> Any:
 
 def most(a: Any, b: Any) -> Any:
     return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.max(index(a), index(b))
+
+
+def is_positive(a: Any) -> Any:
+    """1 or 0, by arithmetic that a target can follow in an extent."""
+    return most(0, least(1, a))

@@ -46,12 +46,12 @@ def _scatter(stage: ScatterStage, axes: tuple[Dimension, ...]) -> Scatter:
 
 
 def _scan(stage: ScanStage, axes: tuple[Dimension, ...], target: Target) -> Scan:
-    """A long float32 sum or product gets the total that a reduction's sum would."""
+    """A float32 sum or product gets the total of a long sum, since every term's rounding stays in it."""
     assert stage.reducer is not None
     values, (left, right, results, units) = stage.values, vars(stage.reducer).values()
     node, dtype = stage.reducer.builtin, str(stage.outputs[0].ty.dtype)
     if node and node in (tirx.Add, tirx.Mul) and dtype == "float32":
-        wide = target.sum_dtype(dtype, static(axes[stage.axis].extent))
+        wide = target.sum_dtype(dtype, None)
         left, right = (tirx.Var("left", wide),), (tirx.Var("right", wide),)
         results = (node(left[0], right[0]),)
         values, units = (values[0].astype(wide),), (units[0].astype(wide),)

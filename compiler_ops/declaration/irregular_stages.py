@@ -19,6 +19,7 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.declaration.bounds import Hazard, Premise
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
+from compiler_ops.declaration.extents import plain
 from compiler_ops.declaration.index_checks import IndexCheck
 from compiler_ops.declaration.irregular import Scan, Scatter, SortOrder
 from compiler_ops.declaration.spec import identifier
@@ -105,12 +106,12 @@ class _Translator(StageTranslator):
         length, count = keys.ty.shape[work.axis], output.ty.shape[work.axis]
         if (static(length) or 0) >= 2**31:
             raise ArgumentError(
-                f"co.sort_order: a row has {length} keys; expected fewer than 2**31"
+                f"co.sort_order: a row has {plain(length)} keys; expected fewer than 2**31"
             )
         if not self._prover.proves(count <= length):
             if self._around.needs is None or static(length - count) is not None:
                 raise ArgumentError(
-                    f"co.sort_order: count is {count}; expected no more than the {length} keys"
+                    f"co.sort_order: count is {plain(count)}; expected no more than the {plain(length)} keys"
                 )
             self._around.needs.append(
                 (length - count, f"{keys.name} to hold the keys that are taken")

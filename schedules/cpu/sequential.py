@@ -1,5 +1,7 @@
 """Schedules a kernel that has a sequential stage."""
 
+from collections.abc import Collection
+
 from compiler_ops._tvm import s_tir
 from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.tiling import Tiling, run_in_parallel, take_task
@@ -12,10 +14,16 @@ from compiler_ops.schedules.stages import blocks_of, pattern_of
 _COST_OF_AN_ELEMENT = 64
 
 
-def schedule_sequential(sch: s_tir.Schedule, tiling: Tiling) -> list[Block]:
-    """Schedule the sequential blocks and the maps that feed them, and return those."""
+def schedule_sequential(
+    sch: s_tir.Schedule, tiling: Tiling, but: Collection[str] = ()
+) -> list[Block]:
+    """Schedule the sequential blocks and the maps that feed them, and return those.
+
+    Those named in `but` are left alone.
+    """
+    blocks = [block for block in blocks_of(sch) if sch.get(block).name_hint not in but]
     feeding, bodies = (
-        [block for block in blocks_of(sch) if pattern_of(sch, block) == kind]
+        [block for block in blocks if pattern_of(sch, block) == kind]
         for kind in (Pattern.OPAQUE, Pattern.SEQUENTIAL)
     )
     for block in feeding:

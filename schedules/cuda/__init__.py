@@ -1,5 +1,5 @@
 """The schedules for CUDA. Importing this registers them."""
 
-from compiler_ops.schedules.cuda import attention, defaults, matrices
+from compiler_ops.schedules.cuda import attention, defaults, irregular, matrices
 
-__all__ = ["attention", "defaults", "matrices"]
+__all__ = ["attention", "defaults", "irregular", "matrices"]

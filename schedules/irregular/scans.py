@@ -71,6 +71,16 @@ class Scan:
         known = {**row, **dict(operands)}
         return [at(result, known) for result in self.results]
 
+    def values_at(self, place: Place) -> list[ir.Expr]:
+        return [at(value, place) for value in self.values]
+
+    def write_combined(
+        self, code: Writer, left: Sequence[ir.Expr], right: Sequence[ir.Expr], row: Place
+    ) -> list[ir.Var]:
+        """`combined`, with a variable for each operand and each result."""
+        left, right = [code.let("left", x) for x in left], [code.let("right", x) for x in right]
+        return [code.let("result", result) for result in self.combined(left, right, row)]
+
     def finish(self, code: Writer, place: Place, totals: Sequence[ir.Expr]) -> None:
         known = {**place, **dict(zip(map(identity, self.left), totals, strict=True))}
         for store in self.stores:
@@ -79,6 +89,10 @@ class Scan:
     @property
     def formulas(self) -> list[ir.Expr]:
         return list(self.values)
+
+    @property
+    def written(self) -> list[ir.Var]:
+        return [store.buffer for store in self.stores]
 
     def changed(self, change: Callable[[Any], Any]) -> "Scan":
         """With the formula of each value changed."""
@@ -89,9 +103,7 @@ class Scan:
         with code.nest([self.along]) as steps:
             position = code.let("position", self.place(row, steps[self.along.key])[self.along.key])
             place = {**row, self.along.key: position}
-            left = [code.let("left", total) for total in totals]
-            right = [code.let("right", at(value, place)) for value in self.values]
-            results = [code.let("result", result) for result in self.combined(left, right, row)]
+            results = self.write_combined(code, totals, self.values_at(place), row)
             for total, result in zip(totals, results, strict=True):
                 code.set(total, result)
             self.finish(code, place, results)

@@ -74,6 +74,10 @@ class Sort:
     def formulas(self) -> list[ir.Expr]:
         return [self.key]
 
+    @property
+    def written(self) -> list[ir.Var]:
+        return [self.order]
+
     def changed(self, change: Callable[[Any], Any]) -> "Sort":
         """With the formula of the keys changed."""
         return replace(self, key=change(self.key))

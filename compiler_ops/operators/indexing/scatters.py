@@ -77,7 +77,7 @@ def _place(updates: np.ndarray, index: Any, axis: int, rank: int) -> tuple[Any, 
     index, axis = np.asarray(index, np.int64), axis % rank
     if index.ndim <= 1:
         return (*[slice(None)] * axis, index)
-    place = list(np.indices(updates.shape))
+    place: list[Any] = list(np.indices(updates.shape))
     place[axis] = np.broadcast_to(index, updates.shape)
     return tuple(place)
 

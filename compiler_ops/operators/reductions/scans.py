@@ -109,7 +109,7 @@ def cumsum(x: te.Tensor, axis: int = -1, reverse: bool = False) -> te.Tensor:
     """The sum of each element and those before it along `axis`, or after it with `reverse`.
 
     As in PyTorch, integers and bools give int64, though uint64 stays. 16-bit floats are added in
-    float32, and long float32 rows in float64 where the target has that.
+    float32, and float32 in float64 where the target has that.
     """
     return _totals(te.sum, x, axis, reverse, "cumsum")
 

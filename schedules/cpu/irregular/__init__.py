@@ -1,0 +1,76 @@
+"""The CPU's schedule for scatters, scans and sorts."""
+
+from collections.abc import Sequence
+
+from compiler_ops._tvm import s_tir, sequence
+from compiler_ops.schedules.candidate import (
+    DEFAULT_PRIORITY,
+    Decline,
+    Knob,
+    Workload,
+    default_schedule,
+)
+from compiler_ops.schedules.cpu.contractions.plan import Settings
+from compiler_ops.schedules.cpu.contractions.primitive import (
+    Planned,
+    plan_contractions,
+    tile_contractions,
+)
+from compiler_ops.schedules.cpu.defaults import schedule_other_blocks
+from compiler_ops.schedules.cpu.irregular.scans import write_scan
+from compiler_ops.schedules.cpu.irregular.scatters import write_scatter
+from compiler_ops.schedules.cpu.irregular.sorts import write_sort
+from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
+from compiler_ops.schedules.cpu.sequential import schedule_sequential
+from compiler_ops.schedules.cpu.tiling import Tiling
+from compiler_ops.schedules.cpu.writer import opaque_block
+from compiler_ops.schedules.irregular import Found, Scan, Scatter, has_irregular, read_irregulars
+from compiler_ops.schedules.pattern import BODIES
+from compiler_ops.schedules.replacing import Replacement, put_in_place
+from compiler_ops.schedules.stages import inline_maps
+from compiler_ops.targets.cpu.target import CpuTarget
+
+_VECTORS = 4
+
+
+@default_schedule(
+    "cpu",
+    patterns=BODIES,
+    priority=DEFAULT_PRIORITY + 1,
+    when=has_irregular,
+    knobs={"grain": Knob(2**18, tuple(2**n for n in range(12, 24)))},
+)
+def irregular_tasks(sch: s_tir.Schedule, workload: Workload, grain: int) -> None:
+    """Scatters, scans and sorts in vectors, and in tasks whose results no thread count changes."""
+    target = workload.target
+    assert isinstance(target, CpuTarget)
+    inline_maps(sch, keep_for_windows=True)
+    products = _products(sch, Settings(target, may_be_inexact=workload.prefer == "fast"))
+    tiled = [block for product, _ in products for block in product.blocks]
+    found = read_irregulars(sch, but=[str(sch.get(block).name_hint) for block in tiled])
+    own = [name for each in found for name in each.blocks]
+    done = schedule_sequential(sch, Tiling(target, _VECTORS, grain), but=own)
+    schedule_other_blocks(sch, target, [*done, *tiled, *map(sch.get_sblock, own)])
+    if products:
+        tile_contractions(sch, products)
+    put_in_place(sch, [_replacement(each, TaskWriter(target, grain)) for each in found])
+
+
+def _products(sch: s_tir.Schedule, settings: Settings) -> Sequence[Planned]:
+    try:
+        return plan_contractions(sch, settings)
+    except Decline:
+        return []
+
+
+def _replacement(found: Found, code: TaskWriter) -> Replacement:
+    work = found.work
+    if isinstance(work, Scatter):
+        write_scatter(code, work)
+    elif isinstance(work, Scan):
+        write_scan(code, work)
+    else:
+        write_sort(code, work)
+    read = [work.formulas, work.stores if isinstance(work, Scan) else ()]
+    block = opaque_block(found.blocks[-1], sequence(code.statements), read, work.written)
+    return Replacement(found.blocks, [block])

@@ -1,0 +1,44 @@
+"""Deals numbered tasks to the threads, in batches that are worth a thread's while."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from compiler_ops._tvm import sequence, tirx
+from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
+from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.targets.base import SEQUENTIAL_BODY
+from compiler_ops.targets.cpu.target import CpuTarget
+
+
+class TaskWriter(VectorWriter):
+    def __init__(self, target: CpuTarget, grain: int) -> None:
+        super().__init__()
+        self.target, self.grain = target, grain
+
+    @contextmanager
+    def batches(self, count: Any, work: Any) -> Iterator[Callable[[], Any]]:
+        """Yields the loop over one batch of `count` tasks, each of so many simple operations."""
+        wanted = most(1, least(count, count * work // self.grain))
+        length = self.named("length", most(1, ceil_divide(count, wanted)))
+        batches = self.named("batches", ceil_divide(count, length))
+
+        @contextmanager
+        def each() -> Iterator[Any]:
+            with self.loop("task", part_of(count, length, batch)) as task:
+                yield batch * length + task
+
+        with self.loop("batch", batches, tirx.ForKind.PARALLEL) as batch:
+            yield each
+
+    @contextmanager
+    def tasks(self, count: Any, work: Any) -> Iterator[Any]:
+        with self.batches(count, work) as each, each() as task:
+            yield task
+
+    @contextmanager
+    def serial_body(self) -> Iterator[None]:
+        """In it, extents may come from data, and so may the start of a vector."""
+        with self._scope() as body:
+            yield
+        self.emit(tirx.AttrStmt(0, SEQUENTIAL_BODY, 1, sequence(body)))
