@@ -72,6 +72,10 @@ class Variable:
         return f"{_quoted(self._id)}: {describe(self.shape(), self.type())}"
 
 
+Update = tuple[Variable, Variable]
+"""A variable, and the one whose values it takes."""
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One application of an operator."""
@@ -110,6 +114,17 @@ class Node:
         trace = tracer.trace(self.definition, buffers, self.attributes, self.scalars, declaration)
         outputs = (Variable("twin", buffer, table=tracer.table) for buffer in trace.outputs)
         return replace(self, trace=trace, outputs=tuple(outputs))
+
+    @property
+    def results(self) -> tuple[Variable, ...]:
+        """The outputs that a call returns."""
+        return self.outputs[: len(self.outputs) - len(self.trace.mutated)]
+
+    @property
+    def updates(self) -> tuple[Update, ...]:
+        """The inputs that it changes, each with the output that is its new value."""
+        changed = (self.inputs[name] for name in self.trace.mutated)
+        return tuple(zip(changed, self.outputs[len(self.results) :], strict=True))
 
     @property
     def table(self) -> ExtentTable:
@@ -181,6 +196,17 @@ class Graph:
     assumptions: tuple[Assumption, ...] = ()
     """What the nodes that passes have replaced assumed of open extents."""
 
+    updates: tuple[Update, ...] = ()
+    """A run stores these values in the inputs among them. Every node reads what it names, as it was."""
+
+    @property
+    def updated_inputs(self) -> dict[Variable, Variable]:
+        return {old: new for old, new in self.updates if old in self.inputs}
+
+    def without_updates(self) -> Self:
+        """The same program, which returns the new values after its outputs and changes nothing."""
+        return replace(self, outputs=(*self.outputs, *self.updated_inputs.values()), updates=())
+
     def returning(self, outputs: Any) -> Self:
         """The same program with other outputs: variables or their ids, or None for the default."""
         results = [variable for node in self.nodes for variable in node.outputs]
@@ -188,9 +214,10 @@ class Graph:
             return self
         if outputs is None:
             read = {variable for node in self.nodes for variable in node.inputs.values()}
+            read.update(self.updated_inputs.values())
             outputs = [variable for variable in results if variable not in read]
         wanted = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
-        if not wanted:
+        if not (wanted or self.updated_inputs):
             raise ArgumentError("compile: there are no outputs; expected at least one variable")
         by_id = {variable.id(): variable for variable in (*self.inputs, *self.constants, *results)}
         for output in wanted:
@@ -199,12 +226,15 @@ class Graph:
                 raise ArgumentError(
                     f"compile: outputs holds {brief(output)}; expected variables of this program, or their ids"
                 )
-        return replace(self, outputs=tuple(by_id[str(output)] for output in wanted))
+        latest, named = dict(self.updates), (by_id[str(output)] for output in wanted)
+        return replace(self, outputs=tuple(latest.get(variable, variable) for variable in named))
 
     def __repr__(self) -> str:
         lines = [f"program {_quoted(self.name)}({', '.join(map(repr, self.inputs))}):"]
         lines += [f"  {constant!r} = {_constant_text(constant)}" for constant in self.constants]
-        return "\n".join(lines + [f"  {node}" for node in self.nodes])
+        lines += [f"  {node}" for node in self.nodes]
+        lines += [f"  update({_ids(old)}, {_ids(new)})" for old, new in self.updated_inputs.items()]
+        return "\n".join(lines)
 
 
 def sizes_of(variables: Sequence[Variable], arrays: Sequence[np.ndarray]) -> dict[str, int]:

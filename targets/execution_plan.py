@@ -4,8 +4,8 @@ A saved program holds these classes as JSON, so a change to their fields is a ne
 """
 
 import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from compiler_ops.targets.extents import Extent, TensorType, evaluate, text_of
@@ -59,7 +59,10 @@ class ShapeCondition:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """One kernel. It reads and writes tensors by their positions in the plan."""
+    """One kernel. It reads and writes tensors by their positions in the plan.
+
+    It may write one that an input or an earlier kernel has filled, and so update that in place.
+    """
 
     reads: Sequence[int]
     writes: Sequence[int]
@@ -70,6 +73,9 @@ class KernelCall:
     name: str = ""
     layers: Sequence[str] = ()
     """The parts of a model that it computes, for a profile."""
+
+    is_skippable: bool = False
+    """It copies an input to a result, which is needless if the caller gives one array for both."""
 
     def scalar_values(self, given: Mapping[str, float]) -> list[float | None]:
         """With the `given` ones in place of those compiled with, and None for a fresh seed."""
@@ -90,10 +96,46 @@ class ExecutionPlan:
 
     conditions: Sequence[ShapeCondition] = ()
 
+    checks_first: bool = False
+    """No kernel after the last one with conditions may start until all are known to hold."""
+
     @cached_property
-    def writes_in_place(self) -> bool:
+    def writes_directly(self) -> bool:
         """False if a result may be written before a later kernel finds a bad value."""
         return not any(call.guards for call in self.launches[1:])
+
+    @cached_property
+    def updated(self) -> tuple[int, ...]:
+        """The inputs that a run changes."""
+        written = {slot for call in self.launches for slot in call.writes}
+        return tuple(slot for slot in range(self.input_count) if slot in written)
+
+    @cached_property
+    def overwritable(self) -> dict[int, int]:
+        """For each result that a skippable copy starts, by its number, the input that it copies."""
+        copies = (call for call in self.launches if call.is_skippable)
+        return {self.results.index(call.writes[-1]): call.reads[0] for call in copies}
+
+    def overwriting(self, numbers: Collection[int]) -> tuple["ExecutionPlan", list[int]]:
+        """The plan that leaves some `overwritable` results in their inputs, and the calls it keeps."""
+        moved = {self.results[number]: self.overwritable[number] for number in numbers}
+        kept = {
+            number: replace(
+                call,
+                reads=[moved.get(slot, slot) for slot in call.reads],
+                writes=[moved.get(slot, slot) for slot in call.writes],
+            )
+            for number, call in enumerate(self.launches)
+            if not (call.is_skippable and call.writes[-1] in moved)
+        }
+        results = [slot for slot in self.results if slot not in moved]
+        return replace(self, launches=list(kept.values()), results=results), list(kept)
+
+    def last_uses(self) -> list[list[int]]:
+        """For each call, the tensors that no later one needs."""
+        last = {n: call for call in self.launches for n in (*call.reads, *call.writes)}
+        used = ((call, dict.fromkeys((*call.reads, *call.writes))) for call in self.launches)
+        return [[slot for slot in slots if last[slot] is call] for call, slots in used]
 
     @property
     def inputs(self) -> Sequence[TensorType]:

@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.compiler.kernel import Kernel
+from compiler_ops.compiler.fusion import needed_nodes
 from compiler_ops.declaration.open_extents import value_at
-from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
+from compiler_ops.declaration.samples import (
+    EXACT,
+    Maker,
+    Sample,
+    Tolerance,
+    as_tuple,
+    usual_tolerance,
+)
 from compiler_ops.errors import ArgumentError, brief, cause_of
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.runtime.sizes import working_sizes
@@ -26,7 +33,6 @@ _RANGES = ((-4, 4), (0, 63), (0, 7), (1, 4), (0, 2), (0, 1), (0, 0))
 
 def check_data(
     program: Graph,
-    kernels: Sequence[Kernel],
     results: Sequence[Variable],
     plan: ExecutionPlan,
     accept: Accept,
@@ -37,7 +43,7 @@ def check_data(
     extents = bind_extents(plan.inputs, [array.shape for array in arrays])
     values: dict[Variable, np.ndarray] = dict(zip(program.inputs, arrays, strict=True))
     values |= {v: v.constant for v in program.constants if v.constant is not None}
-    nodes = [node.seeded() for kernel in kernels for node in kernel.nodes]
+    nodes = [node.seeded() for node in needed_nodes(program.nodes, results)]
     allowed: dict[Variable, Tolerance] = {}
     for node in nodes:
         sample = call_of(node, values, extents)
@@ -49,7 +55,7 @@ def check_data(
             with np.errstate(all="ignore"):
                 values[variable] = result.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
             allowed[variable] = _tolerance(node, number, sample, inherited)
-    limits = [(allowed[v].relative, allowed[v].absolute) for v in results]
+    limits = [(x.relative, x.absolute) for x in (allowed.get(v, EXACT) for v in results)]
     return CheckData(extents, arrays, [values[v] for v in results], limits)
 
 
@@ -111,7 +117,8 @@ def _reference(node: Node, sample: Sample) -> list[np.ndarray]:
         raise ArgumentError(
             f"export: the reference of {node.definition.name} failed with {cause_of(error)}"
         ) from error
-    return [np.asarray(r) for r in (results if isinstance(results, tuple | list) else [results])]
+    changed = [sample.args[node.definition.inputs.index(name)] for name in node.trace.mutated]
+    return [np.asarray(x) for x in (*(as_tuple(results) if node.results else ()), *changed)]
 
 
 def _tolerance(node: Node, number: int, sample: Sample, inherited: list[Tolerance]) -> Tolerance:

@@ -1,56 +1,53 @@
 """A compiled program."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from compiler_ops.compiler.check_data import check_data
-from compiler_ops.compiler.kernel import Kernel, compile_kernels, groups_for
+from compiler_ops.compiler.kernel import Kernel, compile_kernels
 from compiler_ops.compiler.pickling import PickledAsTraced
 from compiler_ops.compiler.planning import plan_of
 from compiler_ops.compiler.strategy import Request
-from compiler_ops.declaration.definition import Definition
-from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph import Graph, Node, Variable
-from compiler_ops.runtime import arrays, saved
+from compiler_ops.compiler.updates import arrange, overwritable
+from compiler_ops.graph import Graph, Variable
+from compiler_ops.runtime import saved
 from compiler_ops.runtime.runnable import Runnable, compiling
 from compiler_ops.targets import HOST
 from compiler_ops.targets.base import Destination
 from compiler_ops.targets.export.check import CheckData
 from compiler_ops.targets.export.project import export
 
-_COPY = Definition("copy", declaration=lambda x: x, reference=np.copy)
-
 
 class Executable(Runnable, PickledAsTraced):
     """Call it with the program's inputs, by position or by name; it returns a tuple."""
 
     def __init__(
-        self, program: Graph, outputs: Sequence[Variable], request: Request, fused: bool = True
+        self,
+        program: Graph,
+        outputs: Sequence[Variable],
+        request: Request,
+        fused: bool = True,
+        splits: bool = False,
     ) -> None:
-        self._mutated = [
-            program.inputs.index(node.inputs[name])
-            for node in program.nodes
-            for name in node.definition.mutates
-        ]
-        if self._mutated and not request.target.is_host:
-            raise UnsupportedError(
-                f"{program.name}: it changes its inputs, so it needs the {HOST} target"
-            )
+        """`splits` is for a plan that must serve any `out` with no compiler at hand; see `arrange`."""
         self.program = program
         self.inputs = program.inputs
         self.outputs = tuple(outputs)
-        copies, self.results = _distinct_results(program, self.outputs)
-        groups = groups_for([*program.nodes, *copies], self.results, request.target, fused)
-        wanted = {*self.results, *(variable for group in groups for variable in group.inputs)}
+        self._request, self._fused = request, fused
+        arranged = arrange(program, self.outputs, request.target, fused, splits)
         with compiling:
-            self.kernels: tuple[Kernel, ...] = tuple(compile_kernels(groups, wanted, request))
+            self.kernels: tuple[Kernel, ...] = tuple(
+                compile_kernels(arranged.groups, arranged.wanted, request)
+            )
         request.check_honoured([kernel.decision for kernel in self.kernels])
         super().__init__(
             request.target,
-            plan_of(program, self.kernels, self.results),
+            plan_of(program, self.kernels, arranged),
             [cast(np.ndarray, variable.constant) for variable in program.constants],
             [kernel.binary for kernel in self.kernels],
         )
@@ -66,40 +63,50 @@ class Executable(Runnable, PickledAsTraced):
 
     def save(self, path: Destination) -> None:
         """Write the compiled code and the weights to one file, which `co.load` runs as it is."""
-        if self._mutated:
-            raise UnsupportedError(f"{self._name}: it changes its inputs, so it cannot be saved")
-        saved.save(
-            path, self._target, self._listing, self._constants, self._binaries, self.explain()
-        )
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        given = super()._bind(args, kwargs)
-        for position in self._mutated:
-            arrays.require_changeable(f"{self._name}: {self.inputs[position]}", position, given)
-        return given
+        own = self._standalone()
+        saved.save(path, own._target, own._listing, own._constants, own._binaries, own.explain())
 
     def export(self, folder: Destination, inputs: Sequence[Any] | None = None) -> Path:
         """Write a project for nvcc or an NPU's toolchain; `inputs` are those of its self-check."""
         toolkit = self._target.toolkit()
-        data = self.check_data(inputs)
-        return export(toolkit, self._listing, self._binaries, self._constants, data, folder)
+        data, own = self.check_data(inputs), self._standalone()
+        return export(toolkit, own._listing, own._binaries, own._constants, data, folder)
 
     def check_data(self, inputs: Sequence[Any] | None = None) -> CheckData:
         """These inputs or else seeded ones, and what the operators' references make of them."""
+        pure = replace(self.program, outputs=self.outputs).without_updates()
 
         def accept(given: Sequence[np.ndarray]) -> None:
             self.plan([array.shape for array in given])  # It refuses the wrong shapes.
             if any(kernel.checks for kernel in self.kernels):
-                Executable(self.program, self.outputs, Request.of(HOST)).run(given)
+                Executable(pure, pure.outputs, Request.of(HOST)).run(given)
 
-        return check_data(self.program, self.kernels, self.results, self._listing, accept, inputs)
+        updated = [self.inputs[position] for position in self._listing.updated]
+        results = [*self.outputs, *map(self.program.updated_inputs.__getitem__, updated)]
+        return check_data(self.program, results, self._listing, accept, inputs)
+
+    def _standalone(self) -> "Executable":
+        if not self._overwritable:
+            return self
+        return Executable(self.program, self.outputs, self._request, self._fused, splits=True)
+
+    @functools.cached_property
+    def _overwritable(self) -> Mapping[int, int]:
+        return overwritable(self.program, self.outputs)
+
+    def _overwriting(self, numbers: Sequence[int]) -> Runnable:
+        updates = [(self.inputs[self._overwritable[n]], self.outputs[n]) for n in numbers]
+        program = replace(self.program, updates=(*self.program.updates, *updates))
+        others = [output for n, output in enumerate(self.outputs) if n not in numbers]
+        return Executable(program, others, self._request, self._fused)
 
     def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         found = super()._subject(launch, guard, inputs)
         subject = self.kernels[launch].checks[guard].subject
         repeats = not any(node.draws for node in self.program.nodes)
         if found is None and subject and repeats:  # It may have been fused away, so compute it.
-            (found,) = Executable(self.program, [subject], Request(self._target)).run(inputs)
+            pure = self.program.without_updates()
+            (found,) = Executable(pure, [subject], Request(self._target)).run(inputs)
         return found
 
     def __getstate__(self) -> dict[str, Any]:
@@ -114,20 +121,3 @@ class Executable(Runnable, PickledAsTraced):
 
     def __repr__(self) -> str:
         return f"<Executable {self._name}: {', '.join(kernel.name for kernel in self.kernels)}>"
-
-
-def _distinct_results(
-    program: Graph, outputs: Sequence[Variable]
-) -> tuple[list[Node], tuple[Variable, ...]]:
-    """Every result needs memory of its own.
-
-    Returns the copies to add for outputs that are inputs, constants or repeats, and the new outputs.
-    """
-    taken = {*program.inputs, *program.constants}
-    copies, results = [], []
-    for variable in outputs:
-        if variable in taken:
-            copies.append(Node.of(_COPY, {"x": variable}, {}, lambda: "copy"))
-        results.append(copies[-1].outputs[0] if variable in taken else variable)
-        taken.add(variable)
-    return copies, tuple(results)

@@ -9,6 +9,7 @@ from compiler_ops._tvm import ir, tirx
 from compiler_ops.compiler.binding import ExtentBinding
 from compiler_ops.compiler.blocks import to_function
 from compiler_ops.compiler.chains import Chain, chains_in, may_be_attention
+from compiler_ops.compiler.starts import without_start
 from compiler_ops.declaration.stage import Stage, has_plain_epilogue, needed_for
 from compiler_ops.graph import Node, Variable
 from compiler_ops.schedules.attention import read_attention
@@ -26,6 +27,8 @@ class Group:
     """Nodes that become one kernel. Only the last one's results leave it."""
 
     nodes: list[Node] = field(default_factory=list)
+    overwrites: dict[Variable, Variable] = field(default_factory=dict)
+    """For some of its `starts`: the result is in the input's memory, and the kernel copies nothing."""
 
     @property
     def pattern(self) -> Pattern:
@@ -36,6 +39,25 @@ class Group:
     @property
     def stages(self) -> list[Stage]:
         return [stage for node in self.nodes for stage in node.trace.stages]
+
+    @cached_property
+    def starts(self) -> dict[Variable, Variable]:
+        """The results that start as a copy of an input, which nothing else here reads."""
+        last, found = self.nodes[-1], dict[Variable, Variable]()
+        for output in last.outputs:
+            if made := without_start(self.stages, output.buffer, last.trace.outputs):
+                source = next(x for x in self.inputs if x.buffer.same_as(made[0]))
+                found |= {output: source} if source.spec == output.spec else {}
+        return found
+
+    @property
+    def computed_stages(self) -> list[Stage]:
+        stages = self.stages
+        for output in self.overwrites:
+            made = without_start(stages, output.buffer, self.nodes[-1].trace.outputs)
+            assert made is not None
+            stages = made[1]
+        return stages
 
     def function(
         self,
@@ -88,7 +110,7 @@ def fuse(
     The nodes of an attention form one group if the target `takes_attention`: with the maps around
     them if it takes those too, and else alone.
     """
-    nodes = _needed(nodes, outputs)
+    nodes = needed_nodes(nodes, outputs)
     chains = dict.fromkeys(chains_in(nodes, outputs) if enabled else (), True)
     while True:
         groups = _grouped(nodes, outputs, enabled, chains)
@@ -108,7 +130,7 @@ def fuse(
                 del chains[chain]
 
 
-def _needed(nodes: Sequence[Node], outputs: Sequence[Variable]) -> list[Node]:
+def needed_nodes(nodes: Sequence[Node], outputs: Sequence[Variable]) -> list[Node]:
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs):

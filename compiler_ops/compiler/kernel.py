@@ -17,7 +17,7 @@ from compiler_ops.declaration.spec import Spec, describe, identifier
 from compiler_ops.declaration.stage import needed_for, pattern_of
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
-from compiler_ops.graph import Node, Variable
+from compiler_ops.graph import Node, Update, Variable
 from compiler_ops.schedules.candidate import Decline, Workload
 from compiler_ops.schedules.pattern import BODIES, MAPS, Pattern
 from compiler_ops.targets import HOST, get_target
@@ -57,6 +57,9 @@ class Kernel:
     binary: Binary
     carrier: Variable | None = None
     """An empty tensor, passed after the inputs, whose shape has the open extents that they lack."""
+
+    overwrites: tuple[Update, ...] = ()
+    """The inputs that it updates in place, each with the output that is then in its memory."""
 
     @property
     def written(self) -> tuple[Variable, ...]:
@@ -101,6 +104,7 @@ class Kernel:
         for check in self.checks:
             subject = f"{check.condition.subject} of {check.node.definition.name}"
             parts.append(f"checks {subject} first, with {check.decision.winner.name}")
+        parts += [f"updates {old} in place" for old, _ in self.overwrites]
         notes = (*self.decision.notes, *self.binary.notes, *self._idle_cores())
         parts += [f"note: {note}" for note in notes]
         body = "\n".join([*map(str, self.nodes), *parts])
@@ -146,11 +150,13 @@ def compile_kernels(
         outputs = tuple(variable for variable in nodes[-1].outputs if variable in wanted)
         slots = group.slots
         wiring = tuple((node.trace.origin, *map(slots.get, node.inputs.values())) for node in nodes)
-        key = wiring, tuple(map(slots.get, outputs))
+        key = wiring, tuple(map(slots.get, outputs)), tuple(map(slots.get, group.overwrites))
         if key not in firsts:
             firsts[key] = _compile_kernel(group, outputs, request)
         carrier = copy.copy(firsts[key].carrier)
-        yield replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs, carrier=carrier)
+        overwrites = tuple((old, new) for new, old in group.overwrites.items())
+        own = replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs)
+        yield replace(own, carrier=carrier, overwrites=overwrites)
     progress(len(groups), len(groups))
 
 
@@ -161,7 +167,7 @@ def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Wo
     def workload(widens: bool) -> Workload:
         return Workload(
             _name(group),
-            group.function(group.stages, results, target, widens),
+            group.function(group.computed_stages, results, target, widens),
             group.pattern,
             target,
             tuple(node.definition for node in nodes),
@@ -186,7 +192,8 @@ def description_of(group: Group, outputs: Sequence[Variable]) -> str:
         given += [f"{name}={_ADDRESS.sub('', text)}" for name, text in fixed.items()]
         calls.append(f"{node.definition.name}({', '.join(given)})")
     types = types_of([variable.spec for variable in group.inputs])
-    return f"{types} {'; '.join(calls)} -> {', '.join(map(operand, outputs))}"
+    results = (operand(x) + " in place" * (x in group.overwrites) for x in outputs)
+    return f"{types} {'; '.join(calls)} -> {', '.join(results)}"
 
 
 def types_of(specs: Sequence[Spec]) -> str:
@@ -202,6 +209,8 @@ def types_of(specs: Sequence[Spec]) -> str:
 def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Decision:
     def redeclare(declaration: Callable[..., Any], widens: bool) -> tirx.PrimFunc:
         (node,) = group.nodes
+        if group.overwrites:
+            raise Decline("it declares the operator anew, and this kernel updates in place")
         if not node.trace.is_current and text_of(node.traced_again()) != text_of(node):
             raise Decline("Python state that the operator read has changed since it was added")
         twin = node.traced_again(declaration)

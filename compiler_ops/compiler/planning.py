@@ -3,23 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from compiler_ops.compiler.kernel import Check, Kernel
+from compiler_ops.compiler.updates import Arrangement
 from compiler_ops.declaration.open_extents import Assumption, Size, form_of
-from compiler_ops.graph import Graph, Variable
+from compiler_ops.graph import Graph
 from compiler_ops.targets.execution_plan import ExecutionPlan, Guard, KernelCall, ShapeCondition
 from compiler_ops.targets.extents import Extent, TensorType
 
 
-def variables_of(program: Graph, kernels: Sequence[Kernel]) -> list[Variable]:
-    """In the order of a plan's tensors."""
-    written = (variable for kernel in kernels for variable in kernel.written)
-    return [*program.inputs, *program.constants, *written]
-
-
-def plan_of(
-    program: Graph, kernels: Sequence[Kernel], results: Sequence[Variable]
-) -> ExecutionPlan:
-    variables = variables_of(program, kernels)
+def plan_of(program: Graph, kernels: Sequence[Kernel], arranged: Arrangement) -> ExecutionPlan:
+    written = (x for kernel in kernels for x in kernel.written if x not in arranged.homes)
+    variables = [*program.inputs, *program.constants, *written]
     positions = {variable: position for position, variable in enumerate(variables)}
+    positions |= {variable: positions[home] for variable, home in arranged.homes.items()}
 
     def guard(check: Check) -> Guard:
         condition, meaning = check.condition, check.node.table.meaning
@@ -42,6 +37,7 @@ def plan_of(
             [n for n, (node, name) in enumerate(scalars) if name in node.definition.seeds],
             name=kernel.name,
             layers=kernel.layers,
+            is_skippable=not arranged.skippable.isdisjoint(kernel.outputs),
         )
 
     nodes = [node for kernel in kernels for node in kernel.nodes if node.trace.meanings]
@@ -62,9 +58,10 @@ def plan_of(
         [TensorType(v.id(), v.type(), _as_data(v.shape())) for v in variables],
         len(program.inputs),
         list(map(launch, kernels)),
-        [positions[variable] for variable in results],
+        [positions[variable] for variable in arranged.results],
         stages,
         list(map(_as_condition, assumed)),
+        arranged.checks_first,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.changes import changed, latest
 from compiler_ops.errors import ArgumentError
 
 KIND = "compiler_ops.irregular"
@@ -55,7 +56,8 @@ def scatter(
 
     `update(*i)` gives `(place, value)`, or `(place, value, where)` to skip some. Updates of one
     place take effect in the row-major order of `i`, so the last assignment wins and every run gives
-    the same result. A place outside `start` is an error, as a read outside a tensor is.
+    the same result. A place outside `start` is an error, as a read outside a tensor is. A `start` that
+    the operator `mutates` is changed in place.
     """
     if not isinstance(start, te.Tensor):
         raise arguments.refuse("co.scatter: start", start, "a tensor")
@@ -70,7 +72,8 @@ def scatter(
 
     formulas = te.compute(list(map(index, over)), terms, f"{name}_updates")
     attributes = {KIND: "scatter", "reducer": reducer}
-    return _extern(start.shape, [start.dtype], [start, *formulas], name, attributes)[0]
+    (result,) = _extern(start.shape, [start.dtype], [latest(start), *formulas], name, attributes)
+    return changed(start, result)
 
 
 def scan(

@@ -6,15 +6,13 @@ from typing import Any
 
 from compiler_ops._tvm import INDEX, T, index, ir, static, te, tirx, tvm
 from compiler_ops.declaration import arguments
+from compiler_ops.declaration.changes import changed, is_mutable, latest
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.errors import ArgumentError
 from compiler_ops.targets import forms
 
 OUTER_AXES = "compiler_ops.outer_axes"
 """Marks a `te.extern` as ours, and says how many of its outermost loops are independent."""
-
-MUTATED = "compiler_ops.mutated"
-"""How many of its inputs, just before those that the updates start as, it changes in place."""
 
 # Parsed from text because calling `T.prim_func` inspects the whole stack, which is slow.
 _EXPANSION = """
@@ -28,7 +26,7 @@ def sequential(
     body: Callable[..., None],
     *,
     reads: Sequence[te.Tensor] = (),
-    updates: Sequence[te.Tensor],
+    updates: Sequence[te.Tensor] = (),
     mutates: Sequence[te.Tensor] = (),
     over: Sequence[Any] = (),
 ) -> list[te.Tensor]:
@@ -48,31 +46,39 @@ def sequential(
             raise arguments.refuse(f"co.sequential: {name}", tensors, "a list of tensors")
     if not inspect.isfunction(body):
         raise arguments.refuse("co.sequential: body", body, "a function, with no decorator")
-    if not updates:
+    if not (updates or mutates):
         raise ArgumentError("co.sequential: updates is empty; expected at least one tensor")
+    if not all(map(is_mutable, mutates)):
+        raise ArgumentError(
+            "co.sequential: mutates has a tensor that is not in the operator's mutates="
+        )
     if isinstance(over, int | ir.Expr):
         raise arguments.refuse("co.sequential: over", over, "a sequence of extents")
 
-    sources, changed, starts, results = (
+    written = [*updates, *mutates]
+    sources, starts, results = (
         [tirx.decl_buffer(t.shape, t.dtype, identifier(t.op.name), layout=None) for t in tensors]
-        for tensors in (reads, mutates, updates, updates)
+        for tensors in (reads, written, written)
     )
     axes = tuple(tirx.Var(f"i{number}", INDEX) for number in range(len(over)))
-    nest = _parsed(body, *sources, *results, *changed, axes)
+    nest = _parsed(body, *sources, *results, axes)
     for axis, extent in reversed(list(zip(axes, over, strict=True))):
         known = static(extent)
         extent = extent.astype(INDEX) if known is None else index(known)
         nest = tirx.For(axis, index(0), extent, tirx.ForKind.SERIAL, nest)
     made = te.extern(
-        [list(tensor.shape) for tensor in updates],
-        [*reads, *mutates, *updates],
+        [list(tensor.shape) for tensor in written],
+        [latest(tensor) for tensor in (*reads, *written)],
         lambda *_: nest,
         name=body.__name__,
-        in_buffers=[*sources, *changed, *starts],
+        in_buffers=[*sources, *starts],
         out_buffers=results,
-        attrs={OUTER_AXES: len(axes), MUTATED: len(mutates)},
+        attrs={OUTER_AXES: len(axes)},
     )
-    return made if isinstance(made, list) else [made]
+    made = made if isinstance(made, list) else [made]
+    for old, new in zip(mutates, made[len(updates) :], strict=True):
+        changed(old, new)
+    return made[: len(updates)]
 
 
 def prefetch(element: ir.TensorLoad) -> ir.Expr:

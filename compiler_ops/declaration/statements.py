@@ -30,7 +30,7 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.declaration.bounds import COMPARISONS
 from compiler_ops.declaration.buffers import is_empty
-from compiler_ops.declaration.sequential import MUTATED, OUTER_AXES
+from compiler_ops.declaration.sequential import OUTER_AXES
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import SequentialStage, Stage, copy_of
 from compiler_ops.declaration.translate import (
@@ -63,14 +63,7 @@ def translate_sequential(
         (*given[:count], *outputs),
         strict=True,
     )
-    changed = given[count - int(op.attrs[MUTATED]) : count]
-    if not set(map(identity, changed)) <= environment.mutable:
-        raise ArgumentError(
-            "co.sequential: mutates has a tensor that is not in the operator's mutates="
-        )
-    translator = _BodyTranslator(
-        environment, {identity(a): b for a, b in buffers}, [*outputs, *changed]
-    )
+    translator = _BodyTranslator(environment, {identity(a): b for a, b in buffers}, outputs)
     return [*copies, translator.sequential_stage(op)]
 
 

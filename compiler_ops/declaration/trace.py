@@ -10,6 +10,7 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import choice_of, identity, ir, substitute, te, tirx
 from compiler_ops.declaration.bounds import Premise
 from compiler_ops.declaration.buffers import declare_buffer
+from compiler_ops.declaration.changes import following_changes, latest
 from compiler_ops.declaration.conditions import Requirement, collecting_requirements
 from compiler_ops.declaration.index_checks import IndexCheck
 from compiler_ops.declaration.irregular import irregular_of
@@ -72,6 +73,9 @@ class Trace:
     equalities: Sequence[tuple[ir.Var, ir.Expr]] = ()
     """What some of those variables equal, in terms of the others."""
 
+    mutated: Sequence[str] = ()
+    """The inputs whose new values are the last of the `outputs`. `pack` takes only the others."""
+
     @property
     def is_current(self) -> bool:
         """Whether tracing again is sure to give the same."""
@@ -109,15 +113,17 @@ def trace(
     placeholders = _placeholders(inputs)
     floats = {str(buffer.ty.dtype) for buffer in inputs.values()}.intersection(dtypes.FLOATS)
     default_float = "float64" if floats == {"float64"} else "float32"
+    mutated = [name for name in mutates if name in inputs]
     with collecting_requirements() as requirements, tracing(default_float):
-        tensors, pack = _unpack(declare(placeholders))
+        tensors, pack, new_values = _declared(declare, placeholders, mutated)
     if not widens and len(floats) == 1 and (half := floats.pop()) in dtypes.HALVES:
-        tensors = _narrowed(tensors, half, declare, inputs)
-    taken = set(map(key_of, placeholders.values()))
+        tensors = _narrowed(tensors, half, declare, inputs, mutated)
+    taken = set(map(key_of, (*placeholders.values(), *new_values.values())))
     for position, tensor in enumerate(tensors):
         if key_of(tensor) in taken:  # Every output needs memory of its own.
             tensors[position] = _converted(tensor, str(tensor.dtype))
         taken.add(key_of(tensor))
+    tensors += new_values.values()
 
     buffers = {key_of(placeholders[name]): buffer for name, buffer in inputs.items()}
     environment = Environment(
@@ -125,7 +131,6 @@ def trace(
         list(inputs.values()),
         scalars,
         extents,
-        mutable=frozenset(identity(inputs[name]) for name in mutates),
         needs=[] if may_assume else None,
     )
     stages: list[Stage] = []
@@ -156,7 +161,7 @@ def trace(
     add_stages(tensors)
     outputs = tuple(buffers[key_of(tensor)] for tensor in tensors)
     live, needs = tuple(needed_for(stages, outputs)), environment.needs or ()
-    return Trace(live, outputs, tuple(conditions), pack, needs=needs)
+    return Trace(live, outputs, tuple(conditions), pack, needs=needs, mutated=tuple(new_values))
 
 
 def _premises(first_bad: Stage) -> list[Premise]:
@@ -180,6 +185,23 @@ def _placeholders(
     return {name: te.placeholder(b.ty.shape, dtype(b), name) for name, b in inputs.items()}
 
 
+def _declared(
+    declare: Declare, placeholders: Mapping[str, te.Tensor], mutated: Sequence[str]
+) -> tuple[list[te.Tensor], Pack, dict[str, te.Tensor]]:
+    """The results, their form, and the new value of each input that was changed."""
+    with following_changes(placeholders[name] for name in mutated):
+        result = declare(placeholders)
+        new_values = {name: latest(placeholders[name]) for name in mutated}
+        new_values = {name: x for name, x in new_values.items() if x is not placeholders[name]}
+        tensors, pack = ([], _nothing) if result is None and new_values else _unpack(result)
+        returned = [latest(x) if isinstance(x.op, te.PlaceholderOp) else x for x in tensors]
+    return returned, pack, new_values
+
+
+def _nothing(results: Sequence[Any]) -> None:
+    return None
+
+
 def _unpack(result: Any) -> tuple[list[te.Tensor], Pack]:
     if isinstance(result, te.Tensor):
         return [result], itemgetter(0)
@@ -198,7 +220,11 @@ def _unpack(result: Any) -> tuple[list[te.Tensor], Pack]:
 
 
 def _narrowed(
-    tensors: list[te.Tensor], half: str, declare: Declare, inputs: Mapping[str, ir.Var]
+    tensors: list[te.Tensor],
+    half: str,
+    declare: Declare,
+    inputs: Mapping[str, ir.Var],
+    mutated: Sequence[str],
 ) -> list[te.Tensor]:
     """Give 16-bit inputs 16-bit results, although a Python float beside one makes it float32.
 
@@ -209,7 +235,7 @@ def _narrowed(
         return tensors
     try:
         with collecting_requirements(), tracing("float32"):
-            wide, _ = _unpack(declare(_placeholders(inputs, "float64")))
+            wide, _, _ = _declared(declare, _placeholders(inputs, "float64"), mutated)
     except Exception:  # It refuses float64, so it chooses its dtypes itself.
         return tensors
     return [

@@ -69,8 +69,6 @@ class Environment:
     extents: Sequence[tuple[ir.Var, int]]
     """The variable of each open extent, and its least value."""
 
-    mutable: frozenset[int] = frozenset()
-    """The inputs that a serial body may change, by `identity`."""
     premises: dict[int, list[Premise]] = field(default_factory=dict)
     """What `co.require` says of the inputs, by `identity`."""
 

@@ -20,7 +20,8 @@ from compiler_ops.targets.cpu.machine_code import MachineCode
 _RECORDS = "COMPILER_OPS_RECORDS"
 _MOST_SCALARS = 8
 
-_loaded: dict[tuple[Any, ...], Callable[..., int]] = {}
+_loaded: dict[tuple[Any, ...], tuple[Callable[..., int], Sequence[int]]] = {}
+"""Each kernel, and the positions of the inputs that it updates, which it takes again as outputs."""
 
 
 def bind(
@@ -36,8 +37,8 @@ def bind(
     """
     types = tuple((x.dtype.char, x.shape[n != fixed :]) for n, x in enumerate(inputs))
     key = name, types, *attributes.items(), _is_customised()
-    function = _loaded.get(key) or _loaded.setdefault(key, _load(key, inputs, attributes))
-    return _ffi.BoundCall(function, (*inputs, result), _MOST_SCALARS)
+    function, updated = _loaded.get(key) or _loaded.setdefault(key, _load(key, inputs, attributes))
+    return _ffi.BoundCall(function, (*inputs, result, *(inputs[n] for n in updated)), _MOST_SCALARS)
 
 
 def run(name: str, *inputs: np.ndarray, scalars: Sequence[float] = (), **options: Any) -> int:
@@ -50,7 +51,7 @@ def run(name: str, *inputs: np.ndarray, scalars: Sequence[float] = (), **options
 def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[str, Any]) -> Any:
     place = None if key[-1] else disk_cache.key_of(repr(host_processor()), repr(key))
     if place and (entry := disk_cache.read(place)):
-        return MachineCode(entry["assembly"], host_processor()).entry.function
+        return MachineCode(entry["assembly"], host_processor()).entry.function, entry["updated"]
 
     from compiler_ops.declaration.spec import Spec
     from compiler_ops.schedules.candidate import on_change
@@ -62,9 +63,10 @@ def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[s
     specs = [Spec(array.shape, array.dtype.name) for array in inputs]
     scalars = dict.fromkeys(operator.definition.runtime_scalars, 0)
     (kernel,) = operator.compile(*specs, **attributes, **scalars).kernels
+    updated = [kernel.inputs.index(old) for old, _ in kernel.overwrites]
     if place:
-        disk_cache.write(place, {"assembly": kernel.binary.code.assembly})
-    return kernel.binary.code.entry.function
+        disk_cache.write(place, {"assembly": kernel.binary.code.assembly, "updated": updated})
+    return kernel.binary.code.entry.function, updated
 
 
 def _is_customised() -> bool:

@@ -15,12 +15,13 @@ from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import Definition
 from compiler_ops.declaration.open_extents import Size, bare_names_in, open_extents_in
 from compiler_ops.declaration.tracer import Tracer
-from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.graph import Node, Variable
 from compiler_ops.interface.catalog import known_operators
 from compiler_ops.interface.program import Program
 from compiler_ops.interface.views import Strides
 from compiler_ops.runtime.arrays import as_arrays, spec_of
+from compiler_ops.runtime.plan import items_of
 
 
 class NetBuilder:
@@ -31,6 +32,7 @@ class NetBuilder:
         self._variables: dict[str, Variable] = {}
         self._inputs: list[Variable] = []
         self._nodes: list[Node] = []
+        self._updates: dict[Variable, Variable] = {}
         self._numbers = itertools.count()
         self._tracer = Tracer()
         self.open_names: set[str] = set()
@@ -64,21 +66,48 @@ class NetBuilder:
             raise ArgumentError(f"create_input: {error}") from None
 
     def apply(self, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Add an operator, with the arguments of its eager call. Arrays and numbers are constants."""
+        """Add an operator, with the arguments of its eager call. Arrays and numbers are constants.
+
+        `out=` names variables to `update` with the results.
+        """
         definition = getattr(operator, "definition", None)
         if not isinstance(definition, Definition):
             raise ArgumentError(
                 f"apply: operator is {brief(operator)}; expected one made by @co.operator"
             )
-        if definition.mutates:
-            raise UnsupportedError(
-                f"apply: {definition.name} changes its inputs, which no graph can hold"
-            )
+        out = kwargs.pop("out", None)
         given, attributes = definition.bind(args, kwargs)
         with definition.blamed():
+            for name in filter(given.__contains__, definition.mutates):
+                self._require_changeable(name, given[name])
             inputs = self._as_variables(given, definition)
         node = self.add_node(definition, inputs, self.validated(definition, inputs, attributes))
-        return node.trace.pack(node.outputs)
+        changes = [
+            (given[name], new)
+            for name, (_, new) in zip(node.trace.mutated, node.updates, strict=True)
+        ]
+        results = node.results
+        if out is not None:
+            results = tuple(items_of(definition.name, out, len(results)))
+            with definition.blamed():
+                for old, new in zip(results, node.results, strict=True):
+                    self._require_changeable("out", old, new)
+                    changes.append((old, new))
+        self._updates.update(changes)
+        return node.trace.pack(results)
+
+    def update(self, variable: Variable, value: Variable) -> None:
+        """Give a variable new values, which the operators that are added later read.
+
+        If it is an input, each run leaves those values in the caller's array. That happens in place
+        where they come from scatters into the input, such as writing a token to a cache.
+        """
+        try:
+            self._require_own("value", value)
+            self._require_changeable("variable", variable, value)
+        except ArgumentError as error:
+            raise ArgumentError(f"update: {error}") from None
+        self._updates[variable] = self._updates.get(value, value)
 
     def build(
         self,
@@ -92,6 +121,7 @@ class NetBuilder:
         """
         constants = (v for v in self._variables.values() if v.constant is not None)
         program = Program(self._name, tuple(self._inputs), tuple(constants), tuple(self._nodes))
+        program = replace(program, updates=tuple(self._updates.items()))
         return program if outputs is None else program.returning(outputs)
 
     def validated(
@@ -156,16 +186,31 @@ class NetBuilder:
     ) -> dict[str, Variable]:
         variables = {name: value for name, value in given.items() if isinstance(value, Variable)}
         for name, variable in variables.items():
-            if self._variables.get(variable.id()) is not variable:
-                raise ArgumentError(
-                    f"{name} is {variable!r} of another builder; expected one of this builder"
-                )
+            self._require_own(name, variable)
+            variables[name] = self._updates.get(variable, variable)
         others = {name: value for name, value in given.items() if name not in variables}
         beside = [variable.type() for variable in variables.values()]
         for name, array in as_arrays(others, beside, definition.unrounded).items():
             spec_of(name, array)  # Refuses a dtype under the input's name.
             variables[name] = self.add_constant(array.copy())
         return {name: variables[name] for name in given}
+
+    def _require_own(self, name: str, variable: Any) -> None:
+        if not isinstance(variable, Variable):
+            raise arguments.refuse(name, variable, "a variable of this builder")
+        if self._variables.get(variable.id()) is not variable:
+            raise ArgumentError(
+                f"{name} is {variable!r} of another builder; expected one of this builder"
+            )
+
+    def _require_changeable(self, name: str, variable: Any, value: Variable | None = None) -> None:
+        self._require_own(name, variable)
+        if variable.constant is not None:
+            raise ArgumentError(f"{name} is a constant; expected an input or a result to update")
+        if value is not None and value.spec != variable.spec:
+            raise ArgumentError(
+                f"{name} is {variable.spec}; expected {value.spec}, as its new value is"
+            )
 
     def _require_known(self, *values: Any) -> None:
         for name in (name for extent in open_extents_in(*values) for name in extent.form.leaves()):

@@ -105,7 +105,7 @@ class Call:
         }
         node = builder.add_node(self.definition, inputs, self.attributes)
         node = stored_in_order(node, self.order) if self.order else node
-        return replace(builder.build(), nodes=(node,), outputs=node.outputs)
+        return replace(builder.build(), nodes=(node,), outputs=node.results, updates=node.updates)
 
     def _declared_shape(self, name: str, spec: Spec) -> tuple[Size, ...]:
         names = self.definition.runtime_extents.get(name, ())

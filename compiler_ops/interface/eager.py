@@ -40,7 +40,23 @@ on_change += [_calls.clear, _programs.clear, _executables.clear, learning.forget
 
 
 def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run an operator. Up to the miss this is the hot path, and microseconds count."""
+    """Run an operator."""
+    if not definition.mutates:
+        return _call(definition, args, kwargs)
+    named = dict(zip(definition.inputs, args, strict=False))
+    named |= {name: kwargs.get(name) for name in definition.inputs[len(args) :]}
+    given = definition.flattened({name: x for name, x in named.items() if x is not None})
+    names, values = list(given), list(given.values())
+    changed = [names.index(name) for name in definition.mutates if name in given]
+    for position in changed:
+        arrays.require_changeable(f"{definition.name}: {names[position]}", position, values)
+    results = _call(definition, args, kwargs)
+    arrays.written([values[position] for position in changed])
+    return results
+
+
+def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Up to the miss this is the hot path, and microseconds count."""
     out = kwargs.pop("out", None)
     if definition.arrange:
         args, kwargs = definition.arrange(args, kwargs)
@@ -49,8 +65,6 @@ def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     given = args + tuple(map(kwargs.get, by_name)) if by_name else args[: len(names)]
     key: list[Hashable] = [definition]
     labels = names
-    for name in definition.mutates:
-        arrays.require_changeable(f"{definition.name}: {name}", names.index(name), given)
     if definition.lists:
         flat = definition.flattened(
             {n: v for n, v in zip(names, given, strict=True) if v is not None}

@@ -41,7 +41,7 @@ class Operator(Declared):
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
         """The `co.Spec` of each result, for a call's arguments. An input may be a `co.Spec`."""
         node = eager.trace_call(self.definition, args, kwargs)
-        return node.trace.pack([variable.spec for variable in node.outputs])
+        return node.trace.pack([variable.spec for variable in node.results])
 
     def schedule(
         self, target: str, **options: Any
@@ -109,8 +109,8 @@ def operator(
             dtype of the first array.
         integers: Inputs that must have an integer dtype. A Python int or an empty list is int64.
         named_by: An attribute that gives the result's id in a graph.
-        mutates: Inputs that a `co.sequential` body changes in place. Such an operator runs only
-            eagerly and on the CPU, and may lack a reference, as the generic suite cannot run it.
+        mutates: Inputs that a `co.scatter` or a `co.sequential` body changes in place. Such an operator
+            may return nothing. Its reference changes its arguments too, and may be left out.
         seeds: Run-time scalars for which 0 means a fresh whole number below 2**53 on every run.
         fixed_shapes: Inputs whose extents are never open, such as a filter.
         arrange: Takes a call's `args` and `kwargs` and returns them in the declaration's form, if

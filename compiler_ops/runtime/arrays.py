@@ -95,14 +95,29 @@ def is_direct(array: np.ndarray) -> bool:
 
 def require_changeable(name: str, position: int, inputs: Sequence[Any]) -> None:
     """For the input that a kernel changes in place, which must therefore not be copied."""
-    array, others = inputs[position], (*inputs[:position], *inputs[position + 1 :])
-    if not (type(array) is np.ndarray and is_direct(array) and array.flags.writeable) or any(
-        isinstance(other, np.ndarray) and np.may_share_memory(array, other) for other in others
-    ):
-        raise ArgumentError(
-            f"{name} is changed in place; expected a writable, contiguous NumPy array that "
-            "overlaps no other input"
-        )
+    value = inputs[position]
+    if is_on_gpu(value):  # It is checked once it has been borrowed.
+        return
+    array = value if type(value) is np.ndarray else view_of(name, value)
+    is_fit = array is not None and is_direct(array) and array.flags.writeable
+    if array is None or not is_fit or (is_torch(value) and value.is_neg()):
+        raise not_changeable(name)
+    for number, other in enumerate(inputs):
+        if type(other) is not np.ndarray:
+            other = None if is_on_gpu(other) else view_of(name, _without_gradient(other))
+        if number != position and other is not None and np.may_share_memory(array, other):
+            raise not_changeable(name)
+
+
+def not_changeable(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name} is changed in place; expected a writable, contiguous array that overlaps no "
+        "other input"
+    )
+
+
+def _without_gradient(value: Any) -> Any:
+    return value.detach() if is_torch(value) else value
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:

@@ -118,7 +118,7 @@ class LinkedPlan(BoundPlan):
         self._extents, self._needed = linkage.measure(sizes)
         results = (plan.tensors[slot] for slot in plan.results)
         layouts = tuple((t.shape_for(sizes), dtypes.NUMPY[t.dtype]) for t in results)
-        super().__init__(plan.name, (), (), tuple(plan.results), layouts, plan.writes_in_place)
+        super().__init__(plan.name, (), (), tuple(plan.results), layouts, plan.writes_directly)
         self._allocators = [arrays.allocator(*layout) for layout in layouts]
         self._scalars = [x for c in plan.launches if c.scalars for x in c.scalar_values(scalars)]
 

@@ -7,7 +7,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.declaration.spec import MAX_RANK
 from compiler_ops.documents import require, typed
-from compiler_ops.targets.execution_plan import RELATIONS, ExecutionPlan
+from compiler_ops.targets.execution_plan import RELATIONS, ExecutionPlan, KernelCall
 from compiler_ops.targets.extents import OPERATIONS, extent_names
 
 
@@ -34,23 +34,33 @@ def checked(fields: Any) -> Manifest:
 
 
 def _check_flow(manifest: Manifest) -> None:
-    """Each tensor is written once, in order, before it is read."""
+    """Tensors are made in order, before they are read or updated. A constant is never written."""
     listing = manifest.listing
     require(listing.input_count >= 0, "input_count", listing.input_count)
     require(manifest.constant_count >= 0, "constant_count", manifest.constant_count)
     require(len(manifest.kernels) == len(listing.launches), "kernels", manifest.kernels)
     given = ready = listing.input_count + manifest.constant_count
     for number, launch in enumerate(listing.launches):
+        made = [slot for slot in launch.writes if slot >= ready]
         is_sound = (
             all(0 <= slot < ready for slot in launch.reads)
-            and launch.writes == tuple(range(ready, ready + len(launch.writes)))
+            and made == list(range(ready, ready + len(made)))
+            and all(0 <= slot < listing.input_count or slot >= given for slot in launch.writes)
+            and 0 < len(set(launch.writes)) == len(launch.writes)
+            and (not launch.is_skippable or _copies_an_input(launch, listing))
             and all(g.input is None or 0 <= g.input < listing.input_count for g in launch.guards)
         )
         require(is_sound, f"launch {number}", launch)
-        ready += len(launch.writes)
+        ready += len(made)
     require(ready == len(listing.tensors), "the number of tensors", len(listing.tensors))
     distinct = {slot for slot in listing.results if given <= slot < ready}
-    require(0 < len(distinct) == len(listing.results), "results", listing.results)
+    is_sound = len(distinct) == len(listing.results) and bool(distinct or listing.updated)
+    require(is_sound, "results", listing.results)
+
+
+def _copies_an_input(launch: KernelCall, listing: ExecutionPlan) -> bool:
+    is_from_an_input = len(launch.reads) == 1 and launch.reads[0] < listing.input_count
+    return is_from_an_input and launch.writes[-1] in listing.results
 
 
 def _check_shapes(listing: ExecutionPlan, constant_count: int) -> None:

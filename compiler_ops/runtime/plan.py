@@ -9,6 +9,7 @@ import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.runtime.arrays import allocator, is_direct, view_of
+from compiler_ops.runtime.overwriting import Overwriting
 from compiler_ops.targets.base import ALL_HOLD, Layout
 
 
@@ -35,13 +36,14 @@ class BoundPlan:
     rest: tuple[Any, ...]
     results: tuple[int, ...]
     layouts: tuple[Layout, ...]
-    writes_in_place: bool
+    writes_directly: bool
     """False if a result may be written before a later kernel finds a bad value."""
+    overwriting: Overwriting | None = None
     direct: tuple[Callable[[], np.ndarray], ...] | None = field(init=False, default=None)
     """The results' allocators, if one kernel takes every slot in order, as in most eager calls."""
 
     def __post_init__(self) -> None:
-        if len(self.steps) == 1:
+        if len(self.steps) == 1 and self.results:
             slots, allocators = zip(*self.steps[0].writes, strict=True)
             every_slot = list(range(slots[0] + len(self.rest)))
             has_constants = self.rest[0] is not None
@@ -87,7 +89,10 @@ class BoundPlan:
 
     def run_into(self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray]) -> None:
         """Compute the results into arrays of the right layouts, which may overlap the inputs."""
-        if self.writes_in_place and _are_free(outs, inputs):
+        if self.overwriting and (own := self.overwriting.instead(inputs, outs, is_same, apart)):
+            own[0].run_into(*own[1:])
+            return
+        if self.writes_directly and _are_free(outs, inputs):
             self.run(inputs, outs)
             return
         for result, out in zip(self.run(inputs), outs, strict=True):
@@ -135,6 +140,16 @@ def place_of(name: str, position: int, shape: tuple[int, ...]) -> str:
     """An element of an input, for a message."""
     place = ", ".join(map(str, np.unravel_index(position, shape)))
     return f"row {place} of {name}" if len(shape) == 1 else f"{name}[{place}]" if place else name
+
+
+def is_same(out: np.ndarray, array: np.ndarray) -> bool:
+    """Whether `out` is just the memory of this input, which has its shape."""
+    is_whole = out is array or (is_direct(out) and out.ctypes.data == array.ctypes.data)
+    return is_whole and is_direct(array)
+
+
+def apart(array: np.ndarray, target: np.ndarray) -> np.ndarray:
+    return array.copy() if _may_overlap(array, target) else array
 
 
 def _checked_view(label: str, item: Any, layout: Layout) -> np.ndarray:

@@ -17,6 +17,7 @@ from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device import calls
 from compiler_ops.runtime.device.plan import DevicePlan
 from compiler_ops.runtime.linked import Fail, Linkage, LinkedPlan
+from compiler_ops.runtime.overwriting import Overwriting
 from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of
 from compiler_ops.runtime.profiling import RUNS, timings_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
@@ -54,6 +55,7 @@ class Runnable:
         self._plans: Lru[AnyPlan] = Lru(64)
         self._uploads: Lru[dict[int, View]] = Lru(64)
         """The constants on each device."""
+        self._in_place: Lru[Runnable] = Lru(64)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return self.run(args, kwargs)
@@ -63,18 +65,14 @@ class Runnable:
     ) -> tuple[Any, ...]:
         """A call with its inputs given as a sequence and a mapping, which can also take `out`."""
         given = self._bind(args, kwargs or {})
-        if any(map(arrays.is_on_gpu, given)):
-            return self._run_on_gpu(given, out)
-        inputs = list(map(self._convert, self._listing.inputs, given))
-        plan = self._plan_for(inputs)
-        try:
-            if out is not None:
-                plan.run_into(inputs, destinations(self._name, out, plan.layouts))
-                return arrays.written(out)
-            results = plan.run(inputs)
-        except MemoryError as error:
-            raise out_of_memory(self._name, error) from None
-        return tuple(map(arrays.to_torch, results) if any(map(arrays.is_torch, given)) else results)
+        for position in self._listing.updated:
+            name = f"{self._name}: {self._listing.tensors[position].name}"
+            arrays.require_changeable(name, position, given)
+        run = self._run_on_gpu if any(map(arrays.is_on_gpu, given)) else self._run_on_host
+        results = run(given, out)
+        if self._listing.updated:
+            arrays.written([given[position] for position in self._listing.updated])
+        return results
 
     @property
     def input_types(self) -> Sequence[TensorType]:
@@ -98,7 +96,10 @@ class Runnable:
         names -= {tensor.name for tensor in listing.inputs}
         options = {name: kwargs.pop(name) for name in names & kwargs.keys()}
         if not target.is_host:
-            return target.profile(lambda: self.run(args, kwargs), calls=listing.launches, **options)
+            given = self._bind(args, kwargs)
+            for at in listing.updated:  # A profile changes nothing.
+                given[at] = self._convert(listing.inputs[at], given[at]).copy()
+            return target.profile(lambda: self.run(given), calls=listing.launches, **options)
         if type(runs := options.get("runs", RUNS)) is not int or runs < 1:
             raise ArgumentError(f"profile: runs is {brief(runs)}; expected a whole number above 0")
         inputs = list(map(self._convert, listing.inputs, self._bind(args, kwargs)))
@@ -111,7 +112,33 @@ class Runnable:
         self, shapes: Sequence[tuple[int, ...]], scalars: Mapping[str, float] | None = None
     ) -> AnyPlan:
         """Fix the open extents from the inputs' shapes; `scalars` replace those compiled with."""
-        sizes, scalars = self.sizes(shapes), scalars or {}
+        plan = self._bound(self.sizes(shapes), scalars or {})
+        if self._overwritable:
+            make_plan = functools.partial(self._plan_in_place, shapes, scalars)
+            plan.overwriting = Overwriting(self._overwritable, make_plan)
+        return plan
+
+    @functools.cached_property
+    def _overwritable(self) -> Mapping[int, int]:
+        """For each result whose `out` may be an input that it then updates, that input's position."""
+        return self._listing.overwritable
+
+    def _overwriting(self, numbers: Sequence[int]) -> "Runnable":
+        """The program that leaves these results in their inputs."""
+        raise NotImplementedError
+
+    def _plan_in_place(
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        scalars: Mapping[str, float] | None,
+        numbers: tuple[int, ...],
+    ) -> AnyPlan:
+        if (program := self._in_place.get(numbers)) is None:
+            program = self._in_place.put(numbers, self._overwriting(numbers))
+            program._uploads = self._uploads
+        return program.plan(shapes, scalars)
+
+    def _bound(self, sizes: Mapping[str, int], scalars: Mapping[str, float]) -> AnyPlan:
         fail = functools.partial(self._report_bad_value, extents=sizes)
         if self._linkage is not None:
             return LinkedPlan(self._linkage, sizes, scalars, fail)
@@ -137,6 +164,18 @@ class Runnable:
         shapes = tuple(array.shape for array in inputs)
         return self._plans.get(shapes) or self._plans.put(shapes, self.plan(shapes))
 
+    def _run_on_host(self, given: Sequence[Any], out: Any) -> tuple[Any, ...]:
+        inputs = list(map(self._convert, self._listing.inputs, given))
+        plan = self._plan_for(inputs)
+        try:
+            if out is not None:
+                plan.run_into(inputs, destinations(self._name, out, plan.layouts))
+                return arrays.written(out)
+            results = plan.run(inputs)
+        except MemoryError as error:
+            raise out_of_memory(self._name, error) from None
+        return tuple(map(arrays.to_torch, results) if any(map(arrays.is_torch, given)) else results)
+
     def _run_on_gpu(self, given: Sequence[Any], out: Any) -> tuple[Any, ...]:
         tensors = self._listing.inputs
 
@@ -158,7 +197,7 @@ class Runnable:
         listing = self._listing
         written = len(layouts) - listing.input_count - len(self._constants)
         rest: list[Any] = [*self._constants, *[None] * written]
-        last_reader = {slot: launch for launch in listing.launches for slot in launch.reads}
+        last_uses = listing.last_uses()
         kept = {*range(listing.input_count), *listing.results}
         steps = []
         for number, launch in enumerate(listing.launches):
@@ -173,9 +212,7 @@ class Runnable:
                     if len(taken) > 1
                     else itemgetter(slice(taken[0], taken[0] + 1)),
                     writes=tuple((n, arrays.allocator(*layouts[n])) for n in launch.writes),
-                    frees=tuple(
-                        n for n in launch.reads if last_reader[n] is launch and n not in kept
-                    ),
+                    frees=tuple(n for n in last_uses[number] if n not in kept),
                     fail=functools.partial(fail, number),
                 )
             )
@@ -185,7 +222,7 @@ class Runnable:
             tuple(rest),
             results=tuple(listing.results),
             layouts=tuple(layouts[slot] for slot in listing.results),
-            writes_in_place=listing.writes_in_place,
+            writes_directly=listing.writes_directly,
         )
 
     def _subject(self, launch: int, guard: int, inputs: Sequence[np.ndarray]) -> np.ndarray | None:

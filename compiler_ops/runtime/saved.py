@@ -81,6 +81,12 @@ class SavedProgram(Runnable):
         """What the executable's `explain()` gave when it was saved."""
         return self._manifest.explanation
 
+    def _overwriting(self, numbers: Sequence[int]) -> Runnable:
+        listing, kept = self._listing.overwriting(numbers)
+        kernels = [self._manifest.kernels[number] for number in kept]
+        manifest = dataclasses.replace(self._manifest, listing=listing, kernels=kernels)
+        return SavedProgram(manifest, self._constants, self._codes)
+
     def _report_bad_value(
         self, launch: int, status: int, inputs: Sequence[np.ndarray], extents: Mapping[str, int]
     ) -> NoReturn:

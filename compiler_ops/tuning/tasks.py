@@ -193,7 +193,7 @@ def tasks_of_program(
     named = dict(sample.kwargs)
     is_input = any(variable.id() == "prefer" for variable in program.inputs)
     prefer = PREFERENCES[1] if is_input else named.pop("prefer", PREFERENCES[1])
-    optimised = optimise(program.returning(None), target, prefer)
+    optimised = optimise(program.returning(None).without_updates(), target, prefer)
     program = replace(optimised, nodes=tuple(node.seeded() for node in optimised.nodes))
     sample = Sample(*sample.args, **named)
     groups = groups_for(program.nodes, program.outputs, target)

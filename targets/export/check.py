@@ -1,5 +1,6 @@
 """The self-check of an exported project: a host program that calls the C entry point."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,10 +74,10 @@ inline double from_float16(uint64_t bits) {
 }
 
 // `decode` is null for integers, which must match exactly. So must NaN and each infinity.
-void compare(const TestArray& expected, size_t width, double (*decode)(uint64_t), double relative,
-             double absolute) {
+void compare(const TestArray& expected, const TestArray& written, size_t width,
+             double (*decode)(uint64_t), double relative, double absolute) {
   char* found = static_cast<char*>(malloc(expected.bytes + 1));
-  require(found && (!expected.bytes || copy_to_host(found, expected.device, expected.bytes)),
+  require(found && (!expected.bytes || copy_to_host(found, written.device, expected.bytes)),
           "download", expected.name);
   size_t count = expected.bytes / width, wrong = 0;
   for (size_t i = 0; i < count; ++i) {
@@ -102,34 +103,54 @@ class CheckData:
     extents: dict[str, int]
     inputs: list[np.ndarray]
     expected: list[np.ndarray]
+    """The results, and then the updated inputs as the call leaves them."""
     tolerances: list[tuple[float, float]]
     """Relative and absolute."""
 
 
-def self_check(interface: Interface, data: CheckData, header: str) -> str:
-    arrays = [*interface.inputs, *interface.outputs]
-    values = dict(zip(arrays, [*data.inputs, *data.expected], strict=True))
+def data_files(interface: Interface, data: CheckData) -> dict[str, np.ndarray]:
+    """By name. An updated input has a second one, for its new values."""
+    names = [array.name for array in (*interface.inputs, *interface.outputs)]
+    names += [f"new_{array.name}" for array in interface.updated]
+    return dict(zip(names, [*data.inputs, *data.expected], strict=True))
 
-    def expect(status: str, what: str, null: str = "", extent: int | None = None) -> str:
+
+def self_check(interface: Interface, data: CheckData, header: str) -> str:
+    arrays, values = [*interface.inputs, *interface.outputs], data_files(interface, data)
+    starts = {
+        interface.outputs[number].name: interface.inputs[position].name
+        for number, position in interface.plan.overwritable.items()
+    }
+
+    def expect(
+        status: str, what: str, null: str = "", extent: int | None = None, in_place: bool = False
+    ) -> str:
+        names = (starts.get(a.name, a.name) if in_place else a.name for a in arrays)
         call = call_of(
             interface,
-            ["nullptr" if a.name == null else f"{a.name}.device" for a in arrays],
+            ["nullptr" if name == null else f"{name}.device" for name in names],
             [str(data.extents[key] if extent is None else extent) for key in interface.extents],
             "&bad_value",
         )
         return f'expect({call} == {status},\n         "{what}");'
 
-    body = [f'TestArray {a.name}("{a.name}", {values[a].nbytes});' for a in arrays]
-    body += [f"{array.name}.upload();" for array in interface.inputs]
-    body += ["co_bad_value bad_value;", expect("CO_SUCCESS", "the call succeeds")]
-    body.append('expect(device_wait(stream), "the kernels finish");')
-    for array, allowed in zip(interface.outputs, data.tolerances, strict=True):
-        decode = f"from_{array.dtype}" if "float" in array.dtype else "nullptr"
-        width = values[array].itemsize
-        limits = ", ".join(map(_double, allowed))
-        body.append(f"compare({array.name}, {width}, {decode}, {limits});")
+    def compared(what: str, in_place: bool) -> Iterator[str]:
+        yield from (f"{array.name}.upload();" for array in interface.inputs)
+        yield expect("CO_SUCCESS", what, in_place=in_place)
+        yield 'expect(device_wait(stream), "the kernels finish");'
+        written = [*interface.outputs, *interface.updated]
+        expected = list(values)[len(interface.inputs) :]
+        for array, name, allowed in zip(written, expected, data.tolerances, strict=True):
+            decode = f"from_{array.dtype}" if "float" in array.dtype else "nullptr"
+            found = starts.get(name, array.name) if in_place else array.name
+            limits = ", ".join(map(_double, allowed))
+            yield f"compare({name}, {found}, {values[name].itemsize}, {decode}, {limits});"
+
+    body = [f'TestArray {name}("{name}", {array.nbytes});' for name, array in values.items()]
+    body += ["co_bad_value bad_value;", *compared("the call succeeds", in_place=False)]
+    body += compared("the call succeeds in place", in_place=True) if starts else ()
     for array in arrays:
-        if values[array].size:
+        if values[array.name].size:
             body.append(expect("CO_NULL_POINTER", f"a null {array.name} is refused", array.name))
     if interface.extents:
         body.append(expect("CO_BAD_SHAPE", "a negative extent is refused", extent=-1))

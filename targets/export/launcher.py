@@ -76,7 +76,8 @@ def launcher(
     }
     functions, conditions = [], 0
     for call, (prefix, binary) in zip(interface.plan.launches, binaries.items(), strict=True):
-        functions.append(_launches(toolkit, prefix, binary, conditions, interface.printer))
+        waits = toolkit.waits or interface.plan.checks_first
+        functions.append(_launches(toolkit, prefix, binary, conditions, interface.printer, waits))
         conditions += len(call.guards)
     modules = {prefix: binary.module for prefix, binary in binaries.items() if binary.module}
     entry = _function(interface.signature(), _entry(toolkit, interface, modules, filled))
@@ -135,11 +136,10 @@ def _entry(
             *(interface.scalars[number, place].name for place in range(len(call.scalars))),
         ]
         listed = ", ".join([*arguments, "queue", "bad_value"])
-        lines += [
-            f"if (co_status status = run_{prefix}(",
-            f"        {listed}))",
-            "  return status;",
-        ]
+        run = [f"if (co_status status = run_{prefix}(", f"        {listed}))", "  return status;"]
+        if call.is_skippable:
+            run = [f"if ({taken[-1].name} != {taken[0].name}) {{", *(f"  {x}" for x in run), "}"]
+        lines += run
     status = "device_wait(queue) ? CO_SUCCESS : CO_DEVICE_ERROR" if toolkit.waits else "CO_SUCCESS"
     return [*lines, f"return {status};"]
 
@@ -165,7 +165,7 @@ def _shape_checks(interface: Interface, module: Module) -> list[str]:
 
 
 def _launches(
-    toolkit: Toolkit, prefix: str, binary: Binary, conditions: int, printer: CPrinter
+    toolkit: Toolkit, prefix: str, binary: Binary, conditions: int, printer: CPrinter, waits: bool
 ) -> str:
     """A function that launches one kernel, before which the program has so many `conditions`."""
     module = binary.module
@@ -192,7 +192,7 @@ def _launches(
             none = printer.constant(dtypes.extremes(status.dtype)[1], status.dtype)
             read = f"read_status<{printer.type(status.dtype)}, {rows}, {words}>"
             read += f"({status.name}.data, {none}, {conditions}, stream, bad_value)"
-            read = read if toolkit.waits else f"bad_value ? {read} : CO_SUCCESS"
+            read = read if waits else f"bad_value ? {read} : CO_SUCCESS"
             lines += [f"if (co_status found = {read})", "  return found;"]
             conditions += rows
     parameters = [

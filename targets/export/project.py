@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler_ops.targets.base import Binary, Destination
 from compiler_ops.targets.execution_plan import ExecutionPlan
-from compiler_ops.targets.export.check import CheckData, self_check
+from compiler_ops.targets.export.check import CheckData, data_files, self_check
 from compiler_ops.targets.export.folder import MANIFEST, write_project
 from compiler_ops.targets.export.interface import Interface
 from compiler_ops.targets.export.launcher import launcher
@@ -36,10 +36,7 @@ def export(
         "README.md": _readme(toolkit, sources, interface),
     }
     files = {name: text.encode() for name, text in texts.items()}
-    arrays = zip(
-        (*interface.inputs, *interface.outputs), (*data.inputs, *data.expected), strict=True
-    )
-    files |= {f"data/{array.name}.bin": values.tobytes() for array, values in arrays}
+    files |= {f"data/{name}.bin": x.tobytes() for name, x in data_files(interface, data).items()}
     return write_project(folder, files, toolkit.target)
 
 

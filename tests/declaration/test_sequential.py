@@ -200,7 +200,5 @@ def test_a_change_in_place_is_never_lost_in_a_copy():
         for call in (add_dots, add_dots.compile([0], matrix, totals[:3])):
             with pytest.raises(co.ArgumentError, match="totals is changed in place"):
                 call([0], matrix, unfit)
-    with pytest.raises(co.UnsupportedError, match="needs the cpu target"):
-        add_dots([0], matrix, totals[:3], target="cuda+sim")
-    with pytest.raises(co.UnsupportedError, match="no graph can hold"):
+    with pytest.raises(co.ArgumentError, match=r"totals is .*expected a variable"):
         co.NetBuilder().apply(add_dots, [0], matrix, totals[:3])

@@ -1,9 +1,9 @@
 """Runs an execution plan on a device, for one set of shapes. Intermediates stay on the device."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device.deferred import defer
 from compiler_ops.runtime.device.libraries import Library
+from compiler_ops.runtime.overwriting import Overwriting
 from compiler_ops.runtime.plan import place_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.targets.base import Layout, Target
@@ -85,7 +86,8 @@ class DevicePlan:
         self._checks: list[tuple[int, int]] = []
         """For each condition, the number of its call and its own number there."""
         self._steps: list[_Step] = []
-        last_reader = {slot: call for call in plan.launches for slot in call.reads}
+        self.overwriting: Overwriting | None = None
+        last_uses = plan.last_uses()
         for number, (call, module) in enumerate(zip(plan.launches, modules, strict=True)):
             own = module.extents_for([layouts[slot][0] for slot in (*call.reads, *call.writes)])
             offset = len(self._checks) * _STATUS.itemsize
@@ -103,7 +105,7 @@ class DevicePlan:
                     call.scalar_values(scalars),
                     {t.name: bytes_of(t, own) for t in module.workspaces if t.name not in status},
                     status,
-                    tuple(slot for slot in call.reads if last_reader[slot] is call),
+                    tuple(last_uses[number]),
                 )
             )
             self._checks += [(number, guard) for guard in range(len(call.guards))]
@@ -118,8 +120,13 @@ class DevicePlan:
             with self._target.device() as device:
                 library = Library(device)
                 results = [library.empty(*layout) for layout in self.layouts]
-                self.queue(library, inputs, results, may_defer=False)
-                for result, out in zip(results, outs, strict=True):
+                given: list[View | np.ndarray] = list(inputs)
+                outs = [*outs, *(inputs[position] for position in self._plan.updated)]
+                updated = [_uploaded(library, inputs[position]) for position in self._plan.updated]
+                for position, view in zip(self._plan.updated, updated, strict=True):
+                    given[position] = view
+                self.queue(library, given, results, may_defer=False)
+                for result, out in zip([*results, *updated], outs, strict=True):
                     if arrays.is_direct(out):
                         device.download(out, result.address, library.stream)
                     else:
@@ -135,6 +142,7 @@ class DevicePlan:
         may_defer: bool,
     ) -> None:
         """Compute new, contiguous results. It waits only to learn whether conditions hold."""
+        self._require_changeable(inputs)
         draws = any(None in step.scalars for step in self._steps)
         if self._checks or draws or any(type(value) is not View for value in inputs):
             self._refuse_capture(library)
@@ -143,7 +151,10 @@ class DevicePlan:
         if self._constants:
             views |= self._uploaded.get(library.device) or self._upload_constants(library)
         status = library.empty((len(self._checks), 1), _STATUS) if self._checks else None
-        for step in self._steps:
+        for number, step in enumerate(self._steps):
+            if status and self._plan.checks_first and number > self._checks[-1][0]:
+                self._check(library, status, inputs)
+                status = None
             self._allocate(library, step, views)
             step.queue(library, self._target.name, views, status.address if status else 0)
             for key in (*step.frees, *step.workspaces):
@@ -159,6 +170,10 @@ class DevicePlan:
         may_defer: bool,
     ) -> None:
         """`queue`, for results in any layout, which may overlap the inputs."""
+        apart = partial(_apart, library)
+        if self.overwriting and (own := self.overwriting.instead(inputs, outs, _is_same, apart)):
+            own[0].queue_into(library, *own[1:], may_defer)
+            return
         # A kernel whose own conditions fail writes nothing, but the ones around it do.
         in_place = not self._checks or len(self._steps) == 1
         read = [value for value in inputs if isinstance(value, View) and value.is_direct]
@@ -196,6 +211,14 @@ class DevicePlan:
                 views[slot] = library.scratch(arrays.size_in_bytes(*self._layouts[slot]))
         views |= {name: library.scratch(size) for name, size in step.workspaces.items()}
         return views
+
+    def _require_changeable(self, inputs: Sequence[View | np.ndarray]) -> None:
+        views = [value for value in inputs if isinstance(value, View)]
+        for position in self._plan.updated:
+            view = inputs[position]
+            is_fit = isinstance(view, View) and view.is_direct and view.is_writable
+            if not is_fit or sum(map(cast(View, view).may_overlap, views)) > 1:
+                raise arrays.not_changeable(f"{self.name}: {self._plan.tensors[position].name}")
 
     def _refuse_capture(self, library: Library) -> None:
         if library.device.is_capturing(library.stream):
@@ -253,6 +276,23 @@ def _dense(library: Library, value: View | np.ndarray) -> View:
         library.device.copy(value, copy.address, library.stream)
     else:
         library.device.upload(copy.address, value, library.stream)
+    return copy
+
+
+def _uploaded(library: Library, array: np.ndarray) -> View:
+    return replace(_dense(library, array), shape=array.shape, dtype=array.dtype)
+
+
+def _is_same(out: View, value: View | np.ndarray) -> bool:
+    is_whole = isinstance(value, View) and out.address == value.address and value.is_direct
+    return is_whole and out.is_direct
+
+
+def _apart(library: Library, value: Any, target: View) -> Any:
+    if not (isinstance(value, View) and value.may_overlap(target)):
+        return value
+    copy = library.empty(value.shape, value.dtype)
+    library.device.copy(value, copy.address, library.stream)
     return copy
 
 

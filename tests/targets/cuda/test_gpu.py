@@ -148,6 +148,29 @@ def test_deferred_checks_report_the_first_bad_call_at_the_end():
     assert_is_loss(host(results[2]), X, LABELS)
 
 
+def test_a_tensor_is_updated_in_place_or_not_at_all():
+    cache, expected = gpu(X), X.copy()
+    co.scatter_assign(cache, cache[:2], gpu([1, 4]), target="cuda", out=cache)
+    expected[[1, 4]] = X[:2]
+    np.testing.assert_array_equal(host(cache), expected)
+
+    builder = co.NetBuilder()
+    x, first, second = map(builder.create_input, ["float32", *["int64"] * 2], [X.shape, [2], [2]])
+    builder.scatter_assign(x, X[2:4], first, out=x)
+    builder.scatter_assign(x, X[4:], second, out=x)
+    write, version = builder.build().compile("cuda"), cache._version
+    with pytest.raises(co.ArgumentError, match="index is 6"), co.deferred_checks():
+        write(cache, gpu([0, 1]), gpu([2, 6]))
+    with pytest.raises(co.ArgumentError, match="is changed in place"):
+        write(gpu(X.T.copy()).T, gpu([0, 1]), gpu([2, 3]))
+    np.testing.assert_array_equal(host(cache), expected)
+    write(cache, gpu([0, 1]), gpu([2, 3]))
+    write(on_host := expected.copy(), [0, 1], [2, 3])
+    expected[:4] = X[2:]
+    np.testing.assert_array_equal([host(cache), on_host], [expected] * 2)
+    assert cache._version > version
+
+
 def test_a_graph_with_a_constant_an_intermediate_and_a_condition():
     builder = co.NetBuilder("net")
     x, labels = (
