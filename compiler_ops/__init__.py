@@ -49,6 +49,7 @@ _HOMES = {
     "interface.builder": ("NetBuilder",),
     "graph": ("Variable",),
     "interface.program": ("Program",),
+    "importers.onnx": ("load_onnx_model",),
     "importers.paddle": ("load_paddle_model",),
     "compiler.executable": ("Executable",),
     "rewrites.precision": ("cast_model",),

@@ -54,7 +54,7 @@ def take_nd(net: Net, x: Variable, index: Variable) -> Variable:
 def put_along_axis(
     net: Net, x: Variable, index: Variable, updates: Variable, axis: int, reducer: str = "assign"
 ) -> Variable:
-    """`scatter_reduce` of single elements. `updates` may be larger than `index`, and `reducer` may be "mean"."""
+    """`scatter_reduce` of single elements. `updates` may be larger than `index`."""
     axis = net.axis(axis, x.spec.ndim)
     for k, extent in enumerate(index.shape()):
         updates = sliced(net, updates, k, 0, extent)

@@ -114,7 +114,7 @@ class Net(NetBuilder):
 
     def add_constant(self, array: np.ndarray, id_: str = "") -> Variable:
         variable = super().add_constant(array, id_)
-        if _is_small(variable.shape()):
+        if is_small(variable.shape()):
             self._known[variable] = array
         return variable
 
@@ -188,12 +188,12 @@ class _TooLarge(UnsupportedError):
     """Ends the walk at once."""
 
 
-def _is_small(shape: Sequence[Any]) -> bool:
+def is_small(shape: Sequence[Any]) -> bool:
     return not open_extents_in(*shape) and math.prod(max(extent, 1) for extent in shape) <= SMALL
 
 
 def _is_cheap(node: Node) -> bool:
     """No shape comes from an image, whose reference may pad it hugely on the way to a small result."""
     reads_images = any(len(variable.shape()) > 3 for variable in node.inputs.values())
-    is_small = all(_is_small(variable.shape()) for variable in node.outputs)
-    return is_small and (node.pattern in MAPS or not reads_images)
+    are_small = all(is_small(variable.shape()) for variable in node.outputs)
+    return are_small and (node.pattern in MAPS or not reads_images)

@@ -1,0 +1,34 @@
+"""Imports ONNX models. Its modules need the `onnx` package.
+
+`files` reads a model, and `tensors` its weights. `conversion` then walks the graph, with a converter
+for each operator, or else the function body that ONNX or the model gives it.
+"""
+
+import importlib.util
+from typing import Any
+
+from compiler_ops.errors import UnsupportedError
+from compiler_ops.importers.core.inputs import Shapes
+from compiler_ops.importers.core.problems import loading
+from compiler_ops.interface.program import Program
+
+
+def load_onnx_model(path_or_proto: Any, input_shapes: Shapes | None = None) -> Program:
+    """Read an `.onnx` file with its external data, or an `onnx.ModelProto`.
+
+    The dynamic dimensions stay open, unless `input_shapes` fixes or names them: a shape for some inputs
+    by name, or for each in order.
+    The program has the model's inputs that have no initializer, and its outputs in order.
+    """
+    require_onnx()
+    from compiler_ops.importers.onnx import conversion, files
+
+    with loading(files.described("load_onnx_model", path_or_proto)):
+        return conversion.convert(files.read_model(path_or_proto), input_shapes).program
+
+
+def require_onnx() -> None:
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedError(
+            "ONNX models need the onnx package: pip install 'compiler-ops[onnx]'"
+        )
