@@ -35,6 +35,7 @@ GROUPS = {
 """Each group is a function that takes a number of rounds and yields rows. Naming one imports nothing."""
 
 SLOW_GROUPS = {
+    "onnx": "onnx_models.speed",
     "open-recogniser": "open_extents.recogniser",
     "open-npus": "open_extents.on_npus",
     "npu-rows": "gathers_npu.rows",

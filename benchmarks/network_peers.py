@@ -19,12 +19,15 @@ _MOBILENET_STRIDES = (1, 2, 1, 2, 1, 1, 2, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1)
 
 
 def in_onnx_runtime(model: Path, x: np.ndarray, threads: int) -> Call:
+    return functools.partial(onnx_session(model, threads).run, None, {"x": x})
+
+
+def onnx_session(model: Path | str | bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.log_severity_level = 3  # It warns of each constant that the exporter left unused.
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return functools.partial(session.run, None, {"x": x})
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def in_pytorch(name: str, state: Path, x: np.ndarray) -> Call:

@@ -72,7 +72,7 @@ class PreparedModel(base.BackendRep):
 
     def _key(self, values: Mapping[str, np.ndarray], shapes: Any) -> Hashable:
         pinned = ((name, values[name].tobytes()) for name in self._pinned)
-        return (shapes and tuple(shapes.values()), *pinned)
+        return (None if shapes is None else tuple(shapes.values()), *pinned)
 
     def _by_name(self, inputs: Any) -> dict[str, np.ndarray]:
         given = [inputs] if isinstance(inputs, np.ndarray) else inputs

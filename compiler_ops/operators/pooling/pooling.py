@@ -45,7 +45,7 @@ class Pooling:
         return position
 
     def maxima(self, x: te.Tensor) -> te.Tensor:
-        totals = self._totals(x, te.max, dtypes.extremes(x.dtype)[0])
+        totals = self._totals(x, te.max, dtypes.extremes(str(x.dtype))[0])
         if totals.dtype == x.dtype:
             return totals
         return te.compute(totals.shape, lambda *i: totals(*i).astype(x.dtype), "maxima")

@@ -107,7 +107,7 @@ converts("CumProd")(_running("cumprod", 1))
 
 
 @converts("LogCumSumExp")
-def log_cum_sum_exp(net: Net, x: Variable, axis: int) -> Variable:
+def log_cum_sum_exp(net: Net, x: Variable, axis: int = 0) -> Variable:
     return net.logcumsumexp(x, axis)
 
 
