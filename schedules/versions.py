@@ -1,6 +1,7 @@
 """Lets a schedule make a few versions of a kernel, of which each call's sizes choose one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -35,6 +36,16 @@ def at_the_call(condition: ir.Expr) -> bool:
     if number == len(asked) < _MOST_QUESTIONS:
         asked.append(condition)
     return number < len(version.answers) and version.answers[number]
+
+
+@contextmanager
+def in_one_version() -> Iterator[None]:
+    """For loops whose extents a call does not know when it starts."""
+    token = _version.set(None)
+    try:
+        yield
+    finally:
+        _version.reset(token)
 
 
 def in_versions(

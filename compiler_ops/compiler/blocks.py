@@ -8,7 +8,6 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import (
     INDEX,
     dtype_of,
-    find_all,
     identity,
     index,
     ir,
@@ -17,7 +16,6 @@ from compiler_ops._tvm import (
     static,
     substitute,
     tirx,
-    tvm,
 )
 from compiler_ops.compiler.irregular_bodies import as_body
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
@@ -31,6 +29,7 @@ from compiler_ops.declaration.stage import (
     Stage,
     needed_for,
 )
+from compiler_ops.schedules.nests import in_loops, point, regions_read
 from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, TOTAL_DTYPE, Pattern
 from compiler_ops.targets.base import SEQUENTIAL_BODY, Target
 
@@ -154,7 +153,7 @@ def _sequential_nest(stage: SequentialStage, name: str) -> tirx.Stmt:
         tirx.AttrStmt(0, SEQUENTIAL_BODY, 1, substitute(stage.body, renamed)),
         annotations={STAGE_PATTERN: str(stage.pattern), **stage.annotations},
     )
-    return _in_loops(block)
+    return in_loops(block)
 
 
 def _block_variables(stage: Stage) -> tuple[list[tirx.IterVar], dict[int, ir.Var]]:
@@ -177,14 +176,6 @@ def _block_variables(stage: Stage) -> tuple[list[tirx.IterVar], dict[int, ir.Var
     return [*unit, *made.values()], {key: own.var for key, own in made.items()}
 
 
-def _in_loops(block: s_tir.SBlock) -> tirx.Stmt:
-    loops = [tirx.Var(axis.var.name.removeprefix("v_"), INDEX) for axis in block.iter_vars]
-    nest = s_tir.SBlockRealize(loops, True, block)
-    for loop, axis in reversed(list(zip(loops, block.iter_vars, strict=True))):
-        nest = tirx.For(loop, index(0), axis.dom.extent, tirx.ForKind.SERIAL, nest)
-    return nest
-
-
 def _loop_nest(
     stage: Stage, name: str, pattern: Pattern, origin: Sequence[int] = (), wide: str | None = None
 ) -> tirx.Stmt:
@@ -200,17 +191,17 @@ def _loop_nest(
         starts = zip(stage.outputs, stage.reducer.identities, strict=True)
         init = sequence([tirx.BufferStore(output, unit, place) for output, unit in starts])
         body = _update(stage.outputs, place, stage.reducer, values, renamed)
-    written = [tirx.BufferRegion(output, [_point(at) for at in place]) for output in stage.outputs]
+    written = [tirx.BufferRegion(output, [point(at) for at in place]) for output in stage.outputs]
     block = s_tir.SBlock(
         variables,
-        _regions_read(values),
+        regions_read(values),
         written,
         name,
         body,
         init,
         annotations={STAGE_PATTERN: str(pattern)} | ({TOTAL_DTYPE: wide} if wide else {}),
     )
-    return _in_loops(block)
+    return in_loops(block)
 
 
 def _rounded(value: ir.Expr) -> ir.Expr:
@@ -242,43 +233,6 @@ def _update(
         for output, result in zip(outputs, reducer.results, strict=True)
     ]
     return sequence([*map(tirx.Bind, names, sources), *stores])
-
-
-def _regions_read(values: Sequence[ir.Expr]) -> list[ir.TensorRegion]:
-    """One region for each buffer, covering all of its loads."""
-    named = {identity(let.var) for let in find_all(values, tirx.Let)}
-    loads: dict[int, list[ir.TensorLoad]] = {}
-    for load in find_all(values, ir.TensorLoad):
-        loads.setdefault(identity(load.source), []).append(load)
-
-    def cover(positions: Sequence[ir.Expr], extent: ir.Expr) -> ir.Range:
-        from_data = find_all(positions, ir.TensorLoad) or named.intersection(
-            map(identity, find_all(positions, ir.Var))
-        )
-        analyzer = tvm.sym.Analyzer()
-        shifts = (
-            [] if from_data else [static(analyzer.simplify(at - positions[0])) for at in positions]
-        )
-        known = [shift for shift in shifts if shift is not None]
-        if from_data or len(known) < len(shifts):
-            return ir.Range.from_min_extent(index(0), extent)
-        return ir.Range.from_min_extent(
-            positions[0] + min(known), index(max(known) - min(known) + 1)
-        )
-
-    regions = []
-    for group in loads.values():
-        buffer = group[0].source
-        ranges = [
-            cover([load.indices[axis] for load in group], extent)
-            for axis, extent in enumerate(buffer.ty.shape)
-        ]
-        regions.append(tirx.BufferRegion(buffer, ranges))
-    return regions
-
-
-def _point(position: ir.Expr) -> ir.Range:
-    return ir.Range.from_min_extent(position, index(1))
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -1,28 +1,22 @@
 """Puts an attention's loops in the place of its blocks, and schedules the blocks around it."""
 
-from contextlib import suppress
-from dataclasses import replace
 
 from compiler_ops._tvm import find_all, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.attention import accepts_attention, read_attention
 from compiler_ops.schedules.attention.reading import nests_around
 from compiler_ops.schedules.candidate import (
     DEFAULT_PRIORITY,
-    Candidate,
-    Decline,
     Knob,
     Workload,
     default_schedule,
 )
-from compiler_ops.schedules.cpu import defaults, rows
 from compiler_ops.schedules.cpu.attention.few_queries import FewQueries
 from compiler_ops.schedules.cpu.attention.many_queries import ManyQueries
 from compiler_ops.schedules.cpu.attention.plan import is_worth_fusing, plan_for
+from compiler_ops.schedules.cpu.parts import scheduled_apart
 from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import Pattern
-from compiler_ops.schedules.stages import hoist_starts
-from compiler_ops.schedules.symbolic import scheduled
 from compiler_ops.targets.cpu.target import CpuTarget
 
 
@@ -58,7 +52,7 @@ def running_tiles(
     for number in (0, 2):
         if parts[number]:
             own = [buffer for buffer, numbers in users if numbers == [number]]
-            block = _scheduled_apart(parts[number], shared, own, workload)
+            block = scheduled_apart(parts[number], shared, own, workload, running_tiles)
             parts[number] = [block.body]
             temporaries += block.alloc_buffers
     body = sequence([nest for part in parts for nest in part])
@@ -69,28 +63,3 @@ def running_tiles(
 def _uses(statements: list[tirx.Stmt], buffer: ir.Var) -> bool:
     blocks = find_all(statements, s_tir.SBlock)
     return any(region.source.same_as(buffer) for x in blocks for region in (*x.reads, *x.writes))
-
-
-def _scheduled_apart(
-    nests: list[tirx.Stmt], shared: list[ir.Var], own: list[ir.Var], workload: Workload
-) -> s_tir.SBlock:
-    """As a kernel of their own, by the first of the defaults that accepts them."""
-    root = s_tir.SBlock([], [], [], "root", sequence(nests), alloc_buffers=own)
-    whole = workload.function
-    function = tirx.PrimFunc(
-        [*whole.params, *shared], s_tir.SBlockRealize([], True, root), attrs=whole.attrs
-    )
-    part = replace(workload, function=function)
-    for candidate in (running_tiles, defaults.register_tiles, rows.rows_in_cache):
-        with suppress(Decline):
-            return _applied(candidate, part)
-    return _applied(defaults.stage_by_stage, part)
-
-
-def _applied(candidate: Candidate, workload: Workload) -> s_tir.SBlock:
-    def steps(sch: s_tir.Schedule) -> None:
-        knobs = {name: knob.default for name, knob in candidate.knobs.items()}
-        candidate.function(sch, workload, **knobs)
-        hoist_starts(sch)
-
-    return scheduled(workload.function, steps).body.block
