@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from compiler_ops._tvm import index, ir, s_tir, tirx, tvm, tvm_ffi
+from compiler_ops._tvm import identity, index, ir, s_tir, static, tirx, tvm, tvm_ffi
 from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.schedules.checked import CheckedSchedule
 from compiler_ops.schedules.stages import blocks_of
@@ -32,28 +32,46 @@ def scheduled(function: tirx.PrimFunc, steps: Callable[[s_tir.Schedule], None]) 
 
 
 def _schedule_for(function: tirx.PrimFunc) -> s_tir.Schedule:
-    """Every stage is written whole. Where TVM doubts that, it refuses most primitives."""
+    """Every stage is written whole. Where TVM doubts that, it refuses most primitives.
+
+    It never believes that a serial body writes a range of open length, so that range is made constant.
+    """
     sch = CheckedSchedule(function)
+    blocks = {block: sch.get(block) for block in blocks_of(sch)}
     doubted = [
-        sch.get(block)
-        for block in blocks_of(sch)
+        body
+        for block, body in blocks.items()
         if not sch.state._get_cached_flags(sch.get_sref(block)).region_cover
     ]
-
-    def whole(region: ir.TensorRegion) -> ir.TensorRegion:
-        ranges = [ir.Range(index(0), extent) for extent in region.source.ty.shape]
-        return tirx.BufferRegion(region.source, ranges)
-
-    def reading_whole_buffers(old: s_tir.SBlock) -> s_tir.SBlock:
-        if not any(map(old.same_as, doubted)):
-            return old
-        parts = old.iter_vars, list(map(whole, old.reads)), old.writes, old.name_hint, old.body
-        return s_tir.SBlock(*parts, old.init, annotations=old.annotations)
-
     if not doubted:
         return sch
-    body = tvm_ffi.structural_map(function.body, (s_tir.SBlock, reading_whole_buffers))
+    endless = {
+        identity(region.source)
+        for body in blocks.values()
+        for region in body.writes
+        if _is_open(region)
+    }
+
+    def whole(region: ir.TensorRegion) -> ir.TensorRegion:
+        shape, is_endless = region.source.ty.shape, identity(region.source) in endless
+        extents = (_CEILING if is_endless and static(n) is None else n for n in shape)
+        return tirx.BufferRegion(region.source, [ir.Range(index(0), n) for n in extents])
+
+    def with_whole_buffers(old: s_tir.SBlock) -> s_tir.SBlock:
+        is_doubted, is_body = any(map(old.same_as, doubted)), any(map(_is_open, old.writes))
+        if not (is_doubted or is_body):
+            return old
+        reads = list(map(whole, old.reads)) if is_doubted else old.reads
+        writes = list(map(whole, old.writes)) if is_body else old.writes
+        parts = old.iter_vars, reads, writes, old.name_hint, old.body
+        return s_tir.SBlock(*parts, old.init, annotations=old.annotations)
+
+    body = tvm_ffi.structural_map(function.body, (s_tir.SBlock, with_whole_buffers))
     return CheckedSchedule(function.with_body(body))
+
+
+def _is_open(region: ir.TensorRegion) -> bool:
+    return any(static(span.extent) is None for span in region.region)
 
 
 def _with_an_opaque_extent(loop: tirx.For) -> tirx.For:
