@@ -240,13 +240,18 @@ class _Nest:
             with self._out.lanes(lanes if whole else self._lanes_at(columns, start)) as lane:
                 yield start + lane
 
-    def _depth_loops(self, stack: ExitStack, axes: Sequence[Dimension]) -> tuple[Place, ir.Expr]:
+    def _depth_loops(
+        self, stack: ExitStack, axes: Sequence[Dimension], innermost: Dimension | None = None
+    ) -> tuple[Place, ir.Expr]:
         """Open loops over the first reduced axes; returns their place, and the step in the pass."""
-        place, step = {}, index(0)
+        place, step, counters = {}, index(0), {}
+        first = self._found.reduced[0]
+        for axis in sorted(axes, key=lambda axis: axis is innermost):
+            extent = self._steps if axis is first else axis.extent
+            counters[axis] = stack.enter_context(self._out.loop("k", extent))
         for axis in axes:
-            is_first = axis is self._found.reduced[0]
-            k = stack.enter_context(self._out.loop("k", self._steps if is_first else axis.extent))
-            place[axis.key] = self._pass * self._plan.block_steps + k if is_first else k
+            k = counters[axis]
+            place[axis.key] = self._pass * self._plan.block_steps + k if axis is first else k
             step = step * axis.extent + k
         return {**self._batch, **place}, step
 
@@ -389,7 +394,9 @@ class _Nest:
         )
         hoisted, left = left.split([*roles.rows, *roles.columns, *unrolled])
         with ExitStack() as stack:
-            place, step = self._depth_loops(stack, reduced[: len(reduced) - len(unrolled)])
+            place, step = self._depth_loops(
+                stack, reduced[: len(reduced) - len(unrolled)], plan.innermost
+            )
             if plan.prefetches_right:
                 self._prefetch(rows, columns, place, step)
             tests = [te.all(*(at(test, place) for test in hoisted))] if hoisted else []

@@ -36,6 +36,7 @@ _TRANSPOSED = 0.5
 # A task that packs covers up to this many rows, which bounds its partial totals.
 _MOST_BLOCK_ROWS = 1024
 _LITTLE_REUSE = 48
+_FEW_TAPS = 16
 _TASKS_PER_CORE = 4
 _FEWEST_TASK_CYCLES = 2**13
 
@@ -108,6 +109,8 @@ class Plan:
     block_steps: int
     """The steps of the outermost reduced axis that are summed in one pass over a block."""
     has_few_rows: bool = False
+    innermost: Dimension | None = None
+    """The reduced axis of the innermost loop, if that is not the last one."""
 
 
 def fits_registers(processor: Processor, rows: int, vectors: int) -> bool:
@@ -180,6 +183,9 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     # Large weights come from memory, and a few tiles cannot make up for waiting for them.
     is_streamed = bool(_panel_width(roles)) and not packs_right and _is_large(roles.right)
     plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
+    # LLVM unrolls a few taps, keeps what neighbouring ones share, and then spills the totals.
+    if packs_right and not roles.is_lane_wise and found.reduced[-1].span < min(steps, _FEW_TAPS):
+        plan = replace(plan, innermost=found.reduced[0])
     down, _ = blocks_of(found, plan, lambda _, value: value)
     is_reused = isinstance(down, int) and down > _LITTLE_REUSE
     return replace(
