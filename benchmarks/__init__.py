@@ -18,6 +18,8 @@ GROUPS = {
     "own-softmax": "layers.own_softmax",
     "pooling": "layers.pooling",
     "irregular": "irregular.against_pytorch",
+    "vision": "vision.speed",
+    "vision-backward": "vision.backward",
     "training": "training.speed",
     "training-memory": "training.memory",
     "calls": "overheads.cached_calls",
