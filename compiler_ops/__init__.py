@@ -44,6 +44,7 @@ _HOMES = {
     "declaration.samples": ("Invalid", "Maker", "Sample", "Tolerance"),
     "declaration.sequential": ("prefetch", "sequential"),
     "declaration.spec": ("Spec",),
+    "declaration.trimming": ("trimmed",),
     "dtypes": ("BFloat16", "Bool", "Float", "Float16", "Int", "UInt", "type_of"),
     "errors": ("OutOfMemoryError", "TuningWarning"),
     "interface.builder": ("NetBuilder",),

@@ -32,6 +32,8 @@ from compiler_ops.targets.base import PREFERENCES
 class Variable:
     """A tensor in a graph. Its methods are spelled as CINN's are."""
 
+    is_trimmed = False
+
     def __init__(
         self,
         id_: str,
@@ -74,6 +76,26 @@ class Variable:
 
 Update = tuple[Variable, Variable]
 """A variable, and the one whose values it takes."""
+
+
+class TrimmedVariable(Variable):
+    """A result whose number of rows depends on data. Its shape is the largest that it can have."""
+
+    is_trimmed = True
+
+    def __init__(self, padded: Variable, count: Variable) -> None:
+        vars(self).update(vars(padded))
+        self._parts = padded, count
+
+    def untrimmed(self) -> tuple[Variable, Variable]:
+        """The rows followed by zeros, and their 0-d int64 count. Operators can read these."""
+        return self._parts
+
+
+def with_trims(results: Sequence[Variable], trims: Sequence[int]) -> list[Variable]:
+    """Results as a user gets them, still followed by the counts of those that are trimmed."""
+    counts = dict(zip(trims, results[len(results) - len(trims) :], strict=True))
+    return [TrimmedVariable(x, counts[n]) if n in counts else x for n, x in enumerate(results)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,24 +221,39 @@ class Graph:
     updates: tuple[Update, ...] = ()
     """A run stores these values in the inputs among them. Every node reads what it names, as it was."""
 
+    trims: Sequence[int] = ()
+    """The outputs whose rows depend on data. Their counts are the last outputs."""
+
     @property
     def updated_inputs(self) -> dict[Variable, Variable]:
         return {old: new for old, new in self.updates if old in self.inputs}
 
     def without_updates(self) -> Self:
         """The same program, which returns the new values after its outputs and changes nothing."""
-        return replace(self, outputs=(*self.outputs, *self.updated_inputs.values()), updates=())
+        outputs = *self.outputs, *self.updated_inputs.values()
+        return replace(self, outputs=outputs, updates=(), trims=())
 
     def returning(self, outputs: Any) -> Self:
         """The same program with other outputs: variables or their ids, or None for the default."""
         results = [variable for node in self.nodes for variable in node.outputs]
         if outputs is None and self.outputs:
             return self
+        trimmed = {
+            x.id(): x
+            for node in self.nodes
+            for x in with_trims(node.results, node.trace.trims)
+            if isinstance(x, TrimmedVariable)
+        }
         if outputs is None:
             read = {variable for node in self.nodes for variable in node.inputs.values()}
             read.update(self.updated_inputs.values())
-            outputs = [variable for variable in results if variable not in read]
+            read.update(x.untrimmed()[1] for x in trimmed.values())
+            outputs = [trimmed.get(x.id(), x) for x in results if x not in read]
         wanted = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        wanted = [trimmed.get(x, x) if isinstance(x, str) else x for x in wanted]
+        parts = {n: x.untrimmed() for n, x in enumerate(wanted) if isinstance(x, TrimmedVariable)}
+        wanted = [parts[n][0] if n in parts else x for n, x in enumerate(wanted)]
+        wanted += [count for _, count in parts.values()]
         if not (wanted or self.updated_inputs):
             raise ArgumentError("compile: there are no outputs; expected at least one variable")
         by_id = {variable.id(): variable for variable in (*self.inputs, *self.constants, *results)}
@@ -227,7 +264,8 @@ class Graph:
                     f"compile: outputs holds {brief(output)}; expected variables of this program, or their ids"
                 )
         latest, named = dict(self.updates), (by_id[str(output)] for output in wanted)
-        return replace(self, outputs=tuple(latest.get(variable, variable) for variable in named))
+        newest = tuple(latest.get(variable, variable) for variable in named)
+        return replace(self, outputs=newest, trims=tuple(parts))
 
     def __repr__(self) -> str:
         lines = [f"program {_quoted(self.name)}({', '.join(map(repr, self.inputs))}):"]

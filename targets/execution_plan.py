@@ -7,10 +7,26 @@ import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from compiler_ops.targets.extents import Extent, TensorType, evaluate, text_of
 
 RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+
+Trims = Sequence[int]
+"""The numbers of the results whose rows depend on data. Their counts follow all the results."""
+
+
+def cut_rows(results: Sequence[Any], trims: Trims) -> list[Any]:
+    """Without the counts, and with the rows that they leave. A few rows let the padding go."""
+    kept = list(results[: len(results) - len(trims)])
+    for number, count in zip(trims, results[len(kept) :], strict=True):
+        rows = kept[number][: int(count)]
+        is_few = 2 * len(rows) < len(kept[number])
+        kept[number] = (
+            getattr(rows, "clone" if hasattr(rows, "clone") else "copy")() if is_few else rows
+        )
+    return kept
 
 
 @dataclass(frozen=True)
@@ -98,6 +114,8 @@ class ExecutionPlan:
 
     checks_first: bool = False
     """No kernel after the last one with conditions may start until all are known to hold."""
+
+    trims: Trims = ()
 
     @cached_property
     def writes_directly(self) -> bool:

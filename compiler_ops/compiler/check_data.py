@@ -15,6 +15,7 @@ from compiler_ops.declaration.samples import (
     Tolerance,
     as_tuple,
     usual_tolerance,
+    with_padding,
 )
 from compiler_ops.errors import ArgumentError, brief, cause_of
 from compiler_ops.graph import Graph, Node, Variable
@@ -53,7 +54,8 @@ def check_data(
         ):
             shape = [value_at(extent, extents) for extent in variable.shape()]
             with np.errstate(all="ignore"):
-                values[variable] = result.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
+                whole = with_padding(result, shape) if number in node.trace.trims else result
+                values[variable] = whole.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
             allowed[variable] = _tolerance(node, number, sample, inherited)
     limits = [(x.relative, x.absolute) for x in (allowed.get(v, EXACT) for v in results)]
     return CheckData(extents, arrays, [values[v] for v in results], limits)
@@ -118,14 +120,16 @@ def _reference(node: Node, sample: Sample) -> list[np.ndarray]:
             f"export: the reference of {node.definition.name} failed with {cause_of(error)}"
         ) from error
     changed = [sample.args[node.definition.inputs.index(name)] for name in node.trace.mutated]
-    return [np.asarray(x) for x in (*(as_tuple(results) if node.results else ()), *changed)]
+    results = as_tuple(results) if node.results else ()
+    counts = (len(results[number]) for number in node.trace.trims)
+    return [np.asarray(x) for x in (*results, *counts, *changed)]
 
 
 def _tolerance(node: Node, number: int, sample: Sample, inherited: list[Tolerance]) -> Tolerance:
     """The operator's own, widened by the errors of the operators before it."""
     dtype = node.outputs[number].type()
     own = (node.definition.tolerance or usual_tolerance)(dtype, sample)
-    parts = [own if isinstance(own, Tolerance) else own[number]]
+    parts = [own if isinstance(own, Tolerance) else (*own, *[EXACT] * len(node.outputs))[number]]
     if inherited and dtype in dtypes.FLOATS:
         parts += [*inherited, usual_tolerance(dtype, sample)]
     return Tolerance(sum(p.relative for p in parts), sum(p.absolute for p in parts))

@@ -45,9 +45,10 @@ class Executable(Runnable, PickledAsTraced):
                 compile_kernels(arranged.groups, arranged.wanted, request)
             )
         request.check_honoured([kernel.decision for kernel in self.kernels])
+        trims = program.trims if self.outputs == program.outputs else ()
         super().__init__(
             request.target,
-            plan_of(program, self.kernels, arranged),
+            replace(plan_of(program, self.kernels, arranged), trims=trims),
             [cast(np.ndarray, variable.constant) for variable in program.constants],
             [kernel.binary for kernel in self.kernels],
         )

@@ -128,3 +128,10 @@ SHAPES = ((), (3, 0, 2), (7,), (5, 13), (2, 3, 67), (331, 257))
 def as_tuple(results: Any) -> tuple[Any, ...]:
     """Of an operator or its reference."""
     return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def with_padding(rows: Any, shape: Sequence[int]) -> Any:
+    """A reference's result as kernels hold it: if its length depends on data, zeros follow it."""
+    if not np.ndim(rows) or not shape or len(rows) >= shape[0]:
+        return rows
+    return np.concatenate([rows, np.zeros(shape, rows.dtype)[len(rows) :]])

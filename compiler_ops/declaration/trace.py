@@ -29,6 +29,7 @@ from compiler_ops.declaration.translate import (
     tensors_read,
     translate,
 )
+from compiler_ops.declaration.trimming import Trimmed, Trimming, with_counts_last
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 
 Pack = Callable[[Sequence[Any]], Any]
@@ -75,6 +76,17 @@ class Trace:
 
     mutated: Sequence[str] = ()
     """The inputs whose new values are the last of the `outputs`. `pack` takes only the others."""
+
+    @property
+    def trims(self) -> Sequence[int]:
+        """The results whose rows depend on data. Their counts come after the other results."""
+        return self.pack.trims if isinstance(self.pack, Trimming) else ()
+
+    def form_of(self, results: Sequence[Any]) -> Any:
+        """`pack` for what stands for arrays, and has no rows to cut. It leaves out the counts."""
+        if isinstance(self.pack, Trimming):
+            return self.pack.pack(results[: -len(self.trims)])
+        return self.pack(results)
 
     @property
     def is_current(self) -> bool:
@@ -203,12 +215,18 @@ def _nothing(results: Sequence[Any]) -> None:
 
 
 def _unpack(result: Any) -> tuple[list[te.Tensor], Pack]:
-    if isinstance(result, te.Tensor):
+    results, pack = _results_of(result)
+    tensors, trims = with_counts_last(results)
+    return tensors, Trimming(pack, trims) if trims else pack
+
+
+def _results_of(result: Any) -> tuple[list[Any], Pack]:
+    if isinstance(result, te.Tensor | Trimmed):
         return [result], itemgetter(0)
     if (
         not isinstance(result, tuple | list)
         or not result
-        or not all(isinstance(t, te.Tensor) for t in result)
+        or not all(isinstance(t, te.Tensor | Trimmed) for t in result)
     ):
         raise ArgumentError(
             f"the declaration returned {brief(result)}; expected tensors from te.compute"

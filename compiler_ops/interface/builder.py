@@ -15,8 +15,8 @@ from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import Definition
 from compiler_ops.declaration.open_extents import Size, bare_names_in, open_extents_in
 from compiler_ops.declaration.tracer import Tracer
-from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.graph import Node, Variable
+from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.graph import Node, Variable, with_trims
 from compiler_ops.interface.catalog import known_operators
 from compiler_ops.interface.program import Program
 from compiler_ops.interface.views import Strides
@@ -94,7 +94,7 @@ class NetBuilder:
                     self._require_changeable("out", old, new)
                     changes.append((old, new))
         self._updates.update(changes)
-        return node.trace.pack(results)
+        return node.trace.form_of(with_trims(results, node.trace.trims))
 
     def update(self, variable: Variable, value: Variable) -> None:
         """Give a variable new values, which the operators that are added later read.
@@ -186,6 +186,11 @@ class NetBuilder:
     ) -> dict[str, Variable]:
         variables = {name: value for name, value in given.items() if isinstance(value, Variable)}
         for name, variable in variables.items():
+            if variable.is_trimmed:
+                raise UnsupportedError(
+                    f"{name} is {variable!r}, whose length depends on data, so it can only be an "
+                    "output; its untrimmed() gives a padded tensor and a count that operators can read"
+                )
             self._require_own(name, variable)
             variables[name] = self._updates.get(variable, variable)
         others = {name: value for name, value in given.items() if name not in variables}

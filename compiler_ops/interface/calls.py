@@ -105,7 +105,8 @@ class Call:
         }
         node = builder.add_node(self.definition, inputs, self.attributes)
         node = stored_in_order(node, self.order) if self.order else node
-        return replace(builder.build(), nodes=(node,), outputs=node.results, updates=node.updates)
+        program = replace(builder.build(), nodes=(node,), outputs=node.results)
+        return replace(program, updates=node.updates, trims=node.trace.trims)
 
     def _declared_shape(self, name: str, spec: Spec) -> tuple[Size, ...]:
         names = self.definition.runtime_extents.get(name, ())

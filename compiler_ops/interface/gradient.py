@@ -21,6 +21,7 @@ from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in
 from compiler_ops.declaration.samples import Maker, Sample, Tolerance, as_tuple, usual_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.declaration.tracer import Tracer
+from compiler_ops.declaration.trimming import Trimmed
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError
 from compiler_ops.gradients.reverse import gradients
 from compiler_ops.graph import Node, Variable
@@ -177,7 +178,7 @@ class _Backward:
             buffer = declare_buffer([*map(tracer.table.variable, spec.shape)], spec.dtype, name)
             inputs[name] = Variable(name, buffer, table=tracer.table)
         node = Node.of(self.forward, inputs, normal, lambda: "result", tracer)
-        return normal, [variable.spec for variable in node.outputs]
+        return normal, [x.spec for x in node.outputs[: len(node.outputs) - len(node.trace.trims)]]
 
     def _check(self, **given: Any) -> dict[str, Any]:
         forward = self.forward
@@ -227,7 +228,9 @@ class _Backward:
         inputs = _flat(self.forward, given)
         wanted = wrt or [name for name, x in inputs.items() if str(x.dtype) in dtypes.FLOATS]
         with collecting_hints() as hints:
-            results = as_tuple(declare(**given))
+            results = [
+                x.padded if isinstance(x, Trimmed) else x for x in as_tuple(declare(**given))
+            ]
             own = [next(upstream) if flag else None for flag in of or [True] * len(results)]
             return tuple(gradients(results, own, [inputs[name] for name in wanted], hints))
 

@@ -41,7 +41,7 @@ class Operator(Declared):
     def infer(self, /, *args: Any, **kwargs: Any) -> Any:
         """The `co.Spec` of each result, for a call's arguments. An input may be a `co.Spec`."""
         node = eager.trace_call(self.definition, args, kwargs)
-        return node.trace.pack([variable.spec for variable in node.results])
+        return node.trace.form_of([variable.spec for variable in node.results])
 
     def schedule(
         self, target: str, **options: Any

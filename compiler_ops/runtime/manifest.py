@@ -30,6 +30,7 @@ def checked(fields: Any) -> Manifest:
     manifest = typed("manifest", fields, Manifest)
     _check_flow(manifest)
     _check_shapes(manifest.listing, manifest.constant_count)
+    _check_trims(manifest.listing)
     return manifest
 
 
@@ -61,6 +62,15 @@ def _check_flow(manifest: Manifest) -> None:
 def _copies_an_input(launch: KernelCall, listing: ExecutionPlan) -> bool:
     is_from_an_input = len(launch.reads) == 1 and launch.reads[0] < listing.input_count
     return is_from_an_input and launch.writes[-1] in listing.results
+
+
+def _check_trims(listing: ExecutionPlan) -> None:
+    results = [listing.tensors[slot] for slot in listing.results]
+    count = len(results) - len(listing.trims)
+    is_sound = all(0 <= n < count and results[n].shape for n in listing.trims) and all(
+        (x.dtype, len(x.shape)) == ("int64", 0) for x in results[count:]
+    )
+    require(is_sound, "trims", listing.trims)
 
 
 def _check_shapes(listing: ExecutionPlan, constant_count: int) -> None:

@@ -24,7 +24,7 @@ from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.runtime.sizes import sizes_for
 from compiler_ops.targets.base import Binary, Layout, Target
 from compiler_ops.targets.device import View
-from compiler_ops.targets.execution_plan import ExecutionPlan
+from compiler_ops.targets.execution_plan import ExecutionPlan, cut_rows
 from compiler_ops.targets.extents import TensorType, evaluate
 
 AnyPlan = BoundPlan | DevicePlan
@@ -72,7 +72,7 @@ class Runnable:
         results = run(given, out)
         if self._listing.updated:
             arrays.written([given[position] for position in self._listing.updated])
-        return results
+        return tuple(cut_rows(results, self._listing.trims)) if self._listing.trims else results
 
     @property
     def input_types(self) -> Sequence[TensorType]:
@@ -81,7 +81,9 @@ class Runnable:
 
     @property
     def result_types(self) -> Sequence[TensorType]:
-        return [self._listing.tensors[slot] for slot in self._listing.results]
+        """A result whose length depends on data has its largest shape here."""
+        results, trims = self._listing.results, self._listing.trims
+        return [self._listing.tensors[slot] for slot in results[: len(results) - len(trims)]]
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run with these inputs. The answer's `kernels` are listed by cost, with their layers.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.declaration.samples import Sample, as_tuple
+from compiler_ops.declaration.samples import Sample, as_tuple, with_padding
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.gradient import grad
 from compiler_ops.interface.operator import Operator
@@ -37,7 +37,8 @@ def check_gradient(operator: Operator, sample: Sample, target: str | Target, see
     def reference(changed: Arrays) -> Sequence[np.ndarray]:
         call = call_with({name: x.copy() for name, x in changed.items()})
         with warnings.catch_warnings(action="ignore"):
-            return as_tuple(definition.reference(*call.args, **call.kwargs))
+            found = as_tuple(definition.reference(*call.args, **call.kwargs))
+        return [with_padding(x, spec.shape) for x, spec in zip(found, results, strict=True)]
 
     def runs(point: Arrays) -> bool:
         """The operator may have conditions on values."""

@@ -156,7 +156,8 @@ class Case:
             try:
                 layouts = executable.plan([x.shape for x in inputs]).layouts
                 # An extent of 0 or 1 may mean something else where it is fixed, as it does to squeeze.
-                if wanted is None or [x.shape for x in wanted] != [shape for shape, _ in layouts]:
+                shapes = [shape for shape, _ in layouts[: len(executable.result_types)]]
+                if wanted is None or [x.shape for x in wanted] != shapes:
                     continue
                 outs = [GuardedOutput(np.empty(*layout)) for layout in layouts]
                 results = executable.run(inputs, out=[out.array for out in outs])
@@ -227,9 +228,8 @@ class Case:
     def _run_sample(self, sample: Sample, outcome: Outcome, chooser: random.Random) -> None:
         expected = self._reference(sample)
         try:
-            (kernel,) = self.operator.compile(
-                *sample.args, **sample.kwargs, target=self.target
-            ).kernels
+            executable = self.operator.compile(*sample.args, **sample.kwargs, target=self.target)
+            (kernel,) = executable.kernels
         except ArgumentError as error:
             raise AssertionError(f"{self}{sample} is refused: {error}") from error
 
@@ -246,6 +246,11 @@ class Case:
 
         before = map_arrays(sample, np.copy)
         results = check(f"with {kernel.schedule}", sample)
+        if executable.program.trims:  # `out` takes the padded arrays, and their counts.
+            shapes = [
+                x.shape for x in resizing.arrays_of(self.operator.definition, sample).values()
+            ]
+            results = tuple(np.empty(*layout) for layout in executable.plan(shapes).layouts)
         layouts = list(LAYOUTS.items())
         # The host sees to layouts, and a simulated call is slow.
         if str(self.target).endswith("+sim"):

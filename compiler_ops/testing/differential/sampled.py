@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops.declaration.samples import Maker, Sample, Tolerance, as_tuple, usual_tolerance
+from compiler_ops.declaration.samples import (
+    Maker,
+    Sample,
+    Tolerance,
+    as_tuple,
+    usual_tolerance,
+    with_padding,
+)
+from compiler_ops.graph import TrimmedVariable
 from compiler_ops.interface.catalog import built_in_operators
 from compiler_ops.testing.differential.program import Meaningless
 from compiler_ops.testing.differential.ranges import Range
@@ -20,7 +28,9 @@ def sample_of(name: str, dtype: str, number: int, seed: int) -> Sample:
 
 
 def result_of(results: Any, seed: int) -> Any:
-    return as_tuple(results)[seed % len(as_tuple(results))]
+    """Of one whose length depends on data, the padded tensor, which later steps can read."""
+    chosen = as_tuple(results)[seed % len(as_tuple(results))]
+    return chosen.untrimmed()[0] if isinstance(chosen, TrimmedVariable) else chosen
 
 
 def expected(name: str, dtype: str, number: int, seed: int) -> Range:
@@ -29,7 +39,7 @@ def expected(name: str, dtype: str, number: int, seed: int) -> Range:
     copied = map_arrays(sample, np.copy)
     references = as_tuple(operator.definition.reference(*copied.args, **copied.kwargs))
     spec = result_of(operator.infer(*sample.args, **sample.kwargs), seed)
-    reference = Range.of(result_of(references, seed))
+    reference = Range.of(with_padding(result_of(references, seed), spec.shape))
     if not reference.is_float:
         return reference
     if 0 in spec.shape:

@@ -1,6 +1,5 @@
 """Puts an attention's loops in the place of its blocks, and schedules the blocks around it."""
 
-
 from compiler_ops._tvm import find_all, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.attention import accepts_attention, read_attention
 from compiler_ops.schedules.attention.reading import nests_around
