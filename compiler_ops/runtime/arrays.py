@@ -196,7 +196,8 @@ def refuse_gradient(name: str, tensor: Any) -> None:
 def _view_of_torch(name: str, tensor: Any) -> np.ndarray:
     torch = sys.modules["torch"]
     refuse_gradient(name, tensor)
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(dtypes.NUMPY["bfloat16"])
     return tensor.numpy()

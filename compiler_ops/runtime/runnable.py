@@ -233,6 +233,8 @@ class Runnable:
         return None if position is None else inputs[position]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if not kwargs and len(args) == self._listing.input_count:
+            return list(args)
         names = [tensor.name for tensor in self._listing.inputs]
         later = names[len(args) :]
         if len(args) > len(names) or kwargs.keys() != set(later):
@@ -244,6 +246,9 @@ class Runnable:
 
     def _convert(self, tensor: TensorType, value: Any) -> np.ndarray:
         name, dtype = f"{self._name}: {tensor.name}", dtypes.NUMPY[tensor.dtype]
+        array = value if type(value) is np.ndarray else arrays.view_of(name, value)
+        if array is not None and array.dtype == dtype and array.size and arrays.is_direct(array):
+            return array
         array = arrays.as_array(name, value)
         if array.dtype != dtype and isinstance(value, list | tuple | int | float):
             array = arrays.adopt_dtype(array, dtype)

@@ -18,6 +18,7 @@ from compiler_ops.targets.linear import (
     symbol_of,
     variable,
 )
+from compiler_ops.targets.middle.arithmetic import clamped
 from compiler_ops.targets.middle.legaliser import Legaliser
 
 
@@ -75,8 +76,30 @@ class Frame(Legaliser[Register]):
     def load(self, load: ir.TensorLoad) -> Register:
         storage = self.storages[identity(load.source)]
         position = self.position(storage, load.indices)
+        if isinstance(position, Register) and position.lanes > 1:
+            position = self._in_a_shared_row(storage, load.indices, position)
         self.prefetch(storage, position)
         return memory.load(self.lanes, storage, position, self.guarded)
+
+    def _in_a_shared_row(
+        self, storage: Storage, indices: Sequence[ir.Expr], otherwise: Register
+    ) -> Linear | Register:
+        """If all lanes take the same indices from data, as in a look-up of rows, they load as one."""
+        if storage.origins or storage.strides:
+            return otherwise
+        forms = []
+        for expr, extent in zip(indices, storage.shape, strict=True):
+            if (form := self.form(expr)) is None:
+                if (value := self.value(expr).convert(INDEX)).lanes > 1:
+                    return otherwise
+                form = self._as_variable(value, extent)
+            forms.append(form)
+        return flat_offset(storage.shape, forms)
+
+    def _as_variable(self, value: Register, extent: Linear) -> Linear:
+        inside = clamped(value, self.lanes.value(extent - 1)).expr
+        var = self.lanes.code.bind(("row", identity(inside)), lambda: inside, INDEX, is_index=True)
+        return Linear.variable(var.expr, 0, max(0, extent.bounds[1] - 1))
 
     def stored_in(self, dtype: str) -> str:
         return memory.memory_dtype(dtype)

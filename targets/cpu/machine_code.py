@@ -32,11 +32,23 @@ class MachineCode:
 
         function = tvm_ffi.Function.__from_extern_c__(self.entry.address)
 
+        as_words: dict[int, np.dtype] = {}
+        """The arguments whose dtype kernels take as unsigned integers, once a call has shown them."""
+
         def run(*arguments: Any) -> int:
+            nonlocal as_words
+            given: Any = arguments
+            if as_words:
+                given = list(arguments)
+                for number, dtype in as_words.items():
+                    given[number] = given[number].view(dtype)
             try:
-                return function(*arguments)
+                return function(*given)
             except (BufferError, TypeError, ValueError):  # Refused before the kernel started.
-                return self.run(*arguments)
+                status = self.run(*arguments)
+            arrays = enumerate(x for x in arguments if isinstance(x, np.ndarray))
+            as_words = {n: np.dtype(f"u{x.itemsize}") for n, x in arrays if x.dtype.kind in "bV"}
+            return status
 
         return run
 
