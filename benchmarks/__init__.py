@@ -14,6 +14,8 @@ GROUPS = {
     "matmul-thin": "matmul.thin_and_int8",
     "attention": "attention.speed",
     "attention-memory": "attention.memory",
+    "language": "language.speed",
+    "cache-writes": "language.cache_writes",
     "layers": "layers.memory_bound",
     "own-softmax": "layers.own_softmax",
     "pooling": "layers.pooling",

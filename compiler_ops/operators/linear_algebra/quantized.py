@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops._tvm import index, ir, te
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.extents import extents_of
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, Tolerance, usual_tolerance
@@ -143,11 +143,11 @@ def quantized_matmul(
         return (half ^ 8) - 8 if is_signed else half
 
     def dequantized(n: ir.Expr, k: ir.Expr) -> ir.Expr:
-        group, value = [n, k // group_size][: scales.ndim], number(n, k).astype(wide)
+        group, value = [n, k // group_size][: scales.ndim], number(n, k)
         if zero_points is not None:
-            value -= zero_points(*group).astype(wide)
-        elif not is_signed:
-            value -= tirx.const(2 ** (bits - 1), wide)
+            value = value.astype(wide) - zero_points(*group).astype(wide)
+        else:
+            value = (value if is_signed else value - 2 ** (bits - 1)).astype(wide)
         return value * scales(*group).astype(wide)
 
     totals = sum_of_products(

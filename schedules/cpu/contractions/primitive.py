@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import identity, s_tir, sequence, tirx
+from compiler_ops._tvm import dtype_of, identity, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import (
@@ -15,18 +15,24 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     plan_as,
     plan_for,
 )
+from compiler_ops.schedules.cpu.contractions.quantized import (
+    Quantized,
+    quantized_for,
+    write_quantized,
+)
 from compiler_ops.schedules.cpu.contractions.streaming import Stream, stream_for, write_stream
 from compiler_ops.schedules.cpu.contractions.words import in_words
 from compiler_ops.schedules.cpu.writer import opaque_block
+from compiler_ops.schedules.dequantizing import BYTES
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import MAPS, Pattern
-from compiler_ops.schedules.products import Contraction, read_contraction, size
+from compiler_ops.schedules.products import Contraction, Operand, read_contraction, size
 from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
 from compiler_ops.schedules.versions import at_the_call
 from compiler_ops.targets.cpu.target import CpuTarget
 
-Planned = tuple[Contraction, Plan | Stream]
+Planned = tuple[Contraction, Plan | Stream | Quantized]
 
 
 def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
@@ -37,14 +43,15 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
     suits = False
     reason = Decline("no operand of a sum is reused along an output axis")
 
-    def add(found: Contraction, plan: Plan | Stream) -> None:
+    def add(found: Contraction, plan: Plan | Stream | Quantized) -> None:
         planned.append((found, plan))
         taken.update(str(sch.get(own).name_hint) for own in found.blocks)
 
     for block in [block for block in blocks_of(sch) if pattern_of(sch, block) in kinds]:
         try:
+            _inline_dequantizing(sch, block)
             found = read_contraction(sch, block, taken)
-            stream = stream_for(found, settings.target) if settings.is_default else None
+            stream = _streamed(found, settings.target) if settings.is_default else None
             if stream and at_the_call(size(stream.roles.rows) <= stream.most_rows):
                 suits = True
                 add(found, stream)
@@ -75,6 +82,16 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
     return planned
 
 
+def _streamed(found: Contraction, target: CpuTarget) -> Stream | Quantized | None:
+    return quantized_for(found, target) or stream_for(found, target)
+
+
+def _written(found: Contraction, plan: Plan | Stream | Quantized) -> tirx.Stmt:
+    if isinstance(plan, Quantized):
+        return write_quantized(found, plan)
+    return write_stream(found, plan) if isinstance(plan, Stream) else write_nest(found, plan)
+
+
 def _with_dot_products(found: Contraction, plan: Plan, settings: Settings) -> Planned:
     """Words are made as the operands are packed, so both must be worth packing."""
     roles = plan.roles
@@ -97,7 +114,7 @@ def plan_row(sch: s_tir.Schedule, target: CpuTarget) -> list[Planned]:
     found = read_contraction(sch, blocks[0], (), is_wide=True)
     if found.dtype not in dtypes.FLOATS:
         raise Decline("LLVM finds the dot-product instructions in a plain sum of integers")
-    if (stream := stream_for(found, target)) is None:
+    if (stream := _streamed(found, target)) is None:
         raise Decline("it is no row times a large matrix of fixed size that is read in order")
     return [(found, stream)]
 
@@ -107,6 +124,17 @@ def _may_have_few_rows(found: Contraction, plan: Plan) -> bool:
     fewest = math.prod(axis.extent for axis in rows if isinstance(axis.extent, int))
     is_open = not isinstance(size(rows), int) and fewest <= 2 * plan.tile.rows
     return is_open and plan.packs_right and len(found.reduced) == 1
+
+
+def _inline_dequantizing(sch: s_tir.Schedule, block: Block) -> None:
+    """Weights in floats would be several times as large as the bytes that they come from."""
+    for producer in sch.get_producers(block) if pattern_of(sch, block) != Pattern.WINDOW else ():
+        is_private = not is_output(sch, producer) and len(sch.get_consumers(producer)) == 1
+        if pattern_of(sch, producer) in MAPS and is_private:
+            value = sch.get(producer).body.value
+            main = Operand(value).largest_load
+            if main is not None and dtype_of(main) in BYTES and dtype_of(value) in dtypes.FLOATS:
+                sch.compute_inline(producer)
 
 
 def _inline_producers(sch: s_tir.Schedule, block: Block, taken: set[str]) -> bool:
@@ -135,7 +163,7 @@ def tile_contractions(sch: s_tir.Schedule, planned: Sequence[Planned]) -> None:
         # The tiles stand where the epilogue did, after everything that it reads.
         *sums, last = (identity(sch.get(sch.get_loops(block)[0])) for block in found.blocks)
         first = sch.get(found.blocks[0])
-        nest = write_stream(found, plan) if isinstance(plan, Stream) else write_nest(found, plan)
+        nest = _written(found, plan)
         read = [*(operand.value for operand in found.operands), found.finish]
         replacements |= {key: [] for key in sums}
         replacements[last] = [opaque_block(first.name_hint, nest, read, [found.finish.buffer])]
