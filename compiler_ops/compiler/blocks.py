@@ -17,7 +17,7 @@ from compiler_ops._tvm import (
     substitute,
     tirx,
 )
-from compiler_ops.compiler.irregular_bodies import as_body
+from compiler_ops.compiler.irregular_bodies import as_bodies
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
 from compiler_ops.declaration.partitions import partitions_of
 from compiler_ops.declaration.stage import (
@@ -61,7 +61,7 @@ def to_function(
 def _as_computed(stage: Stage, target: Target, widens: bool) -> Iterator[Stage]:
     """A reduction of no terms is its identity, and a float sum or product gets a wide enough total."""
     if isinstance(stage, ScatterStage | ScanStage | SortStage):
-        yield as_body(stage, target)
+        yield from as_bodies(stage, target)
         return
     if stage.reducer is None:
         yield stage

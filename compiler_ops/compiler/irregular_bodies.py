@@ -1,12 +1,17 @@
 """Writes the stage of a scatter, a scan or a sort as a serial body, which any target can run."""
 
-from compiler_ops._tvm import index, sequence, static, substitute, tirx
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compiler_ops._tvm import index, literal, sequence, static, substitute, tirx
 from compiler_ops.declaration.stage import (
     Axis,
     ScanStage,
     ScatterStage,
     SequentialStage,
     SortStage,
+    Stage,
+    copy_of,
 )
 from compiler_ops.schedules.irregular import Irregular, Scan, Scatter, Sort
 from compiler_ops.schedules.irregular.reading import annotation_for
@@ -15,7 +20,18 @@ from compiler_ops.schedules.writer import Writer
 from compiler_ops.targets.base import Target
 
 
-def as_body(stage: ScatterStage | ScanStage | SortStage, target: Target) -> SequentialStage:
+def as_bodies(stage: ScatterStage | ScanStage | SortStage, target: Target) -> Iterator[Stage]:
+    """TVM will not schedule a reader unless it sees each element written, which over an open extent
+    it does not in a body. So a map fills such a result first, and the body's own schedule drops it.
+    """
+    for output in () if isinstance(stage, ScatterStage) else stage.outputs:
+        if None in map(static, output.ty.shape):
+            zero = literal(0, str(output.ty.dtype))
+            yield replace(copy_of(output, output), values=(zero,))
+    yield _as_body(stage, target)
+
+
+def _as_body(stage: ScatterStage | ScanStage | SortStage, target: Target) -> SequentialStage:
     axes = tuple(dimension(axis.var, axis.extent, {}) for axis in stage.spatial)
     work: Irregular
     if isinstance(stage, ScatterStage):

@@ -28,10 +28,12 @@ from compiler_ops.dtypes import ALL
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
 from compiler_ops.interface.operator import Operator
 from compiler_ops.schedules.candidate import Candidate, registered_for
+from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.base import Target
 from compiler_ops.testing import resizing
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
+from compiler_ops.testing.races import race_in
 from compiler_ops.testing.sampling import map_arrays, samples_of, yielded
 
 
@@ -244,6 +246,8 @@ class Case:
             outcome.compared += 1
             return results
 
+        if kernel.pattern == Pattern.SEQUENTIAL and (race := race_in(self.operator, sample)):
+            raise AssertionError(f"{self}{sample}: {race}")
         before = map_arrays(sample, np.copy)
         results = check(f"with {kernel.schedule}", sample)
         if executable.program.trims:  # `out` takes the padded arrays, and their counts.

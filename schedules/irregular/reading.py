@@ -84,6 +84,8 @@ def _with_prologues(
     written = {identity(region.source) for region in sch.get(block).writes}
     for producer in sch.get_producers(block):
         body, name = sch.get(producer), _name(sch, producer)
+        if not isinstance(work, Scatter) and identity(body.writes[0].source) in written:
+            names.append(name)  # It fills a result, all of which is written again.
         if (
             pattern_of(sch, producer) != Pattern.OPAQUE
             or name in (*taken, *names)

@@ -62,3 +62,15 @@ def test_an_order_is_not_taken_for_a_copy_of_its_keys():
 def test_mistakes_are_refused(declaration, text):
     with pytest.raises(co.ArgumentError, match=text):
         declared(declaration)(np.zeros(3, np.float32))
+
+
+def test_maps_may_follow_a_scan_over_an_open_extent():
+    @declared
+    def highest(x):
+        peaks = co.scan(te.max, x, 0)
+        doubled = te.compute(x.shape, lambda i: 2 * peaks[i])
+        return te.compute(x.shape, lambda i: doubled[x.shape[0] - 1 - i])
+
+    executable = highest.compile(co.Spec(("n",), "int32"))
+    assert "scan_start" not in executable.source("tir")
+    assert executable(np.int32([1, 3, 2]))[0].tolist() == [6, 6, 2]

@@ -154,7 +154,7 @@ def _as_graph(
     names["size"] = lambda variable, axis: variable.shape()[axis]
     names["constant"] = lambda *description: builder.add_constant(values(*description))
     for name, step in steps.items():
-        is_stage = called(step) in ("compute", "reduce")
+        is_stage = called(step) in ("compute", "reduce", "scatter", "scan", "order")
         if name not in numbers:
             names[name] = stage(name, step) if is_stage else run_step(step, names)
     return builder.build().compile(outputs=names["results"], **options), arrays
@@ -196,6 +196,20 @@ def _reduce(
 
     result = te.compute(shape, fold)
     return result[0] if kind == "argmax" else result
+
+
+def _scatter(
+    kind: str, start: te.Tensor, over: Sequence[Any], *formulas: Any, where: Any = None
+) -> te.Tensor:
+    parts = [*formulas, *filter(None, [where])]
+    return co.scatter(start, over, lambda *i: tuple(part(*i) for part in parts), kind)
+
+
+def _scan(kind: str, x: te.Tensor, axis: int, reverse: bool) -> te.Tensor:
+    if kind != "horner":
+        return co.scan(_REDUCERS[kind], x, axis, reverse=reverse)
+    threes = _compute(x.shape, lambda *_: _const(3, str(x.dtype)))
+    return co.scan(_affine, [threes, x], axis, reverse=reverse)[1]
 
 
 def _attend(scores: te.Tensor, values: te.Tensor, divides_last: bool) -> te.Tensor:
@@ -261,6 +275,10 @@ _first_largest = te.comm_reducer(
     lambda best, new: tuple(tirx.Select(new[1] > best[1], new[n], best[n]) for n in (0, 1)),
     lambda _, dtype: (_const(-1, "int32"), _const(dtypes.extremes(str(dtype))[0], str(dtype))),
 )
+_affine = te.comm_reducer(
+    lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]),
+    lambda slope, bias: (_const(1, str(slope)), _const(0, str(bias))),
+)
 _REDUCERS = {
     "sum": te.sum,
     "max": _logic(_from(0, lambda total, term: tirx.Max(total, term)), te.max),
@@ -300,6 +318,9 @@ _ON_EXPRESSIONS: dict[str, Any] = {
     "branch": lambda condition, then, otherwise: te.if_then_else(condition, then(), otherwise()),
     "compute": _compute,
     "reduce": _reduce,
+    "scatter": _scatter,
+    "scan": _scan,
+    "order": lambda x, axis, count, falls: co.sort_order(x, axis, count, descending=falls),
     "attend": _attend,
     "const": _const,
     "cast": lambda value, dtype: value.astype(dtype),

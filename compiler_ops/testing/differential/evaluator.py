@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.testing.differential import ranges, sampled
+from compiler_ops.testing.differential import irregular, ranges, sampled
 from compiler_ops.testing.differential.attention import weighted_mean
 from compiler_ops.testing.differential.built_ins import BuiltIns
 from compiler_ops.testing.differential.functions import COMPARISONS, Accuracy, functions
@@ -80,6 +80,9 @@ class Evaluator:
             "constant": self._given,
             "compute": self._compute,
             "reduce": self._reduce,
+            "scatter": self._scatter,
+            "scan": lambda kind, x, *how: Evaluated(irregular.scanned(kind, x.values, *how), self),
+            "order": lambda x, *how: Evaluated(irregular.ordered(x.values, *how), self),
             "attend": lambda scores, values, divides_last: Evaluated(
                 weighted_mean(scores.values, values.values, on_values["exp"]).stored(), self
             ),
@@ -141,6 +144,27 @@ class Evaluator:
         terms, counted = _lifted(body(*indices)), _lifted(where(*indices))
         result = _REDUCTIONS[kind](terms.moved(in_rows), counted.moved(in_rows))
         return Evaluated(result.rounded(result.dtype), self)
+
+    def _scatter(
+        self,
+        kind: str,
+        start: Evaluated,
+        over: Sequence[int],
+        place: Callable[..., Sequence[Any]],
+        body: Callable[..., Range],
+        where: Callable[..., Any] = lambda *_: True,
+    ) -> Evaluated:
+        indices = self._indices(over)
+        wanted = _lifted(where(*indices))
+        self.reached = self.reached & wanted.low
+        start[tuple(coordinates := place(*indices))]  # A place is tested as a read is.
+        exact = list(map(_lifted, coordinates))
+        if 0 in start.shape or any(x.is_vague.any() for x in (wanted, *exact)):
+            raise Meaningless("it is not sure which elements are updated")
+        pairs = zip(exact, start.shape, strict=True)
+        inside = [np.clip(x.low.astype(np.int64), 0, extent - 1) for x, extent in pairs]
+        value = _lifted(body(*indices))
+        return Evaluated(irregular.scattered(kind, start.values, inside, value, self.reached), self)
 
     def _branch(
         self, condition: Any, then: Callable[[], Range], otherwise: Callable[[], Range]

@@ -6,6 +6,9 @@
     x2 = reduce("sum", [a], [3], lambda i, k: ..., where=lambda i, k: ...)
     x3 = op.flip(x2, 0)                         a built-in operator, in a graph
     x4 = attend(scores, values, divides_last)   a softmax, spelled out, and a product with it
+    x5 = scatter("add", x0, [a], lambda i: [...], lambda i: ..., where=lambda i: ...)
+    x6 = scan("sum", x0, 0, False)              along an axis, perhaps in reverse
+    x7 = order(x0, 0, a // 2, True)             the first positions, perhaps descending
     results = [x3]
 
 Indices use Python's operators. Values use functions, such as `add(x0[i, 0], const(1, "float32"))`.

@@ -281,23 +281,30 @@ def cast(a: Range, dtype: str) -> Range:
     return wide.rounded(dtype)
 
 
-def total(a: Range, in_any_form: bool = False) -> Range:
-    """The sum along the last axis, in any order. `in_any_form` lets a factor move into the terms."""
+def total(
+    a: Range,
+    in_any_form: bool = False,
+    add_up: Callable[[np.ndarray], np.ndarray] = lambda part: part.sum(-1),
+) -> Range:
+    """The sums that `add_up` makes, in any order. `in_any_form` lets a factor move into the terms."""
+
+    def count(holds: Any) -> np.ndarray:
+        return add_up(np.broadcast_to(holds, a.shape).astype(np.int64))
+
+    is_vague = count(a.is_vague) > 0
     if not a.is_float:
-        value = a.low.sum(-1, dtype=a.dtype)
-        return Range.of(value).anything_where(a.is_vague.any(-1))
+        return Range.of(np.asarray(add_up(a.low)).astype(a.dtype)).anything_where(is_vague)
     float_ = limits(a.dtype)
     sizes = np.nan_to_num(magnitude(a).high, posinf=0)
-    sizes = np.maximum(sizes, np.nan_to_num(magnitude(a).low, posinf=0)).sum(-1)
-    on_a_grid = (~a.is_vague & (a.low * 64 == np.rint(a.low * 64))).all(-1) & (sizes < 2**18)
-    slack = (a.shape[-1] + 2) * (float(float_.eps) * sizes + float(float_.smallest_subnormal))
-    low, high = a.low.sum(-1), a.high.sum(-1)
-    clashes = (a.low == -math.inf).any(-1) & (a.high == math.inf).any(-1)
-    result = Range(a.dtype, low, high, a.may_be_nan.any(-1) | clashes)
+    sizes = add_up(np.maximum(sizes, np.nan_to_num(magnitude(a).low, posinf=0)))
+    on_a_grid = ~is_vague & (count(a.low * 64 != np.rint(a.low * 64)) == 0) & (sizes < 2**18)
+    slack = (count(True) + 2) * (float(float_.eps) * sizes + float(float_.smallest_subnormal))
+    clashes = (count(a.low == -math.inf) > 0) & (count(a.high == math.inf) > 0)
+    result = Range(a.dtype, add_up(a.low), add_up(a.high), (count(a.may_be_nan) > 0) | clashes)
     result = result.widened(0, np.where(on_a_grid & (not in_any_form), 0, slack)).rounded()
     result = result.with_either_zero()
-    unknown = (sizes > float(float_.max) / 2) | (clashes & a.is_vague.any(-1))
-    return result.anything_where(unknown & ~a.is_nan.any(-1))
+    unknown = (sizes > float(float_.max) / 2) | (clashes & is_vague)
+    return result.anything_where(unknown & (count(a.is_nan) == 0))
 
 
 def product(a: Range) -> Range:

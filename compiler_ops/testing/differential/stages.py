@@ -1,5 +1,6 @@
-"""Draws a `te.compute` that reads a given tensor: a map, a move, a reduction, a window or a product."""
+"""Draws a stage that reads a given tensor: a map, a move, a reduction, a product or irregular work."""
 
+import functools
 from collections.abc import Sequence
 
 from compiler_ops import dtypes
@@ -10,7 +11,8 @@ from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, Meaningle
 
 def add_stage(draft: Draft, source: Named) -> Named:
     kinds = (_map, _move, _reshape, _border, _reduction, _window, _contraction, _normalisation)
-    (kind,) = draft.random.choices((*kinds, _look_up), (5, 4, 1, 2, 5, 3, 1.5, 1, 2))
+    irregular = (_look_up, _scatter, _scan, _order)
+    (kind,) = draft.random.choices((*kinds, *irregular), (5, 4, 1, 2, 5, 3, 1.5, 1, 2, 2, 1.5, 0.7))
     return kind(draft, source)
 
 
@@ -100,6 +102,64 @@ def _look_up(draft: Draft, source: Named) -> Named:
     ):
         read = f"branch({guard}, lambda: {read}, lambda: {outside})"
     return _compute(draft, axes, Term(read, source.dtype), (0,))
+
+
+def _scatter(draft: Draft, source: Named) -> Named:
+    """Each coordinate is an axis, a function of one, or data, which a guard may leave outside."""
+    axes, pick = _axes(source.shape), draft.random.choice
+    surely, place, shape, guards = _some_axis(draft, source), list[str](), list[object](), []
+    for number, axis in enumerate(axes):
+        whole = bracketed(axis.extent)
+        if number != surely and draft.chance(0.8):
+            forms = [(whole, "{}")] * 6 + [(f"{whole} + 3", "{} + 2"), (f"{whole} * 2", "{} * 2")]
+            forms += [(whole, f"{whole} - 1 - {{}}"), (f"{whole} // 2 + 1", "{} // 2"), ("", "")]
+            extent, index = pick(forms)
+            shape, place = (
+                shape + [extent] * bool(extent),
+                place + [index.format(axis)] * bool(index),
+            )
+            continue
+        own = [other for other in axes if other is axis or draft.chance(0.25)]
+        ids = draft.given(
+            pick(("int32", "int64")), [x.extent for x in own], pick(("small", "normal"))
+        )
+        shape.append(size := draft.size(source.shape[:number] + source.shape[number + 1 :], 129))
+        if draft.chance(0.5):
+            place.append(f"clamp({ids.at(own)}, {size})")
+            continue
+        place.append(ids.at(own))
+        tests = [f"python('ge', {place[-1]}, 0)", f"python('lt', {place[-1]}, {size})"]
+        guards += tests[: 2 if draft.chance(0.85) else 1]
+    expressions = Expressions(draft, axes)
+    value = expressions.around(Term(source.at(axes), source.dtype), pick((0, 0, 1, 2)))
+    guards += [expressions.condition()] if draft.chance(0.2) else []
+    wanted = functools.reduce("both({}, {})".format, guards) if guards else ""
+    where = f", where={_function(axes, wanted)}" if guards else ""
+    start = draft.given(value.dtype, shape)
+    formulas = f"{_function(axes, listed(place))}, {_function(axes, value.text)}{where}"
+    kind = pick(("assign", "assign", "add", "add", "add", "max", "min"))
+    return draft.step(
+        f"scatter({kind!r}, {start}, {listed(source.shape)}, {formulas})", start.shape
+    )
+
+
+def _scan(draft: Draft, source: Named) -> Named:
+    kinds = ["sum", "sum", "sum", "max", "min"] + ["horner"] * 3 * (source.dtype in dtypes.INTEGERS)
+    how = f"{_some_axis(draft, source)}, {draft.chance(0.3)}"
+    return draft.step(f"scan({draft.random.choice(kinds)!r}, {source}, {how})", source.shape)
+
+
+def _order(draft: Draft, source: Named) -> Named:
+    """The positions of the first few keys, or those keys."""
+    at, axes = _some_axis(draft, source), _axes(source.shape)
+    count = f"{bracketed(axes[at].extent)} // {draft.random.choice((1, 1, 2, 3, 11))}"
+    axes[at] = Index(axes[at].name, draft.extent(count))
+    shape = [axis.extent for axis in axes]
+    order = draft.step(f"order({source}, {at}, {count}, {draft.chance(0.5)})", shape)
+    if draft.chance(0.5):
+        return order
+    indices = [order.at(axes) if number == at else axis for number, axis in enumerate(axes)]
+    return _compute(draft, axes, Term(source.at(indices), source.dtype), (0, 1))
 
 
 def _reduction(draft: Draft, source: Named) -> Named:
