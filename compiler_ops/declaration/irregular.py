@@ -55,9 +55,9 @@ def scatter(
     """In a declaration, `start` after an update for each index `i` of the extents `over`.
 
     `update(*i)` gives `(place, value)`, or `(place, value, where)` to skip some. Updates of one
-    place take effect in the row-major order of `i`, so the last assignment wins and every run gives
-    the same result. A place outside `start` is an error, as a read outside a tensor is. A `start` that
-    the operator `mutates` is changed in place.
+    place take effect in the row-major order of `i`, so the last assignment wins. Very many terms
+    may be added in groups, but every run gives the same result. A place outside `start` is an error,
+    as a read outside a tensor is. A `start` that the operator `mutates` is changed in place.
     """
     if not isinstance(start, te.Tensor):
         raise arguments.refuse("co.scatter: start", start, "a tensor")
@@ -87,8 +87,9 @@ def scan(
     """In a declaration, the running totals of `values` along `axis`, each with its own element.
 
     `reducer` is `te.sum`, `te.max`, `te.min` or any from `te.comm_reducer`. It must be associative,
-    and need not commute: its first operand holds the elements that come first. With `reverse`, the
-    scan starts from the end. A reducer of tuples takes a sequence of tensors, and gives one.
+    with an identity that changes nothing. It need not commute: its first operand holds what the scan
+    met earlier. With `reverse`, the scan starts from the end. A reducer of tuples takes a sequence of
+    tensors, and gives one.
     """
     tensors = [values] if isinstance(values, te.Tensor) else values
     if not isinstance(tensors, list | tuple) or not all(isinstance(x, te.Tensor) for x in tensors):

@@ -244,3 +244,9 @@ def test_maps_fuse_before_and_after_a_scan():
     assert len(executable.kernels) == 1
     assert executable.source("tir").count("T.sblock(") == 2  # The root and the scan.
     assert_all_equal(executable(x), [abs(np.cumsum(x, 1))])
+
+
+@wide
+def test_equal_elements_share_the_gradient_of_logcumsumexp():
+    (found,) = co.grad(co.logcumsumexp)(np.zeros(3), np.float64([0, 0, 3]))
+    np.testing.assert_allclose(found, [1, 1, 1])

@@ -204,10 +204,15 @@ def cummin(x: te.Tensor, axis: int = -1, reverse: bool = False) -> list[te.Tenso
 
 def _add_exponentials(a: Any, b: Any) -> tuple[ir.Expr, ir.Expr]:
     """Each operand is a peak, and a sum of exponentials in units of the peak's."""
-    gap = tirx.Select(tirx.EQ(a[0], b[0]), literal(0, dtype_of(a[0])), -tirx.abs(a[0] - b[0]))
     is_first = a[0] > b[0]
-    high, low = tirx.Select(is_first, a[1], b[1]), tirx.Select(is_first, b[1], a[1])
-    return te.max(a[0], b[0]), high + low * te.exp(gap)
+    high, low = (
+        [tirx.Select(is_first, *pair) for pair in zip(*sides, strict=True)]
+        for sides in ((a, b), (b, a))
+    )
+    gap = low[0] - high[0]
+    are_infinite = tirx.And(tirx.EQ(a[0], b[0]), tirx.isnan(gap))
+    gap = tirx.Select(are_infinite, literal(0, dtype_of(gap)), gap)
+    return high[0], high[1] + low[1] * te.exp(gap)
 
 
 _exponentials = te.comm_reducer(

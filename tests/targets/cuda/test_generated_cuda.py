@@ -227,6 +227,8 @@ def test_nvcc_spills_nothing_in_the_main_kernels(tmp_path):
         co.focal_loss_sigmoid.compile(logits, labels, reduction="sum", target="cuda"),
         co.focal_loss_sigmoid_backward.compile(logits, labels, gamma=1.5, target="cuda"),
         co.dual_max_pool.compile(image, window, padding=3, target="cuda"),
+        co.cummax.compile(co.Spec((10**6,), "float16"), target="cuda"),
+        co.scatter_add.compile(image, co.Spec((151200, 2048), "float32"), labels, target="cuda"),
         co.top_k.compile(co.Spec((101, 2), "uint8"), 53, 0, False, target="cuda"),
     ]
     assert_no_spills([exe.source() for exe in executables], tmp_path)
