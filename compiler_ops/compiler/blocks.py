@@ -17,7 +17,7 @@ from compiler_ops._tvm import (
     substitute,
     tirx,
 )
-from compiler_ops.compiler.irregular_bodies import as_bodies
+from compiler_ops.compiler.irregular_bodies import as_bodies, with_scatters_chained
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
 from compiler_ops.declaration.partitions import partitions_of
 from compiler_ops.declaration.stage import (
@@ -43,7 +43,7 @@ def to_function(
     """
     parts = [
         part
-        for stage in stages
+        for stage in with_scatters_chained(stages, parameters)
         if not all(map(is_empty, stage.outputs))
         for part in _as_computed(stage, target, widens)
     ]

@@ -1,9 +1,20 @@
 """Writes the stage of a scatter, a scan or a sort as a serial body, which any target can run."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compiler_ops._tvm import index, literal, sequence, static, substitute, tirx
+from compiler_ops._tvm import (
+    identity,
+    index,
+    ir,
+    literal,
+    sequence,
+    static,
+    substitute,
+    tirx,
+    tvm_ffi,
+)
 from compiler_ops.declaration.stage import (
     Axis,
     ScanStage,
@@ -15,9 +26,32 @@ from compiler_ops.declaration.stage import (
 )
 from compiler_ops.schedules.irregular import Irregular, Scan, Scatter, Sort
 from compiler_ops.schedules.irregular.reading import annotation_for
+from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import Dimension, dimension
 from compiler_ops.schedules.writer import Writer
 from compiler_ops.targets.base import Target
+
+
+def with_scatters_chained(stages: Sequence[Stage], parameters: Sequence[ir.Var]) -> list[Stage]:
+    """A scatter goes on in the array of the one before it, if nothing else reads that."""
+    readers = Counter(identity(load.source) for stage in stages for load in stage.loads)
+    targets = {identity(x.outputs[0]) for x in stages if isinstance(x, ScatterStage)}
+    spare = {key for key in targets - set(map(identity, parameters)) if readers[key] == 1}
+    kept: list[Stage] = []
+    for stage in stages:
+        output, value = stage.outputs[0], next(iter(stage.values), None)
+        if (
+            stage.pattern == Pattern.ELEMENTWISE
+            and isinstance(value, ir.TensorLoad)
+            and identity(value.source) in spare
+            and identity(output) in targets
+            and tvm_ffi.structural_equal(value.source.ty.shape, output.ty.shape)
+            and not any(output.same_as(x) for earlier in kept for x in earlier.outputs)
+        ):
+            kept = [earlier.with_variables({identity(value.source): output}) for earlier in kept]
+        else:
+            kept.append(stage)
+    return kept
 
 
 def as_bodies(stage: ScatterStage | ScanStage | SortStage, target: Target) -> Iterator[Stage]:

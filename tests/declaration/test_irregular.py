@@ -74,3 +74,15 @@ def test_maps_may_follow_a_scan_over_an_open_extent():
     executable = highest.compile(co.Spec(("n",), "int32"))
     assert "scan_start" not in executable.source("tir")
     assert executable(np.int32([1, 3, 2]))[0].tolist() == [6, 6, 2]
+
+
+def test_a_chain_of_scatters_copies_only_what_is_read_again():
+    @declared
+    def chain(x):
+        first = co.scatter(x, [1], lambda _: ((0,), 5))
+        second = co.scatter(first, [1], lambda _: ((1,), 6), "add")
+        return co.scatter(second, [2], lambda n: ((n + 1,), second[n]), "add")
+
+    executable = chain.compile(co.Spec((3,), "int32"))
+    assert executable.source("tir").count('sblock("scatter_start') == 2
+    assert executable(np.int32([1, 2, 3]))[0].tolist() == [5, 13, 11]
