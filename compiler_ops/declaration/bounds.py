@@ -78,11 +78,17 @@ class Prover:
         """What holds wherever the stage's body runs at all."""
         self.definitions: dict[int, ir.Expr] = {}
         """What each variable of a `Let` stands for."""
+        self._defined: list[ir.Var] = []
         self._premises = premises
         self._unknowns: list[tuple[ir.Expr, ir.Var]] = []
         self._axes: list[tuple[ir.Var, ir.Expr]] = []
         self._extents: list[ir.Var] = []
         self._in_force: list[ir.Expr] = []
+
+    def define(self, var: ir.Var, value: ir.Expr) -> None:
+        """The variable is kept alive, or a later node could take over its `identity`."""
+        self.definitions[identity(var)] = value
+        self._defined.append(var)
 
     def bind_extent(self, var: ir.Var, least: int) -> None:
         self.analyzer.update(var, sym.ConstIntBound(least, MAX_EXTENT))

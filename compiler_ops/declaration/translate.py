@@ -260,7 +260,7 @@ class StageTranslator:
             if key in self._shared and not result.hazards and _is_worth_naming(expr):
                 var = tirx.Var(f"shared{len(self._bindings)}", dtype_of(expr))
                 self._bindings.append((var, result.expr))
-                self._prover.definitions[identity(var)] = result.expr
+                self._prover.define(var, result.expr)
                 result = Translated(var)
             self._done[key] = result
         return self._done[key]
