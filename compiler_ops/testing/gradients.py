@@ -30,6 +30,9 @@ def check_gradient(operator: Operator, sample: Sample, target: str | Target, see
     definition, random = operator.definition, np.random.default_rng(seed)
     inputs, floats = definition.bind(sample.args, sample.kwargs)[0], float_inputs(operator, sample)
     results = as_tuple(operator.infer(*sample.args, **sample.kwargs))
+    gives_floats = any(result.dtype in dtypes.FLOATS for result in results)
+    if definition.mutates or not gives_floats or not any(x.size for x in floats.values()):
+        return False
 
     def call_with(changed: Arrays) -> Sample:
         return resizing.with_inputs(definition, sample, inputs | dict(changed))
@@ -39,6 +42,11 @@ def check_gradient(operator: Operator, sample: Sample, target: str | Target, see
         with warnings.catch_warnings(action="ignore"):
             found = as_tuple(definition.reference(*call.args, **call.kwargs))
         return [with_padding(x, spec.shape) for x, spec in zip(found, results, strict=True)]
+
+    def probed_at(point: Arrays) -> Probe | None:
+        with suppress(TypeError, ValueError, IndexError):  # The reference need not take float64.
+            return probe(reference, point, [x.dtype for x in results], random)
+        return None
 
     def runs(point: Arrays) -> bool:
         """The operator may have conditions on values."""
@@ -50,9 +58,7 @@ def check_gradient(operator: Operator, sample: Sample, target: str | Target, see
         return False
 
     found = _best(
-        (point, probe(reference, point, [x.dtype for x in results], random))
-        for point in _ordinary_points(floats, random)
-        if any(x.size for x in floats.values()) and runs(point)
+        (point, probed_at(point)) for point in _ordinary_points(floats, random) if runs(point)
     )
     if found is None:
         return False

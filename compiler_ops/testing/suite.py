@@ -26,12 +26,14 @@ from compiler_ops.declaration.samples import (
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.dtypes import ALL
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
+from compiler_ops.gradients.reverse import NotDifferentiable
 from compiler_ops.interface.operator import Operator
 from compiler_ops.schedules.candidate import Candidate, registered_for
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.base import Target
 from compiler_ops.testing import resizing
 from compiler_ops.testing.compare import assert_matches
+from compiler_ops.testing.gradients import check_gradient
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
 from compiler_ops.testing.races import race_in
 from compiler_ops.testing.sampling import map_arrays, samples_of, yielded
@@ -45,6 +47,11 @@ class Outcome:
     """The calls whose every element was compared with the reference."""
     resized: int = 0
     """Those of them that ran on one kernel with open extents."""
+
+    differentiated: int = 0
+    """The calls whose derived gradient was compared with finite differences of the reference."""
+    no_gradient: str | None = None
+    """Why none could be derived, if that is so."""
 
     rejected: int = 0
     """The invalid calls that raised the right error."""
@@ -61,9 +68,12 @@ class Outcome:
             return f"refused, as expected: {self.refusal}"
         schedules = ", ".join(sorted(self.schedules))
         refused = f"; {self.refused} refused, as expected: {self.refusal}" if self.refused else ""
+        gradients = f"{self.differentiated} gradients checked"
+        if self.no_gradient is not None:
+            gradients = f"no gradient ({self.no_gradient})"
         return (
             f"{self.compared} calls compared on {schedules}, {self.resized} with open extents; "
-            f"{self.rejected} invalid calls rejected{refused}"
+            f"{gradients}; {self.rejected} invalid calls rejected{refused}"
         )
 
 
@@ -85,6 +95,7 @@ class Case:
         share: float = 1.0,
         only: Callable[[Sample], bool] | None = None,
         at_most: int | None = None,
+        gradients: bool = True,
     ) -> Outcome:
         """Raise `AssertionError` unless every sample agrees with the reference on every schedule.
 
@@ -97,6 +108,7 @@ class Case:
             share: The seeded share of the samples to run; at least one always is.
             only: Says which samples to draw from.
             at_most: The most samples to run. If it leaves any out, empty arrays go first.
+            gradients: Whether to check the derived gradient on those samples too.
         """
         outcome = Outcome()
         chooser = random.Random(zlib.crc32(f"{self} {self.seed}".encode()))
@@ -116,6 +128,8 @@ class Case:
                 self._run_sample(sample, outcome, chooser)
                 if sample is roomiest:
                     self.run_with_open_extents(sample, outcome, chooser)
+                if gradients:
+                    self.run_gradient(sample, outcome)
             except UnsupportedError as error:
                 self._excuse(error, sample, refusals, outcome)
         if outcome.compared and (share, only, at_most) == (1.0, None, None):
@@ -130,6 +144,15 @@ class Case:
             else:
                 outcome.rejected += 1
         return outcome
+
+    def run_gradient(self, sample: Sample, outcome: Outcome) -> None:
+        """An operator need not have a gradient, but one that it has must be right."""
+        try:
+            outcome.differentiated += check_gradient(self.operator, sample, self.target, self.seed)
+        except NotDifferentiable as error:
+            outcome.no_gradient = str(error)
+        except (AssertionError, ArgumentError) as error:
+            raise AssertionError(f"{self}{sample}, in its gradient: {error}") from None
 
     def run_with_open_extents(
         self, sample: Sample, outcome: Outcome, chooser: random.Random

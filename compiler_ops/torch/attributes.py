@@ -1,6 +1,8 @@
 """The attributes of a user's operator, in the types that PyTorch's schemas can carry."""
 
+import ast
 import inspect
+import math
 import numbers
 import re
 from typing import Any
@@ -10,6 +12,9 @@ import torch
 
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
+
+LITERAL = "literal"
+"""An attribute of no one type. It is carried as the text of a Python literal."""
 
 _ACCEPTED: dict[str, tuple[type, ...]] = {
     "bool": (int, np.bool_),
@@ -25,6 +30,8 @@ def schema_type(parameter: inspect.Parameter) -> str:
     annotation, default = getattr(parameter.annotation, "__name__", ""), parameter.default
     text = annotation if annotation in _ACCEPTED else str(parameter.annotation)
     optional = "?" * (default is None)
+    if "Any" in text or "|" in text.removesuffix(" | None"):
+        return LITERAL
     if found := _SEQUENCE.match(text):
         return f"{found[1]}[]{optional}"
     for name in (text.removesuffix(" | None"), type(default).__name__):
@@ -33,10 +40,7 @@ def schema_type(parameter: inspect.Parameter) -> str:
     items = set(map(type, default)) if isinstance(default, list | tuple) else set()
     if items and items <= {int, float}:
         return "float[]" if float in items else "int[]"
-    raise ArgumentError(
-        f"differentiable: the type of {parameter.name} is not known; annotate it as bool, int, "
-        "float, str, or a sequence of ints or floats"
-    )
+    return LITERAL
 
 
 def checked(name: str, value: Any, kind: str) -> Any:
@@ -47,6 +51,8 @@ def checked(name: str, value: Any, kind: str) -> Any:
         )
     if isinstance(value, torch.Tensor | np.ndarray):
         value = value.tolist()
+    if kind == LITERAL:
+        return _as_text(name, value)
     if value is None and kind.endswith("?"):
         return None
     element, is_list = kind.rstrip("[]?"), "[]" in kind
@@ -55,3 +61,20 @@ def checked(name: str, value: Any, kind: str) -> Any:
         expected = f"a sequence of {element}s" if is_list else f"a value of type {element}"
         raise arguments.refuse(name, value, f"{expected}, as its annotation or its default says")
     return value
+
+
+def restored(value: Any, kind: str) -> Any:
+    """Undo `checked`."""
+    return ast.literal_eval(value) if kind == LITERAL else value
+
+
+def _as_text(name: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"({''.join([f'{_as_text(name, item)}, ' for item in value])})"
+    if value is None or isinstance(value, bool | str):
+        return repr(value)
+    if isinstance(value, int | numbers.Integral):
+        return f"{int(value)}"
+    if not isinstance(value, float | numbers.Real) or math.isnan(value):
+        raise arguments.refuse(name, value, "a number, a string, None or a sequence of those")
+    return f"{float(value)}".replace("inf", "1e999")

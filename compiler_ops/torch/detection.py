@@ -1,5 +1,6 @@
 """Sigmoid focal loss in the forms of torchvision and mmdet."""
 
+import math
 from typing import Any
 
 import torch
@@ -70,9 +71,9 @@ class FocalLoss(torch.nn.Module):
         avg_factor: Any = None,
         reduction_override: str | None = None,
     ) -> torch.Tensor:
-        """`target` is labels `[N]` or dense `[N, C]`, and `weight` is `[N]`, `[N, C]` or `[N * C]`.
+        """`target` is labels `[N]`, or dense in the shape of `pred`, which may then be any.
 
-        With a dense `target`, `pred` may have any shape, which a `weight` must then share.
+        `weight` has one for each row, or one for each element in any shape, or broadcasts to `pred`.
         """
         *_, alpha, gamma, reduction = loss_arguments(
             pred, target, weight, self.alpha, self.gamma, reduction_override or self.reduction
@@ -80,16 +81,13 @@ class FocalLoss(torch.nn.Module):
         if avg_factor is not None and reduction == "sum":
             raise ArgumentError('avg_factor is given with reduction="sum"; expected "mean"')
         shape = pred.shape
+        weight = None if weight is None else _fitted(weight, shape)
         if pred.ndim != 2 and target.shape == shape:
-            if weight is not None and weight.shape != shape:
-                raise ArgumentError(
-                    f"weight has shape {list(weight.shape)}; expected that of pred, {list(shape)}"
-                )
             pred, target = pred.reshape(pred.numel(), 1), target.reshape(pred.numel(), 1)
             weight = None if weight is None else weight.reshape(pred.shape)
         is_plain = weight is None and target.ndim == 1
         loss = (focal_loss_sigmoid if is_plain else _focal_loss_dense)(
-            pred, target, _by_sample(weight, pred), alpha, gamma, _in_the_kernel(reduction)
+            pred, target, weight, alpha, gamma, _in_the_kernel(reduction)
         )
         if reduction == "none":
             loss = loss.reshape(shape)
@@ -104,8 +102,18 @@ def _in_the_kernel(reduction: str) -> str:
     return "none" if reduction == "none" else "sum"
 
 
-def _by_sample(weight: torch.Tensor | None, pred: torch.Tensor) -> torch.Tensor | None:
-    if weight is not None and weight.shape == (pred.numel(),) and pred.ndim == 2:
-        return weight.reshape(pred.shape)
-    is_column = weight is not None and weight.shape == (*pred.shape[:1], 1)
-    return weight[:, 0] if weight is not None and is_column else weight
+def _fitted(weight: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """One for each row of a matrix, or else in that shape. As in mmdet, rows come before columns."""
+    if len(shape) == 2 and weight.shape in (shape[:1], (shape[0], 1)):
+        return weight.reshape(shape[0])
+    if weight.ndim != len(shape) and weight.numel() == math.prod(shape):
+        return weight.reshape(shape)
+    if weight.shape == shape[:1]:
+        weight = weight.reshape(shape[0], *[1] * (len(shape) - 1))
+    pairs = zip(weight.shape[::-1], shape[::-1], strict=False)
+    if weight.ndim > len(shape) or any(own not in (1, extent) for own, extent in pairs):
+        raise ArgumentError(
+            f"weight has shape {list(weight.shape)}; expected one that broadcasts to that of pred, "
+            f"{list(shape)}, or a weight for each row or element"
+        )
+    return weight.expand(shape)

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -48,13 +48,29 @@ def whole_numbers(name: str, value: Any) -> list[int]:
     return list(map(int, listed))
 
 
-def run(operator: Operator, *inputs: torch.Tensor | None, **attributes: Any) -> Any:
+def run(operator: Operator, /, *inputs: Any, target: str | None = None, **attributes: Any) -> Any:
     """For the body of a registered operator, where autograd has seen the inputs already."""
-    tensors = [None if tensor is None else tensor.detach() for tensor in inputs]
-    if any(tensor is not None and tensor.is_cuda for tensor in tensors):
-        return operator(*tensors, **attributes, target="cuda")
+    tensors = [tensor.detach() for tensor in tensors_in(inputs)]
+    if target is None and any(tensor.is_cuda for tensor in tensors):
+        target = "cuda"
+    if target is not None:
+        attributes["target"] = target
     with threads.hosted(_openmp(), torch.get_num_threads()):
-        return operator(*tensors, **attributes)
+        return operator(*with_tensors(inputs, tensors), **attributes)
+
+
+def tensors_in(inputs: Sequence[Any]) -> list[torch.Tensor]:
+    """Each input is a tensor, a list of them or None."""
+    return [x for own in inputs for x in (own if type(own) is list else [own]) if x is not None]
+
+
+def with_tensors(inputs: Sequence[Any], tensors: Iterable[Any]) -> list[Any]:
+    """Undo `tensors_in`."""
+    new = iter(tensors)
+    return [
+        [next(new) for _ in own] if type(own) is list else None if own is None else next(new)
+        for own in inputs
+    ]
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from compiler_ops.interface.eager import trace_call
 from compiler_ops.interface.operator import Operator
 from compiler_ops.targets.execution_plan import RELATIONS
 from compiler_ops.targets.extents import Extent
+from compiler_ops.torch.library import tensors_in, with_tensors
 
 _OPERATIONS = {
     **{name: getattr(python_operators, name.lower()) for name in ("Add", "Sub", "Mul", "FloorDiv")},
@@ -28,13 +29,13 @@ def inferred(
 ) -> list[tuple[list[Any], str]]:
     """The shape and dtype of each result. What the operator assumes of a size becomes a guard."""
     symbols = {
-        str(size): size for x in tensors if x is not None for size in x.shape if _is_symbolic(size)
+        str(size): size for x in tensors_in(tensors) for size in x.shape if _is_symbolic(size)
     }
 
     def traced(names: Collection[str]) -> Node:
         hints = {name: optimization_hint(size) for name, size in symbols.items()}
         with known_sizes({name: hints[name] for name in names}):
-            specs = [x if x is None else _spec_of(x, names, hints) for x in tensors]
+            specs = with_tensors(tensors, (_spec_of(x, names, hints) for x in tensors_in(tensors)))
             return trace_call(operator.definition, specs, attributes)
 
     def can_be_open(names: Collection[str]) -> bool:

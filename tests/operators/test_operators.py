@@ -51,12 +51,15 @@ def quick_runs():
             yield pytest.param(case, id=f"{name}-{case}", marks=[pytest.mark.wide] * is_long)
 
 
-def check(case, at_most=None):
+def check(case, at_most=None, gradients=False):
     """A case that the support table has runs, and one that it lacks is refused."""
     is_supported = support.is_supported(case.operator, case.target)
-    outcome = case.run(REFUSALS if is_supported else {NO_SCHEDULE}, at_most=at_most)
+    outcome = case.run(
+        REFUSALS if is_supported else {NO_SCHEDULE}, at_most=at_most, gradients=gradients
+    )
     assert (outcome.compared and is_supported) or outcome.refused
     assert outcome.missing_dtypes <= MISSING_DTYPES.get(case.target, set())
+    assert outcome.no_gradient is None or case.operator is co.bitcast_convert
     return outcome
 
 
@@ -111,7 +114,7 @@ def test_an_operator_that_cannot_be_traced_is_not_called_supported():
     "case", [pytest.param(case, id=f"{name}-{case}") for name in CASES for case in CASES[name]]
 )
 def test_every_sample(case):
-    check(case)
+    check(case, gradients=True)
 
 
 @pytest.mark.parametrize(
