@@ -16,6 +16,8 @@ GROUPS = {
     "attention-memory": "attention.memory",
     "language": "language.speed",
     "cache-writes": "language.cache_writes",
+    "gradients": "gradients.speed",
+    "attention-gradient": "gradients.attention",
     "layers": "layers.memory_bound",
     "own-softmax": "layers.own_softmax",
     "pooling": "layers.pooling",

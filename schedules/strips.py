@@ -22,7 +22,7 @@ from compiler_ops._tvm import (
     tvm_ffi,
 )
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.loops import typical_size
+from compiler_ops.schedules.loops import size_of, typical_size
 from compiler_ops.schedules.nests import in_loops, point, regions_read
 from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets.stages import combiner_of
@@ -96,11 +96,19 @@ def _large_temporaries(
     own = function.body.block.alloc_buffers
     products = [b for b in blocks if b.annotations[STAGE_PATTERN] == Pattern.CONTRACTION]
     made = [x for x in own if any(block.writes[0].source.same_as(x) for block in products)]
-    if len(products) < 2 or not made or any(len(block.writes) > 1 for block in blocks):
+    if not made or any(len(block.writes) > 1 for block in blocks):
         raise Decline("it is no chain of products")
     shape = max((x.ty.shape for x in made), key=typical_size)
-    given = [typical_size(x.ty.shape) for x in function.params if tirx.is_buffer_var(x)]
-    if typical_size(shape) <= max(elements, 2 * sorted(given)[len(given) // 2]):
+
+    def is_like(buffer: ir.Var) -> bool:
+        return tvm_ffi.structural_equal([*buffer.ty.shape][-2:], [*shape][-2:])
+
+    if not any(is_like(load.source) for block in products for load in _loads_of(block)):
+        raise Decline("it is no chain of products")
+    given = [
+        x for x in function.params if tirx.is_buffer_var(x) and not is_like(x)
+    ]  # But for masks.
+    if typical_size(shape) <= max([elements, *(2 * size_of(x) for x in given)]):
         raise Decline("no temporary is large beside the operands")
     return [x for x in own if tvm_ffi.structural_equal(x.ty.shape, shape)]
 

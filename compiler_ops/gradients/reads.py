@@ -27,6 +27,9 @@ from compiler_ops.gradients.formulas import (
     where,
 )
 from compiler_ops.gradients.inversion import Inverse, invert
+from compiler_ops.schedules.loops import typical_size
+
+_MOST_WASTE = 16
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Read:
 def gathered(rewriter: Rewriter, read: Read, element: Sequence[Axis], name: str) -> ir.Expr | None:
     """What one element gets from all the steps, or None if they cannot be found from it."""
     inverse = invert(read.nest, read.positions, element, read.adjoint.conditions)
-    if inverse is None:
+    if inverse is None or _is_wasteful(inverse, read, element):
         return None
     kept, free, steps = inverse.kept, inverse.free, at(read.nest, inverse.solution)
     unsolved = {k: rewriter.substitute(read.positions[k], steps) for k in inverse.unsolved}
@@ -98,6 +101,15 @@ def scattered(rewriter: Rewriter, read: Read, start: te.Tensor, name: str) -> te
         return place, term, counts
 
     return scatter(start, extents(nest), update, "add", name)
+
+
+def _is_wasteful(inverse: Inverse, read: Read, element: Sequence[Axis]) -> bool:
+    """Whether nearly all the steps that a gather would try are none."""
+    tried, steps, elements = (
+        typical_size(extents(axes)) for axes in ([*inverse.kept, *inverse.free], read.nest, element)
+    )
+    is_fixed = all(static(axis.extent) is not None for axis in (*read.nest, *element))
+    return is_fixed and tried > _MOST_WASTE * max(steps, elements)
 
 
 class _Doubts:

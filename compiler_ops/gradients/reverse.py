@@ -2,16 +2,18 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import choice_of, identity, ir, static, te, tirx
-from compiler_ops.declaration.backward import Hints, OwnBackward
+from compiler_ops.declaration.backward import Hints, OwnBackward, collecting_hints
 from compiler_ops.declaration.extents import is_same
 from compiler_ops.declaration.irregular import Scan, Scatter, irregular_of
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.declaration.spec import describe
 from compiler_ops.declaration.translate import TensorKey, key_of, tensors_read
+from compiler_ops.declaration.trimming import Trimmed
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.gradients import stages
 from compiler_ops.gradients.chain_rule import Adjoint, backpropagate
@@ -34,10 +36,12 @@ class NotDifferentiable(UnsupportedError):
 
 
 def gradients(
-    results: Sequence[te.Tensor], upstream: Gradients, inputs: Sequence[te.Tensor], hints: Hints
+    declare: Callable[[], Any], inputs: Sequence[te.Tensor], upstream: Iterable[te.Tensor | None]
 ) -> list[te.Tensor]:
-    """The gradient of each input, in its dtype. An upstream gradient of None is zero."""
-    return _Walk(inputs, hints).run(results, upstream)
+    """The gradient of each input, in its dtype, from that of each tensor that `declare` returns."""
+    with collecting_hints() as hints:
+        results = [x.padded if isinstance(x, Trimmed) else x for x in as_tuple(declare())]
+        return _Walk(inputs, hints).run(results, list(upstream))
 
 
 class _Walk:

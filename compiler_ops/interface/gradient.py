@@ -13,15 +13,13 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import te
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.backward import collecting_hints
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import RESERVED, Definition
 from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in
-from compiler_ops.declaration.samples import Maker, Sample, Tolerance, as_tuple, usual_tolerance
+from compiler_ops.declaration.samples import Maker, Sample, Tolerance, usual_tolerance
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.declaration.tracer import Tracer
-from compiler_ops.declaration.trimming import Trimmed
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError
 from compiler_ops.gradients.reverse import gradients
 from compiler_ops.graph import Node, Variable
@@ -227,12 +225,8 @@ class _Backward:
         wrt, of = given.pop(self.wrt), given.pop(self.of)
         inputs = _flat(self.forward, given)
         wanted = wrt or [name for name, x in inputs.items() if str(x.dtype) in dtypes.FLOATS]
-        with collecting_hints() as hints:
-            results = [
-                x.padded if isinstance(x, Trimmed) else x for x in as_tuple(declare(**given))
-            ]
-            own = [next(upstream) if flag else None for flag in of or [True] * len(results)]
-            return tuple(gradients(results, own, [inputs[name] for name in wanted], hints))
+        own = upstream if of is None else (next(upstream) if flag else None for flag in of)
+        return tuple(gradients(lambda: declare(**given), [inputs[name] for name in wanted], own))
 
     # For the tests, the tuner and an export's self-check
 

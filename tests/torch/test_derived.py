@@ -63,7 +63,9 @@ def test_torch_compile():
         lambda x: function(x).sum(), backend="aot_eager", fullgraph=True, dynamic=True
     )
     for x in tensors((3, 5), (4, 7)):
-        torch.testing.assert_close(*(torch.autograd.grad(y, x) for y in (compiled(x), F.silu(x).sum())))
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y, x) for y in (compiled(x), F.silu(x).sum()))
+        )
 
 
 @pytest.mark.parametrize(

@@ -266,7 +266,7 @@ def test_a_batch_in_which_nothing_counts(rows, loss_of):
         (lambda: cot.sigmoid_focal_loss(LOGITS.numpy(), LABELS), "expected a torch.Tensor"),
         (lambda: cot.sigmoid_focal_loss(LOGITS, LABELS, "2"), "gamma is '2'"),
         (lambda: MMDET(LOGITS, LABELS, avg_factor=2, reduction_override="sum"), "avg_factor"),
-        (lambda: MMDET(LOGITS, LABELS, WEIGHTS[0]), r"expected the shape \[37\] or \[37, 5\]"),
+        (lambda: MMDET(LOGITS, LABELS, WEIGHTS[:2]), "expected one that broadcasts"),
         (lambda: cot.flip(LOGITS, 2), "axis"),
         (lambda: GATED(LOGITS, SOFT, gamma=1), r"expected gated\(x, w, \*, beta=1.0\)"),
         (lambda: with_gradients(GATED, LOGITS, SOFT), "w requires a gradient"),

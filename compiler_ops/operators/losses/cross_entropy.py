@@ -151,7 +151,9 @@ def cross_entropy(
     def shifted(i: Sequence[ir.Expr]) -> ir.Expr:
         return below_peak(logits(*i), peak(*sweep.row(i)))
 
-    total = sweep.total(te.sum, lambda *i: te.exp(shifted(i)), "total")
+    # A stage of its own, which the backward keeps for a row and does not compute twice.
+    powers = te.compute(logits.shape, lambda *i: te.exp(shifted(i)), "powers")
+    total = sweep.total(te.sum, powers, "total")
     offset = sweep.each_row(lambda *row: te.log(total(*row)), "offset")
 
     def surprise(*i: ir.Expr) -> ir.Expr:

@@ -7,6 +7,7 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops.declaration.backward import ties_to_first
 from compiler_ops.declaration.extents import is_at_least, is_fixed_at
 from compiler_ops.operators.elementwise.common import number, widened
 from compiler_ops.operators.pooling.windows import Sliding, Windows, clamped
@@ -45,7 +46,7 @@ class Pooling:
         return position
 
     def maxima(self, x: te.Tensor) -> te.Tensor:
-        totals = self._totals(x, te.max, dtypes.extremes(str(x.dtype))[0])
+        totals = ties_to_first(self._totals(x, te.max, dtypes.extremes(str(x.dtype))[0]))
         if totals.dtype == x.dtype:
             return totals
         return te.compute(totals.shape, lambda *i: totals(*i).astype(x.dtype), "maxima")

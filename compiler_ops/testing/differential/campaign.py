@@ -35,7 +35,7 @@ class Tally:
     target: str
     programs: int = 0
     builds: Counter[str] = field(default_factory=Counter)
-    """How each compile ended. A program is compiled in up to five ways."""
+    """How each compile ended. A program is compiled in up to six ways."""
     elements: int = 0
     narrow: int = 0
     faults: list[Finding] = field(default_factory=list)

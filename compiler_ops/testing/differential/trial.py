@@ -13,6 +13,12 @@ from compiler_ops.compiler.kernel import Kernel
 from compiler_ops.compiler.strategy import AllDeclined
 from compiler_ops.errors import ArgumentError, Error, SimulationError, cause_of
 from compiler_ops.testing.differential.compiled import compile_program, sizes_to_open
+from compiler_ops.testing.differential.differentiated import (
+    GRADIENT,
+    NothingToCompare,
+    gradient_fault,
+    may_differentiate,
+)
 from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise
 from compiler_ops.testing.differential.program import OPEN, RandomProgram
@@ -20,6 +26,7 @@ from compiler_ops.testing.differential.ranges import Range
 from compiler_ops.testing.layouts import GuardedOutput
 
 RIGHT, REFUSED, DECLINED = "right", "refused", "declined"
+DIFFERENTIATED = "right in its gradient"
 WRONG, REPORTED, CRASHED = "wrong", "reported by the simulator", "crashed"
 FAULTS = (WRONG, REPORTED, CRASHED)
 
@@ -37,11 +44,13 @@ class Verdict:
 
 def assert_right(program: RandomProgram, target: str = "cpu") -> None:
     verdict = judge(program, target)
-    if verdict.kind != RIGHT:
+    if verdict.kind not in (RIGHT, DIFFERENTIATED):
         raise AssertionError(f"{verdict.kind} on {target}: {verdict.detail}\n{program!r}")
 
 
 def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
+    if GRADIENT in program.options:
+        return _judge_gradient(program, target, seed)
     accuracy = replace(Promise.of(target).accuracy, is_fast=program.options.get("prefer") == "fast")
     try:
         expected = evaluate(program, accuracy)
@@ -78,6 +87,21 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
         narrow=int(sum(mask.sum() for mask in narrow)),
         variants=tuple(_variants(program, executable.kernels, random.Random(seed))),
     )
+
+
+def _judge_gradient(program: RandomProgram, target: str, seed: int) -> Verdict:
+    try:
+        fault = gradient_fault(program, target, seed)
+    except NothingToCompare as reason:
+        return Verdict(DECLINED, str(reason))
+    except SimulationError as error:
+        return Verdict(REPORTED, str(error))
+    except Error as error:
+        is_fault = isinstance(error, ArgumentError) or _has_foreign_cause(error)
+        return Verdict(CRASHED if is_fault else REFUSED, str(error))
+    except Exception as error:
+        return Verdict(CRASHED, cause_of(error))
+    return Verdict(WRONG, fault) if fault else Verdict(DIFFERENTIATED)
 
 
 def _judge_refusal(program: RandomProgram, target: str, reason: str) -> Verdict:
@@ -124,7 +148,7 @@ def _can_be_judged_when_fast(program: RandomProgram, kernels: Sequence[Kernel]) 
 def _variants(
     program: RandomProgram, kernels: Sequence[Kernel], chooser: random.Random
 ) -> Iterator[RandomProgram]:
-    """Unfused, with the passes that trade accuracy, with open extents, and with another schedule or knobs."""
+    """Unfused, trading accuracy, with open extents, differentiated, and with another schedule or knobs."""
     if program.options:
         return
     if program.as_graph:
@@ -133,6 +157,8 @@ def _variants(
         yield replace(program, options={"prefer": "fast"})
     if opened := sizes_to_open(program, chooser):
         yield replace(program, options={OPEN: opened})
+    if may_differentiate(program):
+        yield replace(program, options={GRADIENT: True})
     if not kernels:
         return
     candidate = chooser.choice(chooser.choice(kernels).decision.accepting)
