@@ -176,7 +176,7 @@ def test_scans_with_open_extents(target):
     executable = recurrence.compile(spec, spec, axes=axes, target=target)
     long = 140_003 if target == "cpu" else 4200
     for shape in (
-        (0, 3),
+        (0, long),
         (3, 0),
         (1, 1),
         (37, 41),

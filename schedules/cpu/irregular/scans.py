@@ -31,7 +31,8 @@ def write_scan(code: TaskWriter, scan: Scan) -> None:
     affordable = least(
         _MOST_CHUNKS, length * least(rows.tile, rows.columns) // _ELEMENTS_FOR_A_CHUNK
     )
-    chunks = most(1, affordable * is_positive(2 - groups)) if scan.may_regroup else 1
+    is_alone = is_positive(groups) * is_positive(2 - groups)
+    chunks = most(1, affordable * is_alone) if scan.may_regroup else 1
     chunks = code.named("chunks", chunks)
     steps = code.named("steps", ceil_divide(length, chunks))
     cost = _FUNCTION_COST if _is_costly([*scan.results, *scan.values]) else _COST
