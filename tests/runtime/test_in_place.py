@@ -2,6 +2,8 @@
 
 import mmap
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,8 +114,9 @@ def test_out_touches_only_what_changes(dtype, tmp_path):
         with pytest.raises(co.ArgumentError, match="row 1 of index is -1"):
             program.run([cache, rows, [0, -1]], out=cache)
         assert program(cache[:6], rows, AT)[0][4, 0] == cache[4, 0] + 1
+    co.slice_assign(cache, rows, [0], [2], [-(2**16) - 1], [-2], out=cache)
     assert pages_in_use(cache) == 1
-    assert cache[:6].mean(1).tolist() == [0, 3, 0, 0, 3, 0]
+    assert cache[:6].mean(1).tolist() == [1, 3, 1, 0, 3, 0]
 
 
 def test_out_means_what_a_copy_would():
@@ -257,3 +260,11 @@ def test_an_export_updates_in_place(target, tmp_path):
     kind = CudaProgram if target == "cuda" else NpuProgram
     done = kind(sources, chip=target, include=[folder]).run(folder=folder)
     assert done.status == 0 and done.output.count("384 of 384 elements agree") == 4, done.output
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("target", ["cpu", *SIMULATED])
+def test_a_transformer_decodes_with_its_cache(target, capsys):
+    """The example compares each step's logits with those of a NumPy model."""
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/models/decode.py"))["decode"](target)
+    assert "4 caches in place" in capsys.readouterr().out

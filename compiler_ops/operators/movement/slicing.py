@@ -9,14 +9,8 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.extents import (
-    extents_of,
-    is_at_least,
-    is_fixed_at,
-    larger,
-    plain,
-    smaller,
-)
+from compiler_ops.declaration.extents import is_at_least, larger, plain, smaller
+from compiler_ops.declaration.irregular import scatter
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec, describe
 from compiler_ops.errors import ArgumentError
@@ -51,10 +45,6 @@ class _Side(NamedTuple):
     start: Any
     step: int
     length: Any
-
-    @property
-    def last(self) -> Any:
-        return self.start + (self.length - 1) * self.step
 
 
 def _side(extent: Any, start: Any, end: Any, step: int) -> _Side:
@@ -209,28 +199,13 @@ def slice_assign(
     ends: Numbers,
     strides: Numbers = (),
 ) -> te.Tensor:
-    """A copy of `x` with `assign` in place of what `slice` would take, whose shape it must have."""
+    """A copy of `x` with `assign` in place of what `slice` would take, whose shape it must have.
+
+    With `out=x` it [writes only that slice](in-place.md).
+    """
     sides = _sides(x.shape, axes, starts, ends, strides)
-    sides = [
-        side._replace(length=length) for side, length in zip(sides, extents_of(assign), strict=True)
-    ]
-    if any(is_fixed_at(side.length, 0) for side in sides):
-        return x
 
-    def element(*i: Any) -> ir.Expr:
-        pairs = list(zip(i, sides, strict=True))
-        steps = [at - side.start if side.step > 0 else side.start - at for at, side in pairs]
-        value = assign(*(n // abs(side.step) for n, side in zip(steps, sides, strict=True)))
-        if on_step := [
-            n % abs(s.step) == 0 for n, s in zip(steps, sides, strict=True) if abs(s.step) > 1
-        ]:
-            value = te.if_then_else(te.all(*on_step), value, x(*i))
-        for (at, side), extent in reversed(list(zip(pairs, x.shape, strict=True))):
-            low, high = (side.start, side.last) if side.step > 0 else (side.last, side.start)
-            if not is_at_least(high + 1, extent):
-                value = te.if_then_else(at < high + 1, value, x(*i))
-            if not is_at_least(0, low):
-                value = te.if_then_else(at < low, x(*i), value)
-        return value
+    def update(*i: Any) -> tuple[list[ir.Expr], ir.Expr]:
+        return [at * side.step + side.start for at, side in zip(i, sides, strict=True)], assign(*i)
 
-    return te.compute(x.shape, element, "slice_assign")
+    return scatter(x, assign.shape, update, name="slice_assign")
