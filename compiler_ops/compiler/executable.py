@@ -87,16 +87,16 @@ class Executable(Runnable, PickledAsTraced):
         return check_data(self.program, results, self._listing, accept, inputs)
 
     def _standalone(self) -> "Executable":
-        if not self._overwritable:
+        if not self.overwritable:
             return self
         return Executable(self.program, self.outputs, self._request, self._fused, splits=True)
 
     @functools.cached_property
-    def _overwritable(self) -> Mapping[int, int]:
+    def overwritable(self) -> Mapping[int, int]:
         return overwritable(self.program, self.outputs)
 
     def _overwriting(self, numbers: Sequence[int]) -> Runnable:
-        updates = [(self.inputs[self._overwritable[n]], self.outputs[n]) for n in numbers]
+        updates = [(self.inputs[self.overwritable[n]], self.outputs[n]) for n in numbers]
         program = replace(self.program, updates=(*self.program.updates, *updates))
         others = [output for n, output in enumerate(self.outputs) if n not in numbers]
         return Executable(program, others, self._request, self._fused)

@@ -6,7 +6,7 @@ A scatter or a serial body then changes only its own places, in memory that hold
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compiler_ops._tvm import identity, ir, static, tirx
+from compiler_ops._tvm import INDEX, identity, index, ir, static, tirx
 from compiler_ops.declaration.stage import ScatterStage, Stage, copy_of
 from compiler_ops.schedules.pattern import BODIES
 from compiler_ops.schedules.products import at
@@ -78,7 +78,11 @@ def _widened_where_updated(stages: list[Stage], output: ir.Var) -> list[Stage]:
 
     def moved(source: ir.Var, target: ir.Var, name: str) -> Stage:
         _, where, *place = (at(value, {}) for value in scatter.values)
-        value = tirx.BufferLoad(source, [at(coordinate, {}) for coordinate in place])
+        read = [at(coordinate, {}) for coordinate in place]
+        if static(where) != 1:  # The place of a skipped update may be anywhere.
+            sides = zip(read, source.ty.shape, strict=True)
+            read = [tirx.max(tirx.min(x.astype(INDEX), n - 1), index(0)) for x, n in sides]
+        value = tirx.BufferLoad(source, read)
         values = value.astype(str(target.ty.dtype)), where, *place
         return replace(scatter, name=name, outputs=(target,), values=values, operation="assign")
 

@@ -115,13 +115,13 @@ class Runnable:
     ) -> AnyPlan:
         """Fix the open extents from the inputs' shapes; `scalars` replace those compiled with."""
         plan = self._bound(self.sizes(shapes), scalars or {})
-        if self._overwritable:
+        if self.overwritable:
             make_plan = functools.partial(self._plan_in_place, shapes, scalars)
-            plan.overwriting = Overwriting(self._overwritable, make_plan)
+            plan.overwriting = Overwriting(self.overwritable, make_plan)
         return plan
 
     @functools.cached_property
-    def _overwritable(self) -> Mapping[int, int]:
+    def overwritable(self) -> Mapping[int, int]:
         """For each result whose `out` may be an input that it then updates, that input's position."""
         return self._listing.overwritable
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from compiler_ops.targets.base import Target
 from compiler_ops.testing import resizing
 from compiler_ops.testing.compare import assert_matches
 from compiler_ops.testing.gradients import check_gradient
+from compiler_ops.testing.in_place import results_and_changes, run_overwriting
 from compiler_ops.testing.layouts import LAYOUTS, GuardedOutput
 from compiler_ops.testing.races import race_in
 from compiler_ops.testing.sampling import map_arrays, samples_of, yielded
@@ -251,18 +253,20 @@ class Case:
         outcome.missing_dtypes |= missing
 
     def _run_sample(self, sample: Sample, outcome: Outcome, chooser: random.Random) -> None:
-        expected = self._reference(sample)
+        definition, expected = self.operator.definition, self._reference(sample)
         try:
             executable = self.operator.compile(*sample.args, **sample.kwargs, target=self.target)
-            (kernel,) = executable.kernels
+            kernel = executable.kernels[0]  # Another may copy a changed input back.
         except ArgumentError as error:
             raise AssertionError(f"{self}{sample} is refused: {error}") from error
 
         def check(how: str, call: Sample, **options: Any) -> tuple[np.ndarray, ...]:
             try:
-                results = as_tuple(
-                    self.operator(*call.args, **call.kwargs, target=self.target, **options)
-                )
+                run = partial(self.operator, target=self.target, **options)
+                if definition.mutates:
+                    results = results_and_changes(run, definition, call)
+                else:
+                    results = as_tuple(run(*call.args, **call.kwargs))
                 assert_agrees(self.operator, sample, results, expected)
             except (AssertionError, ArgumentError) as error:
                 raise AssertionError(f"{self}{sample} {how}: {error}") from None
@@ -273,6 +277,15 @@ class Case:
             raise AssertionError(f"{self}{sample}: {race}")
         before = map_arrays(sample, np.copy)
         results = check(f"with {kernel.schedule}", sample)
+        if definition.mutates:  # It takes no other layout, and may have no `out`.
+            outcome.schedules.add(kernel.schedule)
+            return
+        if executable.overwritable and (inputs := resizing.arrays_of(definition, sample)):
+            found, written = run_overwriting(executable, list(inputs.values()))
+            fault = "it overran" if any(out.is_overrun for out in written) else ""
+            if fault := fault or self._disagreement(sample, found):
+                raise AssertionError(f"{self}{sample} with its input as out: {fault}")
+            outcome.compared += 1
         if executable.program.trims:  # `out` takes the padded arrays, and their counts.
             shapes = [
                 x.shape for x in resizing.arrays_of(self.operator.definition, sample).values()
@@ -310,10 +323,10 @@ class Case:
             raise AssertionError(f"{self}{sample}: an input was changed")
 
     def _reference(self, sample: Sample) -> tuple[np.ndarray, ...]:
-        copied, reference = map_arrays(sample, np.copy), self.operator.definition.reference
+        reference = self.operator.definition.reference
         try:
             with np.errstate(all="ignore"):
-                return as_tuple(reference(*copied.args, **copied.kwargs))
+                return results_and_changes(reference, self.operator.definition, sample)
         except Exception as error:
             raise AssertionError(
                 f"{self}{sample}: the reference failed with {account_of(error, reference)}"

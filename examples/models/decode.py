@@ -31,7 +31,11 @@ def int4_matrix(rows):
 
 ANGLES = np.arange(CAPACITY)[:, None] * 10000.0 ** (-np.arange(0, HEAD, 2) / HEAD)
 COS, SIN = np.cos(ANGLES).astype(np.float32), np.sin(ANGLES).astype(np.float32)
-EMBEDDING, LAST_NORM, VOCABULARY_MATRIX = normal(VOCABULARY, WIDTH), normal(WIDTH), int4_matrix(VOCABULARY)
+EMBEDDING, LAST_NORM, VOCABULARY_MATRIX = (
+    normal(VOCABULARY, WIDTH),
+    normal(WIDTH),
+    int4_matrix(VOCABULARY),
+)
 WEIGHTS = [
     {name: normal(HEADS, HEAD, WIDTH, scale=WIDTH**-0.5) for name in "qkvo"}
     | {name: int4_matrix(WIDTH) for name in ("gate", "up", "down")}

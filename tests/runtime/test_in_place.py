@@ -3,6 +3,7 @@
 import mmap
 import pickle
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,11 @@ def _put_reference(cache, rows, at):
     cache[at] = rows
 
 
-@co.operator(reference=_put_reference, mutates=["cache"])
+@co.operator(
+    reference=_put_reference,
+    mutates=["cache"],
+    samples=lambda make: [co.Sample(make(SHAPE), make(ROWS), AT)],
+)
 def put(cache, rows, at):
     co.scatter(cache, rows.shape, lambda n, j: ((at[n], j), rows[n, j]))
 
@@ -76,6 +81,25 @@ def test_an_operator_changes_its_input_and_returns_nothing(target):
     tally(np.array([2, 0, 2]), counts, target=target)
     rotate(counts, target=target)
     assert counts.tolist() == [2, 1, 0]
+
+
+def test_the_generic_suite_compares_what_is_changed():
+    assert co.testing.check_operator(put)[0].compared
+    idle = co.Operator(replace(put.definition, reference=lambda cache, rows, at: None))
+    with pytest.raises(AssertionError, match="put-float32-cpu"):
+        co.testing.check_operator(idle)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("target", ["cpu", *SIMULATED])
+def test_a_skipped_update_of_16_bit_floats_may_point_anywhere(target):
+    @co.operator(mutates=["x"])
+    def add_some(x, rows, at):
+        co.scatter(x, rows.shape, lambda n, j: ((at[n], j), rows[n, j], at[n] >= 0), "add")
+
+    x = np.ones(SHAPE, np.float16)
+    add_some(x, np.ones((3, 64), np.float16), np.array([2, -(2**30), 2]), target=target)
+    assert x.mean(1).tolist() == [1, 1, 3, 1, 1, 1]
 
 
 def test_a_tensor_is_changed_and_autograd_knows():

@@ -23,6 +23,7 @@ from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise
 from compiler_ops.testing.differential.program import OPEN, RandomProgram
 from compiler_ops.testing.differential.ranges import Range
+from compiler_ops.testing.in_place import run_overwriting
 from compiler_ops.testing.layouts import GuardedOutput
 
 RIGHT, REFUSED, DECLINED = "right", "refused", "declined"
@@ -63,6 +64,7 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
         outputs = list(map(GuardedOutput, shapes))
         fenced = [_beside_a_fence(array, is_last=seed % 2 == 0) for array in inputs]
         executable.run(fenced, out=[output.array for output in outputs])
+        in_place = run_overwriting(executable, fenced)[1] if executable.overwritable else outputs
     except SimulationError as error:
         return Verdict(REPORTED, str(error))
     except Error as error:
@@ -79,6 +81,8 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
         return Verdict(CRASHED, cause_of(error))
     for problem in _problems(outputs, expected):
         return Verdict(WRONG, problem)
+    for problem in _problems(in_place, expected) if in_place is not outputs else ():
+        return Verdict(WRONG, f"with an input as out, {problem}")
     with np.errstate(all="ignore"):
         narrow = [np.broadcast_to(bounds.is_narrow, bounds.shape) for bounds in expected]
     return Verdict(
