@@ -1,6 +1,6 @@
 """Puts loops that a schedule has written in the place of a kernel's blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler_ops._tvm import find_all, identity, s_tir, sequence, tirx
@@ -17,14 +17,18 @@ def put_in_place(sch: s_tir.Schedule, replacements: Sequence[Replacement]) -> No
     """As `tensorize` would, this leaves opaque blocks, so it must be a schedule's last step."""
     handle = sch.get_sblock("root")
     root = sch.get(handle)
-    launches: dict[str, list[tirx.Stmt]] = {
-        name: [] for each in replacements for name in each.blocks
-    }
-    launches |= {each.blocks[-1]: list(each.launches) for each in replacements}
+    owners = {name: each for each in replacements for name in each.blocks}
     nests: list[tirx.Stmt] = []
+    replaced: dict[int, Replacement] = {}
     for nest in root.body.seq if isinstance(root.body, tirx.SeqStmt) else [root.body]:
-        new = launches.get(str(find_all(nest, s_tir.SBlock)[0].name_hint))
-        nests = [*nests, nest] if new is None else _with_readers_after(nests, new)
+        owner = owners.get(name := str(find_all(nest, s_tir.SBlock)[0].name_hint))
+        if owner is not None and name == owner.blocks[-1]:
+            nests = _with_readers_after(nests, owner, replaced)
+            continue
+        nests.append(nest)
+        if owner is not None:
+            replaced[identity(nest)] = owner
+    nests = [nest for nest in nests if identity(nest) not in replaced]
     body, given = sequence(nests), set(map(identity, sch.mod["main"].params))
     blocks = find_all(body, s_tir.SBlock)
     used = {identity(x.source): x.source for block in blocks for x in (*block.reads, *block.writes)}
@@ -33,14 +37,22 @@ def put_in_place(sch: s_tir.Schedule, replacements: Sequence[Replacement]) -> No
     sch.state.replace(sch.get_sref(handle), whole, {root: whole})
 
 
-def _with_readers_after(nests: Sequence[tirx.Stmt], new: Sequence[tirx.Stmt]) -> list[tirx.Stmt]:
-    """One launch may stand for several stages, and so write what an earlier stage reads."""
+def _with_readers_after(
+    nests: Sequence[tirx.Stmt], new: Replacement, replaced: Mapping[int, Replacement]
+) -> list[tirx.Stmt]:
+    """One launch may stand for several stages, and so come after a reader of an early one.
+
+    A stage that read a buffer before any of them wrote it stays where it is.
+    """
     before: list[tirx.Stmt] = []
-    after = list(new)
+    after = list(new.launches)
+    late: set[int] = set()
     for nest in nests:
-        written = {
-            identity(x.source) for block in find_all(after, s_tir.SBlock) for x in block.writes
-        }
-        read = {identity(x.source) for block in find_all(nest, s_tir.SBlock) for x in block.reads}
-        (after if written & read else before).append(nest)
+        blocks = find_all(nest, s_tir.SBlock)
+        is_own = replaced.get(identity(nest)) is new
+        is_moved = any(identity(x.source) in late for block in blocks for x in block.reads)
+        if is_own or is_moved:
+            late.update(identity(x.source) for block in blocks for x in block.writes)
+        if not is_own:
+            (after if is_moved else before).append(nest)
     return [*before, *after]

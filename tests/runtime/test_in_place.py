@@ -90,8 +90,7 @@ def test_the_generic_suite_compares_what_is_changed():
         co.testing.check_operator(idle)
 
 
-@pytest.mark.wide
-@pytest.mark.parametrize("target", ["cpu", *SIMULATED])
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_skipped_update_of_16_bit_floats_may_point_anywhere(target):
     @co.operator(mutates=["x"])
     def add_some(x, rows, at):
