@@ -126,7 +126,9 @@ SHAPES = ((), (3, 0, 2), (7,), (5, 13), (2, 3, 67), (331, 257))
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
-    """Of an operator or its reference."""
+    """Of an operator or its reference. One that only changes its inputs returns None."""
+    if results is None:
+        return ()
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 

@@ -20,7 +20,7 @@ def results_and_changes(
     results = function(*copied.args, **copied.kwargs)
     inputs, _ = definition.bind(copied.args, copied.kwargs)
     changed = (inputs[name] for name in definition.mutates if name in inputs)
-    return *(() if results is None and definition.mutates else as_tuple(results)), *changed
+    return *as_tuple(results), *changed
 
 
 def run_overwriting(
