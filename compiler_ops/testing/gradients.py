@@ -25,14 +25,23 @@ def float_inputs(operator: Operator, sample: Sample) -> dict[str, np.ndarray]:
     return {name: x for name, x in arrays.items() if x.dtype.name in dtypes.FLOATS}
 
 
+def can_vary(operator: Operator, sample: Sample) -> bool:
+    """Whether the call takes a float and gives one, and so has a gradient to check."""
+    if operator.definition.mutates or not any(
+        x.size for x in float_inputs(operator, sample).values()
+    ):
+        return False
+    results = as_tuple(operator.infer(*sample.args, **sample.kwargs))
+    return any(x.dtype in dtypes.FLOATS and 0 not in x.shape for x in results)
+
+
 def check_gradient(operator: Operator, sample: Sample, target: str | Target, seed: int = 0) -> bool:
     """Raise `AssertionError` if it is wrong. False if the sample gives nothing to compare."""
+    if not can_vary(operator, sample):
+        return False
     definition, random = operator.definition, np.random.default_rng(seed)
     inputs, floats = definition.bind(sample.args, sample.kwargs)[0], float_inputs(operator, sample)
     results = as_tuple(operator.infer(*sample.args, **sample.kwargs))
-    gives_floats = any(result.dtype in dtypes.FLOATS for result in results)
-    if definition.mutates or not gives_floats or not any(x.size for x in floats.values()):
-        return False
 
     def call_with(changed: Arrays) -> Sample:
         return resizing.with_inputs(definition, sample, inputs | dict(changed))

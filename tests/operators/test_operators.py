@@ -13,6 +13,8 @@ from compiler_ops.rewrites.cpu import winograd_operators
 from compiler_ops.schedules.candidate import registered_for
 from compiler_ops.targets import get_target
 from compiler_ops.testing import support
+from compiler_ops.testing.gradients import can_vary
+from compiler_ops.testing.sampling import samples_of
 from compiler_ops.testing.suite import declining
 
 LINES = Path(__file__).with_name("refusals.txt").read_text().splitlines()
@@ -81,6 +83,25 @@ def wide_runs():
 @pytest.mark.parametrize("case", list(wide_runs()))
 def test_every_operator_on_each_simulator(case):
     check(case, at_most=1)
+
+
+def gradient_runs():
+    """Each operator from floats to floats on the CPU, and a seeded share of them on the simulators."""
+    for targets, count in ((["cpu"], len(OPERATORS)), (["cuda+sim", "ascend+sim", "mlu+sim"], 18)):
+        found = testing.cases(*OPERATORS, targets=targets, dtypes=["float32"])
+        for case in testing.seeded_share(found, count):
+            yield pytest.param(case, id=str(case))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("case", list(gradient_runs()))
+def test_every_gradient(case):
+    outcome, maker = testing.Outcome(), co.Maker(case.dtype)
+    samples = [x for x in samples_of(case.operator, maker)[0] if can_vary(case.operator, x)]
+    for sample in samples:
+        if not outcome.differentiated:
+            case.run_gradient(sample, outcome)
+    assert outcome.differentiated or not samples or case.operator is co.bitcast_convert
 
 
 @pytest.mark.wide
