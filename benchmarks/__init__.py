@@ -41,6 +41,11 @@ GROUPS = {
 """Each group is a function that takes a number of rounds and yields rows. Naming one imports nothing."""
 
 SLOW_GROUPS = {
+    "torch-vit": "torch_models.vit",
+    "torch-distilbert": "torch_models.distilbert",
+    "torch-gpt2": "torch_models.gpt2",
+    "torch-train-transformer": "torch_models.train_transformer",
+    "torch-train-resnet": "torch_models.train_resnet",
     "onnx": "onnx_models.speed",
     "open-recogniser": "open_extents.recogniser",
     "open-npus": "open_extents.on_npus",

@@ -33,6 +33,10 @@ class TuningWarning(UserWarning):
     """A tuning record is stale or damaged, or a server was lost. The work goes on without it."""
 
 
+class FallbackWarning(UserWarning):
+    """`torch.compile` has met an operator that cannot be compiled, so PyTorch runs it."""
+
+
 def out_of_memory(who: str, error: MemoryError) -> OutOfMemoryError:
     return OutOfMemoryError(f"{who}: {str(error) or 'there is not enough memory'}")
 

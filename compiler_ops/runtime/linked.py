@@ -130,13 +130,17 @@ class LinkedPlan(BoundPlan):
         self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray] = ()
     ) -> list[np.ndarray]:
         results = [*outs] if outs else [allocate() for allocate in self._allocators]
+        if (failure := self.run_at([a.ctypes.data for a in (*inputs, *results)])) is not None:
+            self._fail(*failure, inputs)
+        return results
+
+    def run_at(self, addresses: Sequence[int]) -> tuple[int, int] | None:
+        """On the memory of the inputs and then the results. A failure is a call's number and status."""
         space = self._linkage.take(self._extents, self._needed)
         sequence = space.sequence
-        sequence.addresses[self._linkage.given] = [a.ctypes.data for a in (*inputs, *results)]
+        sequence.addresses[self._linkage.given] = addresses
         if self._scalars:
             sequence.set_scalars([fresh_seed() if x is None else x for x in self._scalars])
         failure = sequence.run()
         self._linkage.give_back(space)
-        if failure is not None:
-            self._fail(*failure, inputs)
-        return results
+        return failure

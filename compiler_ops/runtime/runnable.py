@@ -142,7 +142,7 @@ class Runnable:
 
     def _bound(self, sizes: Mapping[str, int], scalars: Mapping[str, float]) -> AnyPlan:
         fail = functools.partial(self._report_bad_value, extents=sizes)
-        if self._linkage is not None:
+        if len(self._listing.launches) > 1 and self._linkage is not None:
             return LinkedPlan(self._linkage, sizes, scalars, fail)
         layouts = [self._layout(tensor, sizes) for tensor in self._listing.tensors]
         if not self._target.on_device:
@@ -157,9 +157,15 @@ class Runnable:
         """The open extents of a call with these shapes. It refuses shapes that a call would."""
         return sizes_for(self._listing, shapes)
 
+    def linked(self, shapes: Sequence[tuple[int, ...]]) -> LinkedPlan | None:
+        """A plan that can run on bare addresses, if the target's kernels can be linked."""
+        sizes = self.sizes(shapes)
+        fail = functools.partial(self._report_bad_value, extents=sizes)
+        return LinkedPlan(self._linkage, sizes, {}, fail) if self._linkage else None
+
     @functools.cached_property
     def _linkage(self) -> Linkage | None:
-        link = self._target.linker() if len(self._listing.launches) > 1 else None
+        link = self._target.linker()
         return link and Linkage(self._listing, self._constants, self._binaries, link)
 
     def _plan_for(self, inputs: Sequence[Any]) -> AnyPlan:

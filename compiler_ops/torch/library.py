@@ -4,6 +4,7 @@ import ctypes
 import functools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -55,8 +56,12 @@ def run(operator: Operator, /, *inputs: Any, target: str | None = None, **attrib
         target = "cuda"
     if target is not None:
         attributes["target"] = target
-    with threads.hosted(_openmp(), torch.get_num_threads()):
+    with on_pytorch_threads():
         return operator(*with_tensors(inputs, tensors), **attributes)
+
+
+def on_pytorch_threads() -> AbstractContextManager[None]:
+    return threads.hosted(_openmp(), torch.get_num_threads())
 
 
 def tensors_in(inputs: Sequence[Any]) -> list[torch.Tensor]:

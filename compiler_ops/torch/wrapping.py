@@ -11,11 +11,19 @@ from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.errors import ArgumentError
+from compiler_ops.importers.torch.table import converts
 from compiler_ops.interface.gradient import grad
 from compiler_ops.interface.operator import Operator
 from compiler_ops.targets import get_target
 from compiler_ops.torch.attributes import LITERAL, checked, restored, schema_type
-from compiler_ops.torch.library import custom_op, require_tensors, run, tensors_in, with_tensors
+from compiler_ops.torch.library import (
+    NAMESPACE,
+    custom_op,
+    require_tensors,
+    run,
+    tensors_in,
+    with_tensors,
+)
 from compiler_ops.torch.shapes import inferred
 
 _taken_names: set[str] = set()
@@ -71,6 +79,8 @@ class _Registered:
         self._count = len(definition.inputs)
         self.op = custom_op(name, f"({schema}) -> Tensor[]", self._run, self._fake)
         self.op.register_autograd(self._for_autograd, setup_context=self.remember)
+        if target is None:
+            converts(f"{NAMESPACE}::{name}")(self._convert)
 
     def call(self, inputs: Sequence[Any], options: Sequence[Any]) -> Sequence[torch.Tensor]:
         if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
@@ -144,6 +154,11 @@ class _Registered:
     def _run(self, *given: Any) -> list[Any]:
         inputs, attributes = self._arguments(given)
         return list(as_tuple(run(self._operator, *inputs, target=self._target, **attributes)))
+
+    def _convert(self, net: Any, *given: Any) -> list[Any]:
+        """In a model that is compiled here, it is a node like any other, and fuses."""
+        inputs, attributes = self._arguments(given)
+        return list(as_tuple(net.apply(self._operator, *inputs, **attributes)))
 
     def _fake(self, *given: Any) -> list[Any]:
         inputs, attributes = self._arguments(given)

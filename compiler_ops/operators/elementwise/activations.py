@@ -107,7 +107,7 @@ def hardsigmoid(x: te.Tensor, slope: float = 1 / 6, offset: float = 0.5) -> te.T
 # is exp(-a * a / 2) times a fraction. Its coefficients, lowest first, have the least relative error:
 # 4.5e-7 for float32 and 5.3e-17 for float64.
 # fmt: off
-_NORMAL_TAILS = {
+NORMAL_TAILS = {
     "float32": (
         15,
         (0.5, 0.36270029, 0.11990739, 0.017118971),
@@ -133,13 +133,13 @@ def _polynomial(v: ir.Expr, coefficients: Sequence[float]) -> ir.Expr:
 
 def _bell(v: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     """`|v|` up to the limit, and `exp(-v * v / 2)`."""
-    size = tirx.Min(te.abs(v), number(_NORMAL_TAILS[dtype_of(v)][0], v))
+    size = tirx.Min(te.abs(v), number(NORMAL_TAILS[dtype_of(v)][0], v))
     return size, te.exp(size * size * number(-0.5, v))
 
 
 def _normal_cdf(v: ir.Expr) -> ir.Expr:
     """`(1 + erf(v / sqrt(2))) / 2` would cancel to nothing below -5."""
-    (_, above, below), (size, bell) = _NORMAL_TAILS[dtype_of(v)], _bell(v)
+    (_, above, below), (size, bell) = NORMAL_TAILS[dtype_of(v)], _bell(v)
     fraction = _polynomial(size, above) / _polynomial(size, below)
     tail = bell * fraction
     return tirx.Select(v < number(0, v), tail, number(1, v) - tail)
