@@ -195,10 +195,16 @@ def refuse_gradient(name: str, tensor: Any) -> None:
 
 def _view_of_torch(name: str, tensor: Any) -> np.ndarray:
     torch = sys.modules["torch"]
-    refuse_gradient(name, tensor)
+    is_bfloat = tensor.dtype is torch.bfloat16
+    if not is_bfloat:
+        try:
+            return tensor.numpy()
+        except RuntimeError:  # It needs a gradient, or holds a lazy negation or conjugate.
+            pass
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        refuse_gradient(name, tensor)
         tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
+    if is_bfloat:
         return tensor.view(torch.int16).numpy().view(dtypes.NUMPY["bfloat16"])
     return tensor.numpy()
 

@@ -14,7 +14,7 @@ from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.broadcasting import at_broadcast
-from compiler_ops.operators.elementwise.common import in_float64, widened
+from compiler_ops.operators.elementwise.common import in_float64, number, widened
 from compiler_ops.operators.indexing.gathers import require_positions
 from compiler_ops.operators.linear_algebra.products import mismatch
 
@@ -120,8 +120,8 @@ def rope(
             return widened(x(*row, column))
 
         if interleaved:
-            partner = tirx.Select(j % 2 == 0, -at(j // 2 * 2 + 1), at(j // 2 * 2))
-            value = turned(tirx.Add, partner, j // 2)
+            partner = at(j // 2 * 2 + (1 - j % 2))
+            value = turned(tirx.Add, partner * number(j % 2 * 2 - 1, partner), j // 2)
         else:
             value = turned(tirx.Add, at(j - half), j - half)
         if not is_at_least(2 * half, width):
