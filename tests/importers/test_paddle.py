@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import compiler_ops as co
+from compiler_ops.compiler.check_data import call_of
+from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.importers.paddle.conversion import convert
 from compiler_ops.importers.paddle.legacy_names import translate
 from compiler_ops.importers.paddle.model import Model, TensorType, Value
@@ -50,9 +52,34 @@ def edit_operators(folder, change):
     (folder / "model.json").write_text(json.dumps(document))
 
 
-@pytest.mark.parametrize("model", MODELS)
+def by_its_cost(model):
+    is_large = Path(model).name in ("images", "sequences", "detection")
+    mark = pytest.mark.wide if model == "pir/detection" else pytest.mark.slow
+    return pytest.param(model, marks=[mark] if is_large else [])
+
+
+@pytest.mark.parametrize("model", list(map(by_its_cost, MODELS)))
 def test_results_are_paddles(model):
     assert_as_in_paddle(model, load(model).compile("cpu"))
+
+
+@pytest.mark.parametrize(
+    "model", ["legacy/images", "pir/images", "legacy/sequences", "pir/sequences"]
+)
+def test_the_references_of_a_large_models_operators_give_paddles_results(model):
+    """This holds the converters to Paddle without the time that compiling takes."""
+    program = load(model)
+
+    def by_references(**inputs):
+        values = {v: inputs.get(v.id(), v.constant) for v in (*program.inputs, *program.constants)}
+        for node in program.nodes:
+            call = call_of(node, values, {})
+            results = node.definition.reference(*call.args, **call.kwargs)
+            for variable, result in zip(node.outputs, as_tuple(results), strict=True):
+                values[variable] = np.asarray(result, variable.type()).reshape(variable.shape())
+        return [values[variable] for variable in program.outputs]
+
+    assert_as_in_paddle(model, by_references)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +133,9 @@ def test_a_dynamic_dimension_stays_open_unless_it_is_given(kind):
 def test_every_unsupported_operator_is_listed_at_once(copy_of):
     folder = copy_of("pir/flip_mlp")
     text = (folder / "model.json").read_text()
-    text = text.replace('"1.flip"', '"1.fft_c2c"').replace('"1.matmul"', '"1.einsum"')
+    text = text.replace('"1.flip"', '"1.fft_c2c"').replace('"1.matmul"', '"1.svd"')
     (folder / "model.json").write_text(text)
-    with pytest.raises(co.UnsupportedError, match=r"not supported: einsum.*, fft_c2c"):
+    with pytest.raises(co.UnsupportedError, match=r"not supported: fft_c2c, svd"):
         load("pir/flip_mlp", folder)
 
 

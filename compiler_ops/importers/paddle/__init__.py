@@ -10,6 +10,7 @@ from compiler_ops.importers.core.inputs import Shapes
 from compiler_ops.importers.core.problems import loading
 from compiler_ops.importers.paddle import conversion, files, parameters
 from compiler_ops.importers.paddle.conversion import Imported
+from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.interface.program import Program
 
 
@@ -23,7 +24,11 @@ def load_paddle_model(path: str | os.PathLike[str], input_shapes: Shapes | None 
     return import_model(path, input_shapes).program
 
 
-def import_model(path: str | os.PathLike[str], input_shapes: Shapes | None = None) -> Imported:
+def import_model(
+    path: str | os.PathLike[str],
+    input_shapes: Shapes | None = None,
+    builder: NetBuilder | None = None,
+) -> Imported:
     """`load_paddle_model`, which also tells the variable behind each of the model's names."""
     graph = files.find_graph(path)
     with loading(f"load_paddle_model: {graph}"):
@@ -31,4 +36,4 @@ def import_model(path: str | os.PathLike[str], input_shapes: Shapes | None = Non
         conversion.check_supported(model)
         shapes = conversion.input_shapes_of(model, input_shapes)
         weights = parameters.read(model.parameters, graph)
-        return conversion.convert(model, graph.stem, shapes, weights)
+        return conversion.convert(model, graph.stem, shapes, weights, builder)

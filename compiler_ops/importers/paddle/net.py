@@ -3,13 +3,25 @@
 from typing import Any
 
 from compiler_ops import dtypes
+from compiler_ops.declaration import arguments
+from compiler_ops.errors import UnsupportedError
 from compiler_ops.importers.core import net
 from compiler_ops.importers.paddle.model import DTYPE_CODES
+from compiler_ops.interface.builder import NetBuilder
 
 
 class Net(net.Net):
-    def __init__(self, name: str, is_legacy: bool) -> None:
+    def __init__(self, name: str, is_legacy: bool, builder: NetBuilder | None = None) -> None:
+        """It adds to the graph of a `builder`, which goes on from there."""
         super().__init__(name)
+        if builder is not None:
+            self._variables, self._inputs, self._nodes = (
+                builder._variables,
+                builder._inputs,
+                builder._nodes,
+            )
+            self._numbers, self._tracer = builder._numbers, builder._tracer
+            self.open_names = builder.open_names
         self.is_legacy = is_legacy
 
 
@@ -17,4 +29,19 @@ def dtype_of(written: Any, default: str | None = None) -> str:
     """A dtype from PIR's word or the legacy code. `default` stands for one that is left open."""
     if default and (written in (None, -1) or str(written).startswith("Undefined")):
         return default
-    return dtypes.type_of(DTYPE_CODES.get(written, written))
+    return dtypes.type_of(
+        DTYPE_CODES.get(int(written), written) if hasattr(written, "__int__") else written
+    )
+
+
+def is_channels_last(data_format: str) -> bool:
+    """Paddle also says "NCHW" and "NHWC" of images with one or three axes."""
+    first, last = (
+        ("NCHW", "NCDHW", "NCW", "NCL", "NC", "AnyLayout"),
+        ("NHWC", "NDHWC", "NWC", "NLC"),
+    )
+    return arguments.one_of("data_format", data_format, (*first, *last)) in last
+
+
+def in_training() -> UnsupportedError:
+    return UnsupportedError("it is in training mode; export the model after calling its eval()")

@@ -21,6 +21,7 @@ _DTYPES = {
 }
 _DIALECTS = {"0": "builtin.", "1": ""}
 _OMITTED = 0
+_UNSAVED = "__non_persistable"  # Ends the name of a parameter that only training uses.
 
 
 def read(data: bytes) -> Model:
@@ -30,6 +31,9 @@ def read(data: bytes) -> Model:
     model, fetches = Model(is_legacy=False), []
     for number, op in enumerate(ops):
         with reading(f"operator {number}"):
+            if op["#"] == "p" and text(op["A"][-1]).endswith(_UNSAVED):
+                model.operations.append(Operation("p", "unsaved", results=(_result(op["O"]),)))
+                continue
             if op["#"] == "p":
                 model.parameters.append((text(op["A"][-1]), _result(op["O"])))
                 continue

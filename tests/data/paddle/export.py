@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle import nn
+from paddle.vision import ops
 
 IS_LEGACY = paddle.__version__.startswith("2.")
 FOLDER = Path(__file__).parent / ("legacy" if IS_LEGACY else "pir")
@@ -217,6 +218,120 @@ class Encoder(nn.Layer):
         return {"encoded": encoded, "rows": encoded.reshape([batch * length, -1])}
 
 
+class Images(nn.Layer):
+    inputs = (
+        ("x", normal(2, 4, 7, 6)),
+        ("volume", normal(1, 2, 5, 4, 3)),
+        ("grid", np.round(4 * normal(2, 3, 4, 2)) / 4),  # Some points lie between two pixels.
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.transposed = nn.Conv2DTranspose(4, 2, 3, 2, 1, output_padding=1, groups=2)
+        self.same = nn.Conv2DTranspose(1, 1, (3, 4), 2, "SAME", dilation=2)
+        self.in_depth = nn.Conv3D(2, 2, 3, (1, 2, 1), 1)
+        self.group_norm, self.instance_norm = nn.GroupNorm(2, 4), nn.InstanceNorm2D(4)
+
+    def forward(self, x, volume, grid):
+        one = x[:1, :1]
+        highest, places = F.adaptive_max_pool2d(x, (3, 4), return_mask=True)
+        return {
+            "transposed": self.transposed(x),
+            "transposed_same": self.same(one),
+            "transposed_to_size": F.conv2d_transpose(
+                one, x[:1, :1, :3, :3], None, 2, output_size=[16, 13]
+            ),
+            "conv3d": self.in_depth(volume),
+            "pool3d": F.avg_pool3d(volume, 3, 2, 1, ceil_mode=True, exclusive=False),
+            "group_norm": self.group_norm(x),
+            "instance_norm": self.instance_norm(x),
+            "local_response_norm": F.local_response_norm(x, 3),
+            "normalize": F.normalize(x, 3),
+            "nearest": F.interpolate(one, scale_factor=[1.7, 0.6]),
+            "bilinear": F.interpolate(one, scale_factor=[1.1, 0.6], mode="bilinear"),
+            "aligned": F.interpolate(one, [9, 4], mode="bilinear", align_corners=True),
+            "asymmetric": F.interpolate(one, [9, 4], mode="bilinear", align_mode=1),
+            "bicubic": F.interpolate(one, scale_factor=1.5, mode="bicubic"),
+            "bicubic_to_one_row": F.interpolate(one, [1, 5], mode="bicubic"),
+            "linear_to_one": F.interpolate(one[0], [1], mode="linear", data_format="NCW"),
+            "trilinear": F.interpolate(volume, [3, 5, 2], mode="trilinear", data_format="NCDHW"),
+            "grid": F.grid_sample(x, grid),
+            "nearest_on_grid": F.grid_sample(x, grid, "nearest", "reflection", False),
+            "affine_grid": F.affine_grid(x[:, 0, :2, :3], [2, 1, 3, 4], False),
+            "adaptive_max": highest,
+            "adaptive_places": places,
+            "shuffled": F.pixel_shuffle(F.channel_shuffle(x, 2), 2),
+            "unshuffled": F.pixel_unshuffle(x[:, :, :6], 2, "NHWC"),
+            "unfold": F.unfold(one, [2, 3], 2, 1, [1, 2]),
+        }
+
+
+class Sequences(nn.Layer):
+    inputs = (("x", normal(2, 3, 4)), ("ids", np.array([[3, 2], [1, 2]], "int64")))
+
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 2, direction="bidirect")
+        self.gru, self.rnn = nn.GRU(4, 2, 2), nn.SimpleRNN(4, 3, activation="relu", time_major=True)
+
+    def forward(self, x, ids):
+        sequence, (_, memory) = self.lstm(x, sequence_length=ids[:, 0])
+        filled, copied = x * 2, x * 3
+        filled[:, 2:0:-1, ::3] = 2.5
+        copied[1, :, -2:] = x[0, 0, :2]
+        return {
+            "lstm": sequence,
+            "lstm_memory": memory,
+            "gru_states": self.gru(x)[1],
+            "rnn": self.rnn(x)[0],
+            "filled": filled,
+            "copied": copied,
+            "roll": paddle.roll(x, 5) + paddle.roll(x, [1, -6], [1, -1]),
+            "take_along_axis": paddle.take_along_axis(x, ids[:, None], 2),
+            "put_along_axis": paddle.put_along_axis(x[:, 0], ids, x[:, 1, :2], 1, "add"),
+            "scatter": paddle.scatter(x[0], ids[:, 1], x[1, :2], overwrite=False),
+            "cumsum": paddle.cumsum(x) + paddle.cumprod(x, 1).flatten(),
+            "einsum": paddle.einsum("bij,bkj->ik", x, x),
+            "argsort": paddle.argsort(x, 1, descending=True),
+            "logsumexp": paddle.logsumexp(x, [0, 2]),
+            "activations": chain(x, F.selu, F.celu, F.softsign, F.softshrink, F.log_sigmoid),
+        }
+
+
+def multiclass_nms(boxes, scores, **changes):
+    """PicoDet's last step, which Paddle has no public function for."""
+    options = {"score_threshold": 0.3, "nms_top_k": 9, "keep_top_k": 6, "nms_threshold": 0.3}
+    options |= {"normalized": False, "nms_eta": 1.0, "background_label": -1, **changes}
+    if paddle.in_dynamic_mode() or not IS_LEGACY:
+        return paddle._C_ops.multiclass_nms3(boxes, scores, None, *options.values())
+    block = paddle.static.default_main_program().current_block()
+    slots = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
+    results = {slot: block.create_var(dtype=dtype) for slot, dtype in slots.items()}
+    inputs = {"BBoxes": boxes, "Scores": scores}
+    block.append_op(type="multiclass_nms3", inputs=inputs, outputs=results, attrs=options)
+    return list(results.values())
+
+
+class Detection(nn.Layer):
+    inputs = (("x", normal(2, 14, 2, 3)), ("sizes", np.array([[24, 32], [50, 40]], "int32")))
+
+    def forward(self, x, sizes):
+        boxes, scores = ops.yolo_box(x, sizes, [10, 13, 16, 30], 2, 0.2, 8, scale_x_y=1.05)
+        rows, places, counts = multiclass_nms(boxes, scores.transpose([0, 2, 1]))
+        every = {"keep_top_k": -1, "nms_top_k": -1, "background_label": 0, "normalized": True}
+        return {
+            "rows": rows,
+            "places": places,
+            "counts": counts,
+            "foreground": multiclass_nms(boxes, scores.transpose([0, 2, 1]), **every)[0],
+            "nms": ops.nms(boxes[0] + paddle.to_tensor([0.0, 0, 1, 1]), 0.3, x[0, :2].flatten()),
+            "roi_align": ops.roi_align(
+                x[:, :2], boxes[1, :3], paddle.to_tensor([1, 2], "int32"), 2, 0.06
+            ),
+            "masked_select": paddle.masked_select(x, x > 1.5),
+        }
+
+
 def drop_call_stacks(path):
     """They are nine tenths of the file, and name the exporting machine's folders."""
     program = paddle.base.proto.framework_pb2.ProgramDesc.FromString(path.read_bytes())
@@ -296,7 +411,8 @@ def is_wanted(name):
 
 
 if __name__ == "__main__":
-    for kind in (Pointwise, Shapes, Layers, Conventions, Encoder, *([] if IS_LEGACY else [Edges])):
+    kinds = (Pointwise, Shapes, Layers, Conventions, Encoder, Images, Sequences, Detection)
+    for kind in (*kinds, *([] if IS_LEGACY else [Edges])):
         random = np.random.default_rng(1)
         if is_wanted(kind.__name__.lower()):
             with paddle.utils.unique_name.guard():

@@ -1,26 +1,20 @@
-"""Operators that rearrange or pick elements."""
+"""Operators that rearrange elements."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.extents import larger
-from compiler_ops.declaration.open_extents import is_open
+from compiler_ops.declaration.extents import larger, smaller
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions import arrays, indexing
+from compiler_ops.importers.compositions import arrays, padding
 from compiler_ops.importers.paddle.converters.registry import converts
-from compiler_ops.importers.paddle.net import Net, dtype_of
+from compiler_ops.importers.paddle.net import Net, is_channels_last
 from compiler_ops.operators.movement import shapes
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-_TO_THE_END = 2**31 - 1  # How Paddle writes `x[start:]`.
-# How a table is trained, and on which servers.
-_OF_TABLES = (
-    *("sparse", "is_sparse", "is_distributed", "remote_prefetch", "grad_inplace", "entry"),
-    *("entry_config", "table_class", "table_names", "trainer_id", "slot", "epmap"),
-    "height_sections",
-)
 
 
 @converts("flip", "reverse")
@@ -106,48 +100,9 @@ def split_with_num(net: Net, x: Variable, axis: Any, num: int) -> list[Variable]
     return split(net, x, [], axis, num)
 
 
-@converts("unbind")
+@converts("unbind", "unstack", inert=["num"])
 def unbind(net: Net, x: Variable, axis: int = 0) -> list[Variable]:
     return [squeeze(net, part, axis) for part in net.split(x, x.shape()[axis], axis)]
-
-
-@converts("slice", inert=["infer_flags"])
-def slice_(
-    net: Net,
-    x: Variable,
-    starts: Any,
-    ends: Any,
-    axes: list[int],
-    decrease_axis: Sequence[int] = (),
-) -> Variable:
-    return strided_slice(net, x, starts, ends, [1] * len(axes), axes, decrease_axis)
-
-
-@converts("strided_slice", inert=["infer_flags"])
-def strided_slice(
-    net: Net,
-    x: Variable,
-    starts: Any,
-    ends: Any,
-    strides: Any,
-    axes: list[int],
-    decrease_axis: Sequence[int] = (),
-) -> Variable:
-    starts, ends = net.integers("starts", starts), net.integers("ends", ends)
-    strides = net.integers("strides", strides)
-    dropped = [net.axis(k, x.spec.ndim) for k in decrease_axis]
-    for n, axis in enumerate(arguments.axes("axes", axes, x.spec.ndim)):
-        extent = x.shape()[axis]
-        if is_open(extent) and not is_open(ends[n]) and ends[n] >= _TO_THE_END:
-            ends[n] = extent
-        if axis in dropped and (starts[n], ends[n]) == (-1, 0):  # x[i] is i:i + 1, even for -1.
-            ends[n] = extent
-        elif net.is_legacy and strides[n] < 0:
-            # Paddle 2 runs through the first element for an end of -1, and for no other.
-            starts[n] = larger(starts[n], -extent)
-            ends[n] = -extent - 1 if ends[n] == -1 else larger(ends[n], -extent)
-    taken = net.slice(x, axes, starts, ends, strides=strides) if axes else x
-    return net.shaped(taken, [n for k, n in enumerate(taken.shape()) if k not in dropped])
 
 
 @converts("pad")
@@ -182,41 +137,107 @@ def triu(net: Net, x: Variable, diagonal: int = 0) -> Variable:
     return tril(net, x, diagonal, lower=False)
 
 
-@converts("gather", "index_select", inert=["overwrite"])
-def gather(net: Net, x: Variable, index: Variable, axis: Any = None) -> Variable:
-    flat = net.shaped(index, index.shape()[:1])  # The index is 0-d, 1-d or a column.
-    return indexing.take(net, x, flat, net.integer("axis", 0 if axis is None else axis))
+@converts("expand_as")
+def expand_as(net: Net, x: Variable, like: Variable | None, target_shape: Any = ()) -> Variable:
+    return expand(net, x, like.shape() if like else target_shape)
 
 
-@converts("gather_nd")
-def gather_nd(net: Net, x: Variable, index: Variable) -> Variable:
-    return indexing.take_nd(net, x, index)
+@converts("broadcast_tensors")
+def broadcast_tensors(net: Net, xs: list[Variable]) -> list[Variable]:
+    return arrays.broadcast(net, *xs)
 
 
-@converts("embedding", inert=_OF_TABLES)
-def embedding(net: Net, ids: Variable, table: Variable, padding_idx: int = -1) -> Variable:
-    rows = net.lookup_table(table, ids, padding_idx)
-    return net.shaped(rows, [*ids.shape(), table.shape()[-1]])
+@converts("meshgrid")
+def meshgrid(net: Net, xs: list[Variable]) -> list[Variable]:
+    return arrays.broadcast(net, *(arrays.along(net, x, k, len(xs)) for k, x in enumerate(xs)))
 
 
-@converts("lookup_table", inert=_OF_TABLES)
-def lookup_table(net: Net, ids: Variable, table: Variable, padding_idx: int = -1) -> Variable:
-    return embedding(net, net.shaped(ids, ids.shape()[:-1]), table, padding_idx)
+@converts("repeat_interleave", inert=["output_size"])
+def repeat_interleave(net: Net, x: Variable, repeats: int, axis: int = 0) -> Variable:
+    return net.repeat(x, repeats, axis)
 
 
-@converts("one_hot")
-def one_hot(
-    net: Net, x: Variable, depth: Any, dtype: Any = "float32", allow_out_of_range: bool = False
+@converts("roll")
+def roll(net: Net, x: Variable, shifts: Any, axis: Sequence[int] = ()) -> Variable:
+    """With no axes, the elements roll as one row."""
+    y = x if axis else net.shaped(x, [math.prod(x.shape())])
+    for shift, k in zip(net.integers("shifts", shifts), axis or [0], strict=True):
+        y = arrays.rolled(net, y, shift, net.axis(k, y.spec.ndim))
+    return net.shaped(y, x.shape())
+
+
+def _on_channels(
+    net: Net, x: Variable, data_format: str, move: Callable[[Variable], Any]
 ) -> Variable:
-    depth, dtype = net.integer("depth", depth), dtype_of(dtype)
-    if allow_out_of_range:  # Such an index gives a row of zeros.
-        return net.typed(net.equal(unsqueeze(net, x, -1), net.arange(0, depth, 1, x.type())), dtype)
-    return net.one_hot(x, net.literal(1, dtype), net.literal(0, dtype), depth, dtype=dtype)
+    """`move` takes and gives NCHW."""
+    if not is_channels_last(data_format):
+        return move(x)
+    return arrays.moved(net, move(arrays.moved(net, x, -1, 1)), 1, -1)
 
 
-@converts("one_hot_of_column")
-def one_hot_of_column(
-    net: Net, x: Variable, depth: Any, dtype: Any = "float32", allow_out_of_range: bool = False
+@converts("pixel_shuffle")
+def pixel_shuffle(
+    net: Net, x: Variable, upscale_factor: int, data_format: str = "NCHW"
 ) -> Variable:
-    """The legacy `one_hot`, whose new axis replaces a last one of extent 1."""
-    return one_hot(net, net.shaped(x, x.shape()[:-1]), depth, dtype, allow_out_of_range)
+    return _on_channels(
+        net, x, data_format, lambda y: arrays.depth_to_space(net, y, upscale_factor)
+    )
+
+
+@converts("pixel_unshuffle")
+def pixel_unshuffle(
+    net: Net, x: Variable, downscale_factor: int, data_format: str = "NCHW"
+) -> Variable:
+    return _on_channels(
+        net, x, data_format, lambda y: arrays.space_to_depth(net, y, downscale_factor)
+    )
+
+
+@converts("channel_shuffle")
+def channel_shuffle(net: Net, x: Variable, groups: int, data_format: str = "NCHW") -> Variable:
+    shape, axis = x.shape(), 3 if is_channels_last(data_format) else 1
+    split = [*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]]
+    return net.shaped(arrays.moved(net, net.shaped(x, split), axis, axis + 1), shape)
+
+
+@converts("temporal_shift")
+def temporal_shift(
+    net: Net, x: Variable, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
+) -> Variable:
+    """A share of the channels comes from the frame before, and as many from the next."""
+    (frames, *image), axis = x.shape(), 4 if is_channels_last(data_format) else 2
+    clips, channels = net.shaped(x, [frames // seg_num, seg_num, *image]), image[axis - 2]
+    cuts = [0, *(int(np.float32(n * channels) * np.float32(shift_ratio)) for n in (1, 2)), channels]
+    parts = [
+        padding.padded(
+            net, arrays.sliced(net, clips, axis, *cuts[n : n + 2]), [(0, 0), (k, -k), *[(0, 0)] * 3]
+        )
+        for n, k in enumerate((1, -1, 0))
+    ]
+    return net.shaped(net.concat(parts, axis), x.shape())
+
+
+@converts("diagonal")
+def diagonal(net: Net, x: Variable, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    axes = net.axes([axis1, axis2], x.spec.ndim)
+    planes = net.transpose(x, [*(k for k in range(x.spec.ndim) if k not in axes), *axes])
+    (*batch, rows, columns), down, right = planes.shape(), max(-offset, 0), max(offset, 0)
+    steps = net.arange(0, larger(smaller(rows - down, columns - right), 0), 1, "int64")
+    stride, first = (net.literal(n, "int64") for n in (columns + 1, down * columns + right))
+    flat = net.shaped(planes, [*batch, rows * columns])
+    return net.gather(flat, net.add(net.multiply(steps, stride), first), len(batch))
+
+
+@converts("trace")
+def trace(net: Net, x: Variable, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    return arrays.reduced(net, "sum", diagonal(net, x, offset, axis1, axis2), [-1], keep=False)
+
+
+@converts("diag")
+def diag(net: Net, x: Variable, offset: int = 0, padding_value: float = 0) -> Variable:
+    if x.spec.ndim == 2:
+        return diagonal(net, x, offset)
+    row = padding.padded(net, x, [(max(offset, 0), max(-offset, 0))])
+    rows, columns = (arrays.positions(net, row.shape() * 2, k) for k in (0, 1))
+    is_on = net.equal(net.subtract(columns, rows), offset)
+    return net.select(is_on, row, net.literal(padding_value, x.type()))

@@ -1,9 +1,8 @@
-"""Arithmetic, comparisons and activations."""
+"""Arithmetic and comparisons."""
 
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops.declaration import arguments
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
 from compiler_ops.importers.core.table import Function
@@ -18,7 +17,7 @@ _UNARY = (
 _BINARY = (
     *("add", "subtract", "multiply", "divide", "remainder", "floor_divide", "equal", "not_equal"),
     *("less_than", "less_equal", "greater_than", "greater_equal", "logical_and", "logical_or"),
-    *("logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    *("logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "atan2"),
 )
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 _TESTS = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
@@ -26,6 +25,12 @@ _TESTS = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
 
 def _unary(ours: str) -> Function:
     return lambda net, x: getattr(net, ours)(x)
+
+
+def _test(ours: str) -> Function:
+    return lambda net, x: getattr(net, ours)(
+        x if x.type() in dtypes.FLOATS else net.cast(x, "float32")
+    )
 
 
 def _of_tensor(test: str) -> Function:
@@ -47,7 +52,7 @@ for _name in _UNARY:
 for _name in _BINARY:
     converts(_name)(_binary(_name))
 for _name, _ours in _TESTS.items():
-    converts(_name)(_unary(_ours))
+    converts(_name)(_test(_ours))
     converts(f"{_name}_of_tensor")(_of_tensor(_ours))
 for _name, _ours in {"maximum": "max", "minimum": "min", "elementwise_pow": "pow"}.items():
     converts(_name)(_binary(_ours))
@@ -127,71 +132,42 @@ def clip(net: Net, x: Variable, low: Any, high: Any) -> Variable:
     return net.clip(x, *ends)
 
 
-@converts("hardtanh")
-def hardtanh(net: Net, x: Variable, t_min: float = 0, t_max: float = 24) -> Variable:
-    return net.clip(x, t_min, t_max)
+@converts("fmax", neutral={"axis": (-1,)})
+def fmax(net: Net, x: Variable, y: Variable) -> Variable:
+    return net.max(*_without_nans(net, x, y))
 
 
-@converts("relu6")
-def relu6(net: Net, x: Variable, threshold: float = 6) -> Variable:
-    return net.relu6(x, threshold)
+@converts("fmin", neutral={"axis": (-1,)})
+def fmin(net: Net, x: Variable, y: Variable) -> Variable:
+    return net.min(*_without_nans(net, x, y))
 
 
-@converts("gelu")
-def gelu(net: Net, x: Variable, approximate: bool = False) -> Variable:
-    return net.gelu(x, approximate)
+def _without_nans(net: Net, x: Variable, y: Variable) -> list[Variable]:
+    """Each with the other's value in place of a NaN."""
+    return [net.select(net.is_nan(a), b, a) for a, b in ((x, y), (y, x))]
 
 
-@converts("swish")
-def swish(net: Net, x: Variable, beta: float = 1) -> Variable:
-    return net.silu(x) if beta == 1 else net.multiply(x, net.sigmoid(net.scale(x, beta)))
+@converts("heaviside", neutral={"axis": (-1,)})
+def heaviside(net: Net, x: Variable, y: Variable) -> Variable:
+    return net.select(net.equal(x, 0), y, net.cast(net.greater_than(x, 0), x.type()))
 
 
-@converts("hardsigmoid")
-def hardsigmoid(net: Net, x: Variable, slope: float = 0.2, offset: float = 0.5) -> Variable:
-    return net.hardsigmoid(x, slope, offset)
+@converts("lerp")
+def lerp(net: Net, x: Variable, y: Variable, weight: Variable) -> Variable:
+    return net.add(x, net.multiply(weight, net.subtract(y, x)))
 
 
-@converts("hardswish")
-def hardswish(
-    net: Net, x: Variable, threshold: float = 6, scale: float = 6, offset: float = 3
+@converts("masked_fill")
+def masked_fill(net: Net, x: Variable, mask: Variable, value: Variable) -> Variable:
+    filling = net.shaped(value, []) if value.shape() == [1] else value
+    return net.select(mask, net.typed(filling, x.type()), x)
+
+
+@converts("isclose")
+def isclose(
+    net: Net, x: Variable, y: Variable, rtol: Any, atol: Any, equal_nan: bool = False
 ) -> Variable:
-    if (threshold, scale, offset) == (6, 6, 3):
-        return net.hardswish(x)
-    return net.scale(net.multiply(x, net.relu6(net.scale(x, 1, offset), threshold)), 1 / scale)
-
-
-def _above(net: Net, x: Variable, threshold: float) -> Variable:
-    return net.greater_than(x, net.literal(threshold, x.type()))
-
-
-@converts("leaky_relu")
-def leaky_relu(net: Net, x: Variable, negative_slope: float = 0.02) -> Variable:
-    return net.select(_above(net, x, 0), x, net.scale(x, negative_slope))
-
-
-@converts("prelu")
-def prelu(net: Net, x: Variable, alpha: Variable, mode: str, data_format: str = "NCHW") -> Variable:
-    channels = [-1] if data_format[-1] == "C" else [-1] + [1] * (x.spec.ndim - 2)
-    shapes = {"all": [], "channel": channels, "element": x.shape()[1:]}
-    slopes = net.shaped(alpha, shapes[arguments.one_of("mode", mode, list(shapes))])
-    return net.select(_above(net, x, 0), x, net.multiply(x, slopes))
-
-
-@converts("elu")
-def elu(net: Net, x: Variable, alpha: float = 1) -> Variable:
-    return net.select(_above(net, x, 0), x, net.scale(net.expm1(x), alpha))
-
-
-@converts("softplus")
-def softplus(net: Net, x: Variable, beta: float = 1, threshold: float = 20) -> Variable:
-    wide = net.typed(x, dtypes.computed_in(x.type()))  # exp(12) overflows float16.
-    scaled = net.scale(wide, beta)
-    smooth = net.scale(net.log1p(net.exp(scaled)), 1 / beta)
-    return net.typed(net.select(_above(net, scaled, threshold), wide, smooth), x.type())
-
-
-@converts("mish")
-def mish(net: Net, x: Variable, lambda_: float = 20) -> Variable:
-    wide = net.typed(x, dtypes.computed_in(x.type()))
-    return net.typed(net.multiply(wide, net.tanh(softplus(net, wide, 1, lambda_))), x.type())
+    limits = (
+        float(n) if isinstance(n, str) else net.number("a tolerance", n) for n in (rtol, atol)
+    )
+    return net.isclose(x, y, *limits, equal_nan)

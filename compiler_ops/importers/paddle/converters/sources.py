@@ -1,7 +1,10 @@
 """Operators that make a tensor from numbers or shapes, and PIR's lists."""
 
+import math
 from typing import Any
 
+from compiler_ops import dtypes
+from compiler_ops.declaration.extents import larger
 from compiler_ops.graph import Variable
 from compiler_ops.importers.compositions import arrays
 from compiler_ops.importers.paddle.converters.registry import converts
@@ -21,6 +24,12 @@ def unpack(net: Net, xs: list[Variable]) -> tuple[Variable, ...]:
 @converts("builtin.slice")
 def pick(net: Net, xs: list[Variable], index: int) -> Variable:
     return xs[index]
+
+
+@converts("unsaved")
+def unsaved(net: Net) -> Variable:
+    """It stands for the state of a recurrent layer's dropout."""
+    return net.literal(0, "uint8")
 
 
 @converts("shape")
@@ -77,3 +86,31 @@ def assign_value(
 def arange(net: Net, start: Variable, end: Variable, step: Variable, dtype: Any = None) -> Variable:
     numbers = net.number("start", start), net.number("end", end), net.number("step", step)
     return net.arange(*numbers, dtype_of(dtype, start.type()))
+
+
+@converts("numel")
+def numel(net: Net, x: Variable) -> Variable:
+    return net.literal(math.prod(x.shape()), "int64")
+
+
+@converts("linspace")
+def linspace(net: Net, start: Variable, stop: Variable, count: Any, dtype: Any) -> Variable:
+    count, dtype = net.integer("num", count), dtype_of(dtype)
+    wide = "float32" if dtype in ("float32", *dtypes.HALVES) else "float64"
+    first, last = (net.typed(net.shaped(net.typed(x, dtype), []), wide) for x in (start, stop))
+    step = net.divide(net.subtract(last, first), net.literal(larger(count - 1, 1), wide))
+    places, final = net.arange(0, count, 1, wide), net.literal(count - 1, wide)
+    rising = net.add(first, net.multiply(step, places))
+    falling = net.subtract(last, net.multiply(step, net.subtract(final, places)))
+    is_early = net.less_than(
+        places, net.literal(larger(count // 2, 1), wide)
+    )  # Both ends are exact.
+    return net.typed(net.select(is_early, rising, falling), dtype)
+
+
+@converts("eye")
+def eye(net: Net, rows: Any, columns: Any, dtype: Any) -> Variable:
+    shape = net.integers("the shape", [rows, columns])
+    shape = [shape[0], shape[0] if shape[1] == -1 else shape[1]]
+    places = (arrays.positions(net, shape, axis) for axis in (0, 1))
+    return net.typed(net.equal(*places), dtype_of(dtype))
