@@ -16,7 +16,7 @@ from compiler_ops.importers import images
 from compiler_ops.interface import builder
 from compiler_ops.operators.convolutions import convolution
 from compiler_ops.operators.creation import sources
-from compiler_ops.operators.elementwise import binary
+from compiler_ops.operators.elementwise import binary, logic, unary
 from compiler_ops.operators.movement import axes
 from compiler_ops.operators.pooling import pools, resizing
 
@@ -101,6 +101,25 @@ class NetBuilder(builder.NetBuilder):
             return self.floor(self.divide(**inputs, **given))
         return self.apply(binary.floor_divide, **inputs, **given)
 
+    def multiply(self, *args: Any, **kwargs: Any) -> Variable:
+        """Of bools, it is their conjunction."""
+        return self._arithmetic(binary.multiply, logic.logical_and, args, kwargs)
+
+    def add(self, *args: Any, **kwargs: Any) -> Variable:
+        """Of bools, it is their disjunction."""
+        return self._arithmetic(binary.add, logic.logical_or, args, kwargs)
+
+    elementwise_mul, elementwise_add = multiply, add
+
+    def is_nan(self, x: Any) -> Variable:
+        return self.apply(unary.is_nan, self._as_float(x))
+
+    def is_inf(self, x: Any) -> Variable:
+        return self.apply(unary.is_inf, self._as_float(x))
+
+    def is_finite(self, x: Any) -> Variable:
+        return self.apply(unary.is_finite, self._as_float(x))
+
     def resize(self, *args: Any, **kwargs: Any) -> Variable:
         """Integers are truncated."""
         inputs, given = self._bound(resizing.resize.definition, args, kwargs)
@@ -138,6 +157,18 @@ class NetBuilder(builder.NetBuilder):
         given, attributes = definition.bind(args, kwargs)
         with definition.blamed():
             return self._as_variables(given, definition), attributes
+
+    def _arithmetic(
+        self, operator: Any, on_bools: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Variable:
+        inputs, given = self._bound(operator.definition, args, kwargs)
+        are_bools = all(variable.type() == "bool" for variable in inputs.values())
+        return self.apply(on_bools if are_bools else operator, **inputs, **given)
+
+    def _as_float(self, x: Any) -> Variable:
+        """Every integer is finite in float32."""
+        x = self._bound(unary.is_nan.definition, [x], {})[0]["x"]
+        return x if x.type() in dtypes.FLOATS else self.cast(x, "float32")
 
     def _convolution(
         self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]

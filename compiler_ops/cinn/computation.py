@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.cinn.common import our_target
-from compiler_ops.cinn.framework import Tensor
+from compiler_ops.cinn.framework import Scope, Tensor
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.graph import Variable
 
 if TYPE_CHECKING:
-    from compiler_ops.graph import Variable
     from compiler_ops.interface.builder import NetBuilder
     from compiler_ops.interface.program import Program
 
@@ -40,13 +41,16 @@ class Computation:
         aliases: Mapping[str, Variable] | None = None,
     ) -> None:
         """`aliases` are other names for some variables: those that they had in a model."""
-        self._program, self._target = program.returning(None), our_target(target)
+        self.program, self._target = program.returning(None), our_target(target)
         self._optimize = options is None or options.use_default_passes
         made = (variable for node in program.nodes for variable in node.outputs)
         self._variables = {v.id(): v for v in (*program.inputs, *program.constants, *made)}
         self._variables |= aliases or {}
-        self._inputs = {v: _tensor(v, is_input=True) for v in program.inputs}
-        self._outputs = {v: _tensor(v) for v in self._program.outputs}
+        self._inputs = {v: _tensor(v) for v in program.inputs}
+        self._outputs = {v: _tensor(v) for v in self.program.outputs}
+        self._weights: dict[Variable, Tensor] = {}
+        """The constants that were asked for, and so may have been fed."""
+        self._compiled_with: dict[Variable, np.ndarray | None] = {}
         self._last_inputs: list[np.ndarray | None] | None = None
         self._compile(list(self._outputs))
 
@@ -95,6 +99,11 @@ class Computation:
             raise arguments.refuse("the variable", name, f"one of this program, such as {ends}")
         if variable in self._inputs:
             return self._inputs[variable]
+        if variable.constant is not None and variable not in self._outputs:
+            if variable not in self._weights:
+                self._weights[variable] = _tensor(variable)
+                self._weights[variable].array = self._compiled_with[variable] = variable.constant
+            return self._weights[variable]
         if variable not in self._outputs:
             self._compile([*self._outputs, variable])
             self._outputs[variable] = _tensor(variable)
@@ -102,11 +111,24 @@ class Computation:
                 self._run(self._last_inputs)
         return self._outputs[variable]
 
+    def get_scope(self) -> Scope:
+        scope = Scope()
+        scope.tensors |= {name: partial(self.get_tensor, name) for name in self._variables}
+        return scope
+
     def execute(self) -> None:
+        """It compiles again if a weight was fed, since passes fold and pack those."""
+        if any(tensor.array is not self._compiled_with[v] for v, tensor in self._weights.items()):
+            self._compile(list(self._outputs))
         self._run([tensor.array for tensor in self._inputs.values()])
 
     def _compile(self, outputs: list[Variable]) -> None:
-        self.executable = self._program.compile(self._target, outputs, optimize=self._optimize)
+        program = self.program.returning(outputs)
+        for variable, tensor in self._weights.items():
+            if tensor.array is not None and tensor.array is not variable.constant:
+                program = _with_weight(program, variable, tensor.array)
+        self.executable = program.compile(self._target, optimize=self._optimize)
+        self._compiled_with = {v: tensor.array for v, tensor in self._weights.items()}
 
     def _run(self, inputs: list[np.ndarray | None]) -> None:
         arrays = map(self._or_blank, self._inputs, inputs)
@@ -123,5 +145,21 @@ class Computation:
         return np.zeros(variable.shape(), dtypes.NUMPY[variable.type()])
 
 
-def _tensor(variable: Variable, is_input: bool = False) -> Tensor:
-    return Tensor(variable.id(), variable.shape(), variable.type(), is_input)
+def _tensor(variable: Variable) -> Tensor:
+    return Tensor(variable.id(), variable.shape(), variable.type())
+
+
+def _with_weight(program: Program, weight: Variable, values: np.ndarray) -> Program:
+    """An importer reshapes a constant by viewing it, so each view of the `weight` changes too."""
+    own = weight.constant
+    swaps = {
+        v: Variable(v.id(), v.buffer, values.reshape(v.constant.shape))
+        for v in program.constants
+        if v.constant is not None and own is not None and np.may_share_memory(v.constant, own)
+    }
+    return replace(
+        program,
+        constants=tuple(swaps.get(v, v) for v in program.constants),
+        nodes=tuple(node.reading(swaps) for node in program.nodes),
+        outputs=tuple(swaps.get(v, v) for v in program.outputs),
+    )

@@ -1,29 +1,48 @@
 """`cinn.frontend`: building programs, running them, and loading Paddle models."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from compiler_ops.cinn.builder import CinnBuilder, ComparisonKind, NetBuilder, ReduceKind
 from compiler_ops.cinn.computation import Computation
-from compiler_ops.cinn.framework import Tensor
-from compiler_ops.declaration import arguments
+from compiler_ops.cinn.convertor import PaddleModelConvertor
+from compiler_ops.cinn.framework import Scope, Tensor
+from compiler_ops.cinn.instruction import Instruction
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.paddle import import_model
-from compiler_ops.importers.paddle.conversion import Imported
 from compiler_ops.interface.program import Program
 
 __all__ = [
     "CinnBuilder",
     "ComparisonKind",
     "Computation",
+    "Instruction",
     "Interpreter",
     "NetBuilder",
     "PaddleModelConvertor",
     "Program",
     "ReduceKind",
     "Variable",
+    "get_default_graph_pass",
+    "get_default_opfusion_pass",
+    "get_default_program_pass",
 ]
+
+
+def get_default_program_pass() -> list[str]:
+    """CINN's names for the like of our passes. Scripts edit such a list, and give it as `passes`."""
+    return [
+        *("ExpandZeroDim", "AutoCast", "Decomposer", "RemoveIdentity", "CastCollapsing"),
+        *("TransposeCollapsing", "AutoBroadcast", "FillConstantRewriter", "DeadCodeEliminate"),
+    ]
+
+
+def get_default_graph_pass() -> list[str]:
+    return ["ConstantFolding", "CommonSubexpressionEliminationPass", *get_default_opfusion_pass()]
+
+
+def get_default_opfusion_pass() -> list[str]:
+    return ["OpFusionPass", "FusionMergePass"]
 
 
 class Interpreter:
@@ -41,6 +60,12 @@ class Interpreter:
     def get_tensor(self, name: str) -> Tensor:
         return self._loaded().get_tensor(name)
 
+    def get_program(self) -> Program:
+        return self._loaded().program
+
+    def get_scope(self) -> Scope:
+        return self._loaded().get_scope()
+
     def run(self) -> None:
         self._loaded().execute()
 
@@ -48,39 +73,3 @@ class Interpreter:
         if self._computation is None:
             raise ArgumentError("Interpreter: there is no model; call load_paddle_model first")
         return self._computation
-
-
-class PaddleModelConvertor:
-    """Turns a Paddle model into a program, which holds the weights and suits every target."""
-
-    def __init__(self, target: Any = None, *, scope: Any = None) -> None:
-        self._imported: Imported | None = None
-
-    def load_model(
-        self,
-        model_dir: str,
-        is_combined: bool = False,
-        feed: Mapping[str, Sequence[int]] | None = None,
-    ) -> Program:
-        self._imported = import_model(model_dir, feed)
-        return self()
-
-    def __call__(self) -> Program:
-        return self._loaded().program
-
-    def get_cinn_name(self, paddle_name: str) -> str:
-        return self._variable(paddle_name).id()
-
-    def get_fetch_list(self, fetch_list: Iterable[str] = ()) -> dict[str, Variable]:
-        """Variables by their names in the model; by default its outputs."""
-        return {name: self._variable(name) for name in fetch_list or self._loaded().output_names}
-
-    def _variable(self, name: str) -> Variable:
-        if name not in self._loaded().variables:
-            raise arguments.refuse("the name", name, "that of one of the model's tensors")
-        return self._loaded().variables[name]
-
-    def _loaded(self) -> Imported:
-        if self._imported is None:
-            raise ArgumentError("PaddleModelConvertor: there is no model; call load_model first")
-        return self._imported

@@ -9,6 +9,7 @@ import numpy as np
 from compiler_ops.cinn.common import our_target
 from compiler_ops.cinn.computation import Computation
 from compiler_ops.cinn.framework import Scope, Tensor
+from compiler_ops.cinn.instruction import Instruction
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError
 from compiler_ops.graph import Variable
@@ -17,6 +18,10 @@ from compiler_ops.interface.program import Program
 
 def size(program: Program) -> int:
     return len(program.nodes)
+
+
+def get_instruction(program: Program, position: int) -> Instruction:
+    return Instruction(program.nodes[position])
 
 
 def get_inputs(program: Program) -> list[Variable]:
@@ -36,7 +41,7 @@ def build_and_get_output(
     computation = _fed(program, target, feed_list, feed_datas, fetch_list)
     computation.execute()
     if scope is not None:
-        scope.tensors |= {str(v): computation.get_tensor(v) for v in (*feed_list, *fetch_list)}
+        scope.tensors |= computation.get_scope().tensors
     return list(map(computation.get_tensor, fetch_list))
 
 
@@ -90,5 +95,13 @@ def _fed(
     return computation
 
 
-_METHODS = (size, get_inputs, build_and_get_output, apply_pass, test_benchmark, test_generate_code)
+_METHODS = (
+    size,
+    get_instruction,
+    get_inputs,
+    build_and_get_output,
+    apply_pass,
+    test_benchmark,
+    test_generate_code,
+)
 Program.methods |= {method.__name__: method for method in _METHODS}

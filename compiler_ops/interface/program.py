@@ -11,7 +11,7 @@ from compiler_ops.compiler.passes import optimise
 from compiler_ops.compiler.pickling import PickledAsTraced
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.declaration import arguments
-from compiler_ops.graph import Graph, Node, Variable
+from compiler_ops.graph import Graph, Variable
 from compiler_ops.targets.base import PREFERENCES
 
 
@@ -51,8 +51,9 @@ class Program(Graph, PickledAsTraced):
         request = replace(request, prefer=prefer, progress=progress)
         return Executable(program, program.outputs, request, fuse)
 
-    def __getitem__(self, position: int) -> Node:
-        return self.nodes[position]
+    def __getitem__(self, position: int) -> Any:
+        """A node, as CINN's `Instruction`."""
+        return self.get_instruction(position)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if not name.startswith("_"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import compiler_ops as co
+from compiler_ops import cinn
 from compiler_ops.cinn.common import BFloat16, DefaultHostTarget, Float, Int, Target
 from compiler_ops.cinn.framework import Scope
 from compiler_ops.cinn.frontend import (
@@ -16,6 +17,7 @@ from compiler_ops.cinn.frontend import (
     NetBuilder,
     PaddleModelConvertor,
     ReduceKind,
+    get_default_program_pass,
 )
 
 MODEL = Path(__file__).parents[1] / "data/paddle/legacy/separate"
@@ -208,3 +210,69 @@ def test_the_other_readings_of_cinn():
     assert (number.tolist(), quotient.tolist()) == ([1.5], [10])
     assert truncated.ravel().tolist() == [0, 0, 2, 3] and (flat == 100).all()
     assert nearest.ravel()[11] == int(np.float32(26) / np.float32(22) * np.float32(11)) == 12
+
+
+def test_what_scripts_ask_of_the_package_a_builder_and_a_program():
+    builder, a, b, flipped, total = flip_and_add()
+    program = builder.build()
+    assert builder.name() == "test" and cinn.frontend.NetBuilder is NetBuilder
+    assert [each.get_op_type() for each in program] == ["reverse", "elementwise_add"]
+    assert (program[1].get_inputs(), program[1].get_outputs()) == ([flipped, b], [total])
+    assert program[0].get_attr_int32s("axis") == [1] and str(a) in str(program[0])
+    assert "Decomposer" in get_default_program_pass()
+    assert (cinn.runtime.seed(7), cinn.runtime.seed(), cinn.runtime.clear_seed()) == (7, 7, 7)
+    with pytest.raises(AttributeError, match="language for kernels"):
+        cinn.lang.compute  # noqa: B018
+
+
+def test_integers_are_finite_and_bools_multiply():
+    flags, numbers = np.array([True, True, False]), np.int64([0, -1, 2**63 - 1])
+    (found,) = results_of(
+        lambda builder: builder.concat(
+            [
+                builder.multiply(flags, flags[::-1]),
+                *(test(numbers) for test in (builder.is_nan, builder.is_inf, builder.is_finite)),
+            ]
+        )
+    )
+    assert found.tolist() == [False, True, False, *[False] * 6, *[True] * 3]
+
+
+def test_a_result_and_a_weight_can_be_fed():
+    interpreter = Interpreter(["x"], [[2, 3, 4]])
+    interpreter.load_paddle_model(str(MODEL), HOST, False)
+    (output,) = interpreter.get_program().outputs
+    result, weights = (interpreter.get_tensor(name) for name in (str(output), "flip_mlp_0.w_0"))
+    result.from_numpy(np.full(result.shape(), 9, np.float32), HOST)
+    weights.from_numpy(0 * weights.numpy(HOST), HOST)
+    interpreter.get_tensor("x").from_numpy(np.arange(24, dtype=np.float32), HOST)
+    interpreter.run()
+    rows = interpreter.get_scope().get_tensor(str(output), HOST).reshape(6, 5)
+    np.testing.assert_allclose(rows, np.tile(rows[0] / rows[0].sum(), (6, 1)), rtol=1e-6)
+
+
+def test_a_convertor_takes_one_operator_at_a_time():
+    convertor = PaddleModelConvertor(target=HOST, scope=Scope())
+    for name in "ab":
+        convertor.create_input(dtype="float32", shape=(3, 5), name=name)
+    convertor.append_op("scale", {"X": ["a"], "ScaleTensor": []}, {"Out": ["a"]}, {"scale": 2.0})
+    convertor.append_op("relu_grad", {"Out": ["a"], "Out@GRAD": ["b"]}, {"X@GRAD": ["c"]}, {})
+    convertor.append_op("reshape2", {"X": ["c"]}, {"Out": ["d"], "XShape": ["e"]}, {"shape": [-1]})
+    for arguments, error, message in (
+        (
+            ("fft_c2c", {"X": ["a"]}, {"Out": ["f"]}, {}),
+            co.UnsupportedError,
+            "not supported: fft_c2c",
+        ),
+        (("relu", {"X": ["a"]}, {"Out": ["f"]}, {"k": 1}), co.UnsupportedError, "attribute 'k'"),
+        (("relu", {"X": ["z"]}, {"Out": ["f"]}, {}), co.ArgumentError, "the name is 'z'"),
+        (("relu", {"X": "a"}, {"Out": ["f"]}, {}), co.ArgumentError, "a list of names"),
+    ):
+        with pytest.raises(error, match=message):
+            convertor.append_op(*arguments)
+    program = convertor()
+    assert convertor.get_cinn_name("a") != convertor.get_cinn_name("a@InplaceOut")
+    fetched = convertor.get_fetch_list(["a", "d"]).values()
+    doubled, flat = program.build_and_get_output(HOST, program.get_inputs(), [A, B], fetched)
+    np.testing.assert_array_equal(doubled.numpy(HOST), 2 * A)
+    np.testing.assert_array_equal(flat.numpy(HOST), np.where(A > 0, B, 0).ravel())
