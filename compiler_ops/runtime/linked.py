@@ -8,9 +8,10 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError
-from compiler_ops.runtime import arena, arrays
+from compiler_ops.runtime import arrays
 from compiler_ops.runtime.plan import BoundPlan
 from compiler_ops.runtime.seeds import fresh_seed
+from compiler_ops.targets import arena
 from compiler_ops.targets.base import Binary, Linked, LinkedCall, Linker
 from compiler_ops.targets.execution_plan import ExecutionPlan
 from compiler_ops.targets.extents import evaluate

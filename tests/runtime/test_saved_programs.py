@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compiler_ops as co
-from compiler_ops.runtime import arena, saved
+from compiler_ops.runtime import saved
+from compiler_ops.targets import arena
 from compiler_ops.targets.cpu.hardware import Processor, host_processor
 
 RANDOM = np.random.default_rng(0)
