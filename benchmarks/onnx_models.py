@@ -53,7 +53,7 @@ def _raced(
     target: float | None = None,
 ) -> Row:
     calls = [functools.partial(side, inputs) for side in sides]
-    assert_matches(*(call()[0] for call in calls), _TOLERANCE)
+    assert_matches(calls[0]()[0], calls[1]()[0], _TOLERANCE)
     ours, theirs = race(calls, rounds)
     times = milliseconds(ours=ours, **{ONNX_RUNTIME: theirs})
     return Row(f"{work}: speed over ONNX Runtime", theirs / ours, at_least=target, detail=times)
