@@ -72,7 +72,7 @@ class _Nest:
         self._panels = ceil_divide(self._columns, plan.tile.columns)
         self._passes = most(ceil_divide(found.reduced[0].extent, plan.block_steps), 1)
         self._inner_depth = size(found.reduced[1:])
-        self._left_runs_deep = found.stride(plan.roles.left.loads, found.reduced) == 1
+        self._left_runs_deep = _runs_deep(found, plan)
 
     def write(self) -> tirx.Stmt:
         plan, out, dtype = self._plan, self._out, self._found.dtype
@@ -440,6 +440,16 @@ class _Nest:
                     identity(self._found.total): total,
                 }
                 out.emit(at(self._found.finish, place))
+
+
+def _runs_deep(found: Contraction, plan: Plan) -> bool:
+    """Whether the left operand lies along the depth: wholly, or in runs as an attention's heads do."""
+    loads, last, lanes = plan.roles.left.loads, found.reduced[-1], plan.tile.lanes
+    if found.stride(loads, found.reduced) == 1:
+        return True
+    runs = plan.roles.left.divisors_of(last) if len(found.reduced) == 1 else set()
+    are_whole = bool(runs) and all(run % lanes == 0 for run in (*runs, plan.block_steps))
+    return are_whole and found.stride(loads, [replace(last, extent=min(runs))]) == 1
 
 
 def _shared(out: Writer, position: ir.Expr, divisor: Index) -> ir.Expr:
