@@ -37,10 +37,12 @@ def speed(rounds: int) -> Iterator[Row]:
     image = np.random.default_rng(1).standard_normal((1, 3, 224, 224), np.float32)
     sides = _sides(model, model.SerializeToString())
     yield _raced("ResNet-50 [1, 3, 224, 224]", sides, {"x": image}, rounds, 1.1)
+    sides = _sides(model, model.SerializeToString(), prefer="fast")
+    yield _raced('ResNet-50 with prefer="fast"', sides, {"x": image}, rounds)
 
 
-def _sides(ours: Any, theirs: Any) -> Sequence[Callable[[Inputs], Any]]:
-    executable = co.load_onnx_model(ours).compile("cpu")
+def _sides(ours: Any, theirs: Any, **options: Any) -> Sequence[Callable[[Inputs], Any]]:
+    executable = co.load_onnx_model(ours).compile("cpu", **options)
     session = onnx_session(theirs, co.get_num_threads())
     return lambda inputs: executable(**inputs), functools.partial(session.run, None)
 

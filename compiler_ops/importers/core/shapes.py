@@ -38,6 +38,8 @@ _ARITHMETIC: Mapping[str, Callable[..., Any]] = {
     "equal": lambda a, b: not (a - b),
     "not_equal": lambda a, b: bool(a - b),
 }
+# In characters. Each product or quotient could otherwise double the size of an extent's form.
+_LONGEST_FORM = 2000
 _HOLD_EXTENTS = ("int32", "int64", "float32", "float64", "bool")
 
 
@@ -67,6 +69,8 @@ def followed(node: Node, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray] |
     if any(x.dtype != object and not _is_whole(x) for x in given):
         return None
     whole = [x if x.dtype == object else x.astype(np.int64).astype(object) for x in given]
+    if any(len(str(item)) > _LONGEST_FORM for x in whole for item in x.flat):
+        return None
     if name == "cast" and attributes["dtype"] != "bool":
         return whole
     if name == "scale":

@@ -146,6 +146,8 @@ class _Walk:
             return self._call(function, operands, attributes, node, frame.is_standard)
         if node.op_type not in _TAKE_NARROW:
             _refuse_narrow(self._net, operands)
+        if name != "Identity" and any(x and x.is_trimmed for x in operands):
+            raise UnsupportedError("it reads a tensor whose length depends on data")
         opset = frame.opsets.get(_domain_of(node), 0)
         if name in CONVERTERS:
             values = {key: self._value_of(own, frame) for key, own in attributes.items()}

@@ -135,7 +135,7 @@ class _Match:
 
     def _operand(self, x: Variable | None, name: str) -> Variable | None:
         node = self._made(x, name)
-        return node and node.inputs["x"]
+        return node.inputs["x"] if node else None
 
     def _pairs(self, node: Node | None) -> list[tuple[Variable, Variable]]:
         """Its two operands, and the reverse too if it commutes."""

@@ -10,6 +10,7 @@ from compiler_ops.importers.onnx.converters import (
     quantized,
     recurrent,
     reductions,
+    selections,
     signals,
     sources,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "quantized",
     "recurrent",
     "reductions",
+    "selections",
     "signals",
     "sources",
 ]

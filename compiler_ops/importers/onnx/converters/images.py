@@ -110,8 +110,13 @@ def max_pool(
 def average_pool(
     net: Net, x: Variable, kernel_shape: Numbers, count_include_pad: int = 0, **windows: Any
 ) -> Variable:
-    counts = bool(count_include_pad)
-    return net.avg_pool(x, kernel_shape, count_include_pad=counts, **_windows(**windows))
+    counts, options = bool(count_include_pad), _windows(**windows)
+    if counts and options["ceil_mode"] and max(windows.get("dilations") or [1]) > 1:
+        raise UnsupportedError(
+            "with dilations, ceil_mode and count_include_pad, ONNX's tests and ONNX Runtime "
+            "divide by different counts"
+        )
+    return net.avg_pool(x, kernel_shape, count_include_pad=counts, **options)
 
 
 @activations.rounded_once
