@@ -9,6 +9,7 @@ from compiler_ops.schedules.loops import stand_ins_for
 from compiler_ops.schedules.products import Dimension, offset_in
 from compiler_ops.targets.linear import Linear, linear_form, symbol_of, variable
 
+_MOST_PACKED = 32
 _ACCESSES = (ir.TensorLoad, tirx.BufferStore)
 
 
@@ -38,9 +39,13 @@ class Indices:
         return None if found is None or found.symbols & moving else found
 
     def typical_stride(self, access: Any, axis: Dimension) -> float:
-        found = self.stride(access, axis, ())
+        """An axis that is divided by a power of two, as that of packed weights is, has a fraction."""
+        found, steps = self.stride(access, axis, ()), 1
+        if found is None and (offset := offset_in(access, self.known)) is not None:
+            place, steps = self.known[axis.key], _MOST_PACKED
+            found = offset.substitute({symbol_of(place): place + steps}) - offset
         is_fixed = found is not None and all(symbol.key in self._usual for symbol in found.symbols)
-        return abs(self.usual(found)) if found is not None and is_fixed else math.inf
+        return abs(self.usual(found)) / steps if found is not None and is_fixed else math.inf
 
     def is_steady(self, root: Any, axis: Dimension) -> bool:
         return all(self.stride(x, axis, ()) is not None for x in find_all(root, _ACCESSES))

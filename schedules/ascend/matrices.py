@@ -17,7 +17,7 @@ Axes = tuple[Dimension, ...]
 
 _FEWEST_PRODUCTS = 512
 _FEWEST_PAIRS = 8
-_SHORTEST_ROW = 8
+_SMALLEST_GROUP = 16
 # An image whose rows are shorter is loaded faster with its channels last.
 _LONG_ROW = 128
 # An operand that this many results use is worth storing, since each tile would compute it again.
@@ -188,9 +188,6 @@ def _loadable(
         )
         if len(depth) == 1 and len(factor.side) <= 1 and not (windows or is_reused):
             found = replace(factor, is_transposed=is_transposed, is_streamed=True)
-            # A piece lies within one group, so small groups would leave it short rows of terms.
-            if factor.side and group_of(found, depth[0]) % _SHORTEST_ROW:
-                found = replace(found, is_transposed=True)
         else:
             split = max(0, len(factor.side) - 2) if is_transposed else len(factor.side)
             order = *matrices.batch, *factor.side[:split], *depth, *factor.side[split:]
@@ -218,5 +215,6 @@ def as_it_lies(factor: Factor, depth: Axes, indices: Indices) -> Factor | None:
 
 
 def group_of(factor: Factor, axis: Dimension) -> int:
-    """The terms that share a scale, say, or 0."""
-    return math.gcd(*Operand(factor.value).divisors_of(axis)) if factor.is_streamed else 0
+    """The terms that share a scale, say, or 0. Those that share a byte are looked up on chip."""
+    sizes = [n for n in Operand(factor.value).divisors_of(axis) if n % _SMALLEST_GROUP == 0]
+    return math.gcd(*sizes) if factor.is_streamed else 0

@@ -43,7 +43,7 @@ def as_lowered(function: tirx.PrimFunc, found: Attention) -> tuple[lowered.Atten
         operands = attention.q, attention.k, attention.v
     except UnsupportedError as error:
         raise Decline(str(error)) from None
-    if not all(operand.is_strided and not operand.groups for operand in operands):
+    if not all(x.is_strided and not (x.groups or x.is_packed) for x in operands):
         raise Decline("copies cannot follow its queries, keys or values")
     rows = [attention.stride_of(store, attention.queries) for store in attention.statistics]
     sides = (attention.queries, attention.values)

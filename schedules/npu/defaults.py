@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compiler_ops._tvm import s_tir
-from compiler_ops.schedules.candidate import Knob, Workload, default_schedule
+from compiler_ops._tvm import find_all, s_tir
+from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Knob, Workload, default_schedule
 from compiler_ops.schedules.npu.attaching import attach_blocks
-from compiler_ops.schedules.npu.tiling import Tiling, schedule_block
+from compiler_ops.schedules.npu.tiling import Tiling, looks_up_rows, schedule_block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.stages import blocks_of, inline_maps
 from compiler_ops.targets.npu.nests import needs_tiles
@@ -43,6 +43,20 @@ def _register(name: str, patterns: Sequence[str] | str, function: Callable[..., 
     default_schedule("npu", name=name, patterns=patterns, knobs=KNOBS)(function)
 
 
+def _looks_up_rows(workload: Workload) -> bool | str:
+    blocks = find_all(workload.function.body, s_tir.SBlock)
+    return any(map(looks_up_rows, blocks)) or "it reads no rows at an index from data"
+
+
+# Each tile waits once for its indices and once for its rows, so larger ones wait less.
+default_schedule(
+    "npu",
+    name="gathered_rows",
+    patterns=(Pattern.INJECTIVE, Pattern.REDUCTION, Pattern.WINDOW),
+    priority=DEFAULT_PRIORITY + 1,
+    when=_looks_up_rows,
+    knobs=KNOBS | {"tile": Knob(32768, KNOBS["tile"].choices)},
+)(tile_stages)
 _register("tiled_map", MAPS, tile_stages)
 _register("tiled_reduce", Pattern.REDUCTION, tile_stages)
 _register("across_pixels", Pattern.WINDOW, tile_stages)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_ops._tvm import s_tir
+from compiler_ops._tvm import find_all, ir, s_tir
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.schedules.candidate import Workload
 from compiler_ops.schedules.loops import (
@@ -63,6 +63,14 @@ def schedule_block(sch: s_tir.Schedule, name: str, tiling: Tiling) -> bool:
     return elements is not None
 
 
+def looks_up_rows(block: s_tir.SBlock) -> bool:
+    """Whether it reads along an array's last axis, at a place on the others that comes from data."""
+    indices = (list(load.indices) for load in find_all(block.body, ir.TensorLoad))
+    return any(
+        find_all(x[:-1], ir.TensorLoad) and not find_all(x[-1], ir.TensorLoad) for x in indices
+    )
+
+
 def _fitting_elements(sch: s_tir.Schedule, name: str, tiling: Tiling) -> int | None:
     """The lowering measures each size on a copy of the schedule."""
     # A check is short work, which small tiles spread over more cores.
@@ -93,8 +101,13 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
     if not _attached_read_inputs(sch, block):
         spatial = coalesce(sch, spatial)
     reduced = coalesce(sch, reduced) if any_order else reduced
+    if tiling.is_check and any_order and _are_short_rows(reduced[-2:]):
+        reduced[-2:] = [fuse(sch, reduced[-2:])]
 
     axes = _tile_axes(spatial, reduced if any_order else [])
+    if any_order and reduced and len(spatial) > 1 and axes[-1] is spatial[-1]:
+        is_deeper = reduced[-1].trips > iterations(spatial[:-1]) / cores
+        axes = [reduced[-1], spatial[-1]] if is_deeper and looks_up_rows(sch.get(block)) else axes
     if tiling.windows_in_rows and any_order and spatial and reduced:
         axes = [spatial[-1], reduced[-1]]
     if tiling.is_resident:
@@ -105,7 +118,8 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
     total = results * iterations(reduced)
     # A check's cores need no second launch: the host takes the least of their results.
     shares = may_share and (tiling.is_check or total > _TILES_WORTH_A_LAUNCH * elements)
-    sizes = _tile_sizes(axes, elements, total if shares else results, shares, cores)
+    by_row = looks_up_rows(sch.get(block))
+    sizes = _tile_sizes(axes, elements, total if shares else results, shares, cores, by_row)
     if tiling.is_resident:
         sizes = _sizes_for_whole_rows(axes, elements, results, cores)
 
@@ -135,6 +149,13 @@ def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> 
         else:
             sch.vectorize(loop.handle)
     return math.prod(sizes)
+
+
+def _are_short_rows(loops: Sequence[Loop]) -> bool:
+    """Whether the largest array walks them as one, which is then worth a division in each lane."""
+    if len(loops) < 2 or loops[1].trips >= _LANES // 2:
+        return False
+    return (loops[0].strides[1:2], loops[1].strides[1:2]) == ((loops[1].extent,), (1,))
 
 
 def _attached_read_inputs(sch: s_tir.Schedule, block: Block) -> bool:
@@ -177,9 +198,12 @@ def _tile_axes(spatial: Sequence[Loop], reduced: Sequence[Loop]) -> list[Loop]:
 
 
 def _tile_sizes(
-    axes: Sequence[Loop], elements: int, work: float, shares: bool, cores: int
+    axes: Sequence[Loop], elements: int, work: float, shares: bool, cores: int, by_row: bool
 ) -> list[int]:
-    """Whole rows if they fit. `work` is the elements that are dealt to the cores."""
+    """Whole rows if they fit. `work` is the elements that are dealt to the cores.
+
+    Rows come in eights, as broadcasts like them, unless the tile is loaded `by_row`.
+    """
     if not axes:
         return []
     dealt = [loop for loop in axes if shares or not loop.reduces]
@@ -203,7 +227,7 @@ def _tile_sizes(
         return [columns]
     # Rounding a core's share down would leave a few tiles over, for one more turn.
     rows = max(1, min(math.ceil(elements / columns), room // columns, _MOST_ROWS))
-    return [_even_tiles(axes[0], rows, 8 if rows >= _LANES // 2 else 1), columns]
+    return [_even_tiles(axes[0], rows, 8 if rows >= _LANES // 2 and not by_row else 1), columns]
 
 
 def _sizes_for_whole_rows(

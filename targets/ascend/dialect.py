@@ -24,6 +24,7 @@ class AscendDialect(Dialect):
     suffix = ".asc"
     vector_pipe = "V"
     has_queues = True
+    folds_floats_sooner = True
     scalar_dtypes = frozenset(("float32", "bool", *dtypes.INTEGERS))
 
     def supports(self, op: str, dtype: str) -> bool:

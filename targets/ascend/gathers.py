@@ -1,7 +1,7 @@
 """Gather, which can make any rearrangement of 16, 32 or 64-bit elements, five lanes a cycle."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compiler_ops.targets.ascend import calls
 from compiler_ops.targets.ascend.calls import Statements, call, most, viewed
@@ -104,23 +104,21 @@ def rearrange(move: tir.Rearrange, scratch: Scratch) -> Statements:
 
 
 def look_up(lookup: tir.Lookup, scratch: Scratch) -> Statements:
-    lanes = (lookup.rows - 1) * lookup.pitch + lookup.count
+    lanes = (lookup.rows - 1) * lookup.pitches[-1] + lookup.count
     offsets = scratch.temporary("int32", most(lanes, calls.capacity(lookup.indices)))
     size = tir.Constant(calls.size_of(lookup.table), "int32")
 
-    def part(row: Linear, first: Linear, count: Linear) -> Statements:
-        first += row * lookup.pitch
-        places = viewed(offsets, "uint32").at(first)
-        return [call("Gather", lookup.result.at(first), lookup.table, places, 0, count)]
-
-    # Of the count forms, Gather's alone is limited in its repeats.
-    longest = calls.MAX_REPEATS * calls.per_repeat(lookup.result)
-    is_short = most(lookup.count, calls.capacity(lookup.result)) <= longest
-
     def whole(row: Linear) -> Statements:
-        if is_short:
-            return part(row, Linear(), lookup.count)
-        return calls.in_parts("lane", lookup.count, longest, functools.partial(part, row))
+        result, table, places = replace(lookup, indices=viewed(offsets, "uint32")).views_at(row)
+
+        def part(first: Linear, count: Linear) -> Statements:
+            return [call("Gather", result.at(first), table, places.at(first), 0, count)]
+
+        # Of the count forms, Gather's alone is limited in its repeats.
+        longest = calls.MAX_REPEATS * calls.per_repeat(result)
+        if most(lookup.count, calls.capacity(result)) <= longest:
+            return part(Linear(), lookup.count)
+        return calls.in_parts("lane", lookup.count, longest, part)
 
     parts = calls.loop("row", lookup.rows, whole)
     return [call("Muls", offsets, lookup.indices, size, lanes), *calls.independent(parts)]

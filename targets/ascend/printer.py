@@ -149,6 +149,9 @@ class AscendPrinter(Printer):
                 address = f"reinterpret_cast<__gm__ {element}*>({tensor.name}_address)"
                 self._call(f"{tensor.name}.SetGlobalBuffer", [address])
             self.line()
+            if function.check:
+                with self.checking():
+                    self._on_vector_cores(function.check)
             if function.partners:
                 self.body(function.body)
             else:

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 from compiler_ops import dtypes
-from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.arithmetic import OPERATIONS, Arithmetic
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
 from compiler_ops.targets.mlu.casts import can_cast, cast
 from compiler_ops.targets.mlu.combining import combine
+from compiler_ops.targets.mlu.lookups import look_up
 from compiler_ops.targets.mlu.printer import BangPrinter
 from compiler_ops.targets.mlu.products.attention import ATTENTION_TILING, attention_launches
 from compiler_ops.targets.mlu.products.kernel import product_launches
@@ -21,10 +21,7 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
 from compiler_ops.targets.npu.lower import Lowering
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import Nest
-
-_TABLE_UNIT = 64
 
 
 class BangDialect(Dialect):
@@ -66,7 +63,7 @@ class BangDialect(Dialect):
             case tir.Reduce():
                 return reduce_rows(self.chip, scratch, instruction)
             case tir.Lookup():
-                return _look_up(instruction)
+                return look_up(instruction)
         return [instruction]
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:
@@ -105,11 +102,3 @@ class BangDialect(Dialect):
                 typed = value if value.dtype == dtype else tir.Operation("cast", (value,), dtype)
                 return [bang("write_value", result, count, typed)]
         return Arithmetic(self.chip, scratch, result, count).apply(vector.op, *vector.operands)
-
-
-def _look_up(lookup: tir.Lookup) -> Statements:
-    row = Linear() if calls.is_one(lookup.rows) else tir.variable("line")
-    result, indices = (view.at(row * lookup.pitch) for view in (lookup.result, lookup.indices))
-    places, entries = calls.viewed_as(indices, "uint32"), round_up(lookup.length, _TABLE_UNIT)
-    call = bang("lut", bits_of(result), places, bits_of(lookup.table), lookup.count, entries)
-    return [call if calls.is_one(lookup.rows) else tir.For(row, lookup.rows, (call,))]

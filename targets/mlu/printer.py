@@ -114,10 +114,15 @@ class BangPrinter(Printer):
         self.lines += lines
         with self.block():
             self.lines[-1] = f"{last} {{"
-            self._declare_buffers(function)
             self.line(f"const int64_t {tir.name_of(function.core)} = {core};")
             for name in extents:
                 self.line(f"const int64_t {name} = {name}_int32;")
+            if function.check:
+                with self.checking():
+                    self._declare_buffers(function.check)
+                    self.body(function.check.body)
+                    self.line("__sync();")
+            self._declare_buffers(function)
             self.body(function.body)
 
     def _declare_buffers(self, function: tir.Function) -> None:

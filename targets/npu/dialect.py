@@ -57,6 +57,9 @@ class Dialect(ABC):
     divides_exactly = True
     """If not, its float "div" is used only beside exp or log, which are no more exact."""
 
+    folds_floats_sooner = False
+    """Whether the least of a row takes far fewer calls in float32 than in int32."""
+
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
 

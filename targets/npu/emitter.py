@@ -85,6 +85,7 @@ class Emitter:
     def compute_into(
         self, result: tir.View, value: TileValue, axes: Axes, section: Section
     ) -> None:
+        runs.start_loads(self, value, section)
         if not value.axes and not self._is_stored(value):
             self.fill(result, self.scalar(value, section), self.layout(axes, section), section)
         elif (value.axes and not value.varies) or (value, axes) in section.done:
@@ -140,14 +141,6 @@ class Emitter:
             section.compute.append(tir.Vector("cast", step, (source,), count))
             source = step
 
-    def lookup(
-        self, result: tir.View, table: tir.View, indices: tir.View, length: int, layout: Layout
-    ) -> tir.Lookup:
-        if len(layout.axes) < 2 or layout.columns.value == layout.pitch:
-            return tir.Lookup(result, table, indices, layout.count, length)
-        # Filler is no index, so each row is looked up alone.
-        return tir.Lookup(result, table, indices, layout.columns, length, layout.rows, layout.pitch)
-
     def element(self, value: TileValue, section: Section, body: list[tir.Statement]) -> tir.Scalar:
         """The one at its axes' variables. What that needs in each turn of their loops joins `body`."""
         return self._element(value, None, section, body, {})
@@ -157,7 +150,7 @@ class Emitter:
         op, supports = value.op, self.dialect.supports
         if op in (*_IN_MEMORY, "word", "reinterpret"):
             return True
-        if op in ("index", "gather") or not (value.operands or op == "iota"):
+        if op in ("index", "gather", "joined") or not (value.operands or op == "iota"):
             return False
         if op == "table":
             return supports("lookup", value.dtype) and self.is_vector(value.operands[0])
@@ -262,7 +255,7 @@ class Emitter:
             )
         elif op == "table":
             table, length = self._table(value), value.detail.size.constant
-            emit(self.lookup(result, table, operands[0], length, layout))
+            emit(runs.lookup(result, table, operands[0], length, layout, 0, layout.pitch))
         elif op == "cast":
             self.cast(result, operands[0], layout.count, layout.capacity, section)
         else:

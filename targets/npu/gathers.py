@@ -19,7 +19,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, ir, tirx
-from compiler_ops.targets.linear import Linear, Symbol, flat_offset
+from compiler_ops.targets.linear import Apply, Linear, Symbol, flat_offset
 from compiler_ops.targets.middle.arithmetic import clamped
 from compiler_ops.targets.npu import integers
 from compiler_ops.targets.npu import tile_ir as tir
@@ -122,7 +122,7 @@ class Gather:
     ) -> TileValue | None:
         frame, graph, dtype = self._frame, self._graph, self._tensor.dtype
         found = self._place_in_run(outer)
-        if found is None or dtypes.itemsize(dtype) > 4 or not (parts := separated(graph, *found)):
+        if found is None or not (parts := separated(graph, *found)):
             return None
         first, size = parts.outer + parts.low, parts.high - parts.low + 1
         if span.value is not None and size >= span.value:
@@ -144,17 +144,30 @@ class Gather:
         if frame.guarded:
             assert runs.length is not None
             position = clamped(position, graph.position(runs.length - 1, "int32"))
-        if runs.row is not None:
-            position += graph.iota(runs.row, "int32") * runs.pitch
+        if dtypes.itemsize(dtype) == 8:
+            places = position * 2, position * 2 + 1
+            words = (graph.from_runs("lookup", runs, self._axes, "int32", None, x) for x in places)
+            return graph.joined(*words).bits_as(dtype)
+        is_steady = shift.value is not None and not (frame.guarded or found[1])
+        period = self._period(found[0], parts.high + shift.constant) if is_steady else None
         is_float = dtype == "float32" or (may_widen and dtype in dtypes.HALVES)
-        wide = graph.from_runs(
-            "lookup", runs, self._axes, "float32" if is_float else "int32", position
-        )
+        held = "float32" if is_float else "int32"
+        wide = graph.from_runs("lookup", runs, self._axes, held, period, position)
         if is_float or (may_widen and dtype in ("int8", "uint8", "int16")):
             return wide
         return wide.convert({1: dtype, 2: "int16", 4: "int32"}[dtypes.itemsize(dtype)]).bits_as(
             dtype
         )
+
+    def _period(self, place: Linear, last: int) -> tir.Period | None:
+        """That of a place made of quotients and remainders, whose position is `last` at most."""
+        column = self._axes[-1]
+        divisions = (a for a in place.terms if isinstance(a, Apply) and a.op in ("floordiv", "mod"))
+        lanes = math.lcm(*(atom.right.value or 1 for atom in divisions))
+        step = (column.at(place, column.variable + lanes) - place).value or 0
+        if step <= 0 or any(axis.moves(place) for axis in self._axes[:-1]):
+            return None
+        return tir.Period(lanes, step, last + 1 - step * max(0, column.size // lanes - 1))
 
     def _place_in_run(self, outer: int) -> tuple[Linear, dict[Symbol, TileValue]] | None:
         """An index from data may be anywhere along its axis."""

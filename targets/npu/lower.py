@@ -42,10 +42,11 @@ class Lowered:
 
 def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
     lowering, chip = Lowering(kernel.name, kernel.main, kernel.input_count, dialect), dialect.chip
-    planned = [
-        *(launch for check in kernel.checks for launch in lowering.launches(check, is_check=True)),
-        *lowering.launches(kernel.main),
-    ]
+    checks = [list(lowering.launches(check, is_check=True)) for check in kernel.checks]
+    planned = list(lowering.launches(kernel.main))
+    if checks and planned and (both := lowering.checked(planned[0], kernel.checks[-1], checks[-1])):
+        planned[0], checks = both, checks[:-1]
+    planned[:0] = itertools.chain.from_iterable(checks)
     for function, (space, figure) in itertools.product(planned, chip.spaces.items()):
         if function.bytes_in(space) > chip[figure]:
             raise UnsupportedError(
@@ -77,7 +78,7 @@ class Lowering:
         self.dialect = dialect
         self.derived: dict[tir.Named, tir.Scalar] = {}
         self.notes: dict[str, None] = {}
-        self._name, self._names = name, set[str]()
+        self._name, self._names, self._has_own_launches = name, set[str](), False
         buffers = [parameter for parameter in main.params if tirx.is_buffer_var(parameter)]
         self.extents = {
             identity(var): tir.variable(
@@ -127,6 +128,7 @@ class Lowering:
             if is_check and nest is nests[-1]:
                 yield _LaunchBuilder(self, nest).check()
             elif own := self.dialect.own_launches(nest, self):
+                self._has_own_launches = True
                 yield from own
             elif is_serial(nest.block):
                 yield serial_launch(nest.block, self)
@@ -153,6 +155,23 @@ class Lowering:
             group=group,
         )
         return passes.planned(launch, self.dialect)
+
+    def checked(
+        self, first: tir.Function, check: tirx.PrimFunc, alone: Sequence[tir.Function]
+    ) -> tir.Function | None:
+        """`first` with a check that would take one core done by each of its own, to save a launch."""
+        if [launch.cores for launch in alone] != [1] or self._has_own_launches:
+            return None
+        own = _LaunchBuilder(self, read_nests(check, self.extents)[-1]).check(first.cores)
+        both = replace(
+            first,
+            tensors=tuple(dict.fromkeys((*first.tensors, *own.tensors))),
+            extents=tuple(dict.fromkeys((*first.extents, *own.extents))),
+            scalars=tuple(dict.fromkeys((*first.scalars, *own.scalars))),
+            status=own.status,
+            check=own,
+        )
+        return both if both.on_chip_bytes <= self.dialect.chip.on_chip_bytes else None
 
     def _in_two_launches(self, nest: Nest) -> Iterator[tir.Function]:
         result = nest.block.writes[0].source
@@ -276,26 +295,35 @@ class _LaunchBuilder:
         self._finish([self._started(self._reduced(term))])
         return self._launch(self._nest.name)
 
-    def check(self) -> tir.Function:
-        """Each core stores the first position that it finds to break the condition, as an int32."""
+    def check(self, copies: int = 0) -> tir.Function:
+        """Each core stores the first position that it finds to break the condition, as an int32.
+
+        With `copies`, that many cores each do the one core's work, and set `tir.PASSED`.
+        """
         nest, stored = self._nest, self._nest.block.body.value
         if nest.attached:
             raise UnsupportedError(f"a check's last block is in the tiles of {nest.name}")
         found = self._frame.value(stored if nest.block.init is None else stored.b)
+        last = max(position.range[1] for position in _positions_in(found))
+        # Such a float32 is exact, and the cast back saturates to `NO_BAD_POSITION`.
+        dtype = (
+            "float32" if last < 2**24 and self._lowering.dialect.folds_floats_sooner else "int32"
+        )
 
         def narrow(position: TileValue) -> TileValue:
             if position.number == ALL_HOLD:
-                return self._graph.constant(tir.NO_BAD_POSITION, "int32")
+                return self._graph.constant(tir.NO_BAD_POSITION, dtype)
             if position.op == "select":
                 return position.operands[0].where(*map(narrow, position.operands[1:]))
-            return position.convert("int32")
+            return position.convert("int32").convert(dtype)
 
-        self._combine = "min"
-        status = self._lowering.new_tensor(
-            "status", "int32", (Linear(1), nest.cores.extent), "status"
-        )
-        at = nest.cores.variable
-        self._emitter.store(self._reduced(narrow(found)), status, at, (), self._last)
+        self._combine, cores = "min", Linear(copies) if copies else nest.cores.extent
+        status = self._lowering.new_tensor("status", "int32", (Linear(1), cores), "status")
+        first_bad = self._reduced(narrow(found)).convert("int32")
+        self._emitter.store(first_bad, status, nest.cores.variable, (), self._last)
+        if copies:
+            passed = self._emitter.scalar(first_bad.equals(tir.NO_BAD_POSITION), self._last)
+            self._last.compute.append(tir.Assign(tir.PASSED, passed))
         return replace(self._launch("check"), status=status)
 
     def _reduced(self, term: TileValue) -> TileValue:
@@ -380,6 +408,13 @@ class _LaunchBuilder:
         body = (*self._emitter.prologue.compute, *steps.before, steps.pipeline(self._slots, parts))
         lowering.notes |= self._graph.notes
         return lowering.function(what, self._nest.cores.size, self._nest.cores.variable, body)
+
+
+def _positions_in(found: TileValue) -> list[TileValue]:
+    """What a check's term may be, other than `ALL_HOLD`."""
+    if found.op == "select":
+        return [position for arm in found.operands[1:] for position in _positions_in(arm)]
+    return [found.like(0) if found.number == ALL_HOLD else found]
 
 
 def _total_dtype(dtype: str) -> str:

@@ -26,7 +26,8 @@ def planned(function: tir.Function, dialect: Dialect) -> tir.Function:
 
 
 def synchronised(function: tir.Function, dialect: Dialect) -> tir.Function:
-    return replace(function, body=synchronise(function.body, dialect))
+    check = function.check and synchronised(function.check, dialect)
+    return replace(function, body=synchronise(function.body, dialect), check=check)
 
 
 class _Legaliser:

@@ -72,6 +72,17 @@ class Printer(CPrinter, ABC):
         self._depth -= 1
         self.line("}")
 
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Around a function's `check`."""
+        self.line(f"bool {tir.PASSED.name} = false;")
+        with self.block():
+            self.line(
+                "// Every core checks all the values, so none stores a result after a bad one."
+            )
+            yield
+        self.line(f"if (!{tir.PASSED.name}) return;")
+
     def body(self, body: tir.Body) -> None:
         for statement in body:
             match statement:

@@ -26,26 +26,64 @@ OPERATIONS = ("runs", "pieces", "lookup")
 
 # A longer run is not worth the second slot that loading it ahead would take.
 _MOST_PREFETCHED_BYTES = 16 * 1024
+# What `Lookup` may read past the last run.
+_SPARE = 64
 
 
 def emit(
     emitter: Emitter, value: TileValue, result: tir.View, layout: Layout, section: Section
 ) -> tir.View:
-    runs, pieces = value.detail
+    runs, pattern = value.detail
     if value.op == "runs":
         runs = replace(runs, length=layout.columns, pitch=layout.pitch)
         return _load(emitter, runs, section, result, layout.axes[-1])
     if value.op == "lookup":
         table = _widened(emitter, runs, value.dtype, section)
-        indices = emitter.view(value.operands[0], layout.axes, section)
-        section.compute.append(emitter.lookup(result, table, indices, _room(runs), layout))
+        position = value.operands[0]
+        axes = layout.axes if layout.axes[0] in position.axes else layout.axes[-1:]
+        indices = emitter.view(position, axes, section)
+        length = runs.pitch * max(1, dtypes.itemsize(runs.tensor.dtype) // 4)
+        pitches = length * bool(runs.row), layout.pitch * (len(axes) - 1)
+        call = lookup(result, table, indices, length, layout, *pitches)
+        section.compute.append(replace(call, period=pattern))
         return result
     source, stride = _on_chip(emitter, runs, section), runs.pitch * bool(runs.row)
-    for column, first, count in pieces:
+    for column, first, count in pattern:
         shape = layout.rows, Linear(count), stride, 1, layout.pitch
         move = tir.Rearrange(result.at(column), source, Linear(first), *shape, is_exact=True)
         section.compute.append(move)
     return result
+
+
+def start_loads(emitter: Emitter, root: TileValue, section: Section) -> None:
+    """Issue the copies for `root` whose addresses come from data together, to wait for them once."""
+    found, pending = dict[TileValue, None](), [root]
+    while pending:
+        if (value := pending.pop()) not in found and value.varies and value.axes:
+            found[value] = None
+            pending += value.operands
+    gathered = [value for value in found if value.op in OPERATIONS and value.detail[0].data]
+    for value in gathered if len(gathered) > 1 else ():
+        if value.op != "runs":
+            _on_chip(emitter, value.detail[0], section)
+        elif value is not root:
+            emitter.view(value, value.axes, section)
+
+
+def lookup(
+    result: tir.View,
+    table: tir.View,
+    indices: tir.View,
+    length: int,
+    layout: Layout,
+    table_pitch: int,
+    index_pitch: int,
+) -> tir.Lookup:
+    """Filler is no index, so rows that have any are looked up one by one."""
+    if len(layout.axes) < 2 or (layout.columns.value == index_pitch and not table_pitch):
+        return tir.Lookup(result, table, indices, layout.count, length)
+    pitches = layout.pitch, table_pitch, index_pitch
+    return tir.Lookup(result, table, indices, layout.columns, length, layout.rows, pitches)
 
 
 def _on_chip(emitter: Emitter, runs: Runs, section: Section) -> tir.View:
@@ -60,7 +98,7 @@ def _widened(emitter: Emitter, runs: Runs, dtype: str, section: Section) -> tir.
     section = section if emitter.graph.changes(runs) else emitter.prologue
     if (runs, dtype) not in section.done:
         raw = _on_chip(emitter, runs, section)
-        if dtypes.itemsize(raw.dtype) == 4:
+        if dtypes.itemsize(raw.dtype) >= 4:
             return replace(raw, dtype=dtype)
         if (dtypes.itemsize(raw.dtype), dtype) == (2, "int32"):
             raw = replace(raw, dtype="int16")
@@ -133,4 +171,4 @@ def _checked(load: tir.Load, runs: Runs, column: NestAxis | None) -> list[tir.St
 
 
 def _room(runs: Runs) -> int:
-    return runs.pitch * (runs.row.size if runs.row else 1)
+    return runs.pitch * (runs.row.size if runs.row else 1) + _SPARE

@@ -40,6 +40,8 @@ def operate(op: str, operands: Sequence[tir.Scalar], dtype: str) -> tir.Scalar:
     a, *others = map(_OnScalarUnit, operands)
     if op == "cast":
         return casts.cast(a, dtype).scalar
+    if op == "joined":
+        return (a.convert("uint32").convert(dtype) | others[0].convert(dtype) << 32).scalar
     if op == "abs":
         return (a <= 0).where(0 - a, a).scalar
     if op in arithmetic.RULES:

@@ -173,16 +173,24 @@ class _Placer:
         across: bool = False,
     ) -> _Pending:
         """Add the `Sync` that `accesses` need; with `across`, only between different pipes."""
-        pairs = [
-            pair for pair in self._hazards(accesses, pending) if not across or pair[0] != pair[1]
-        ]
-        if pairs:
-            placed.append(tir.Sync(tuple(pairs)))
-        return self._after(pairs, pending)
+        pairs = [pair for pair in self._hazards(accesses, pending) if pair[0] != pair[1]]
+        pending = self._after(pairs, pending)
+        barriers = [] if across else self._hazards(accesses, pending)
+        if pairs or barriers:
+            placed.append(tir.Sync((*barriers, *pairs)))
+        return self._after(barriers, pending)
 
     def _after(self, pairs: Sequence[Pair], pending: _Pending) -> _Pending:
         ordered = {*pairs, *(other for pair in pairs for other in self._dialect.also_orders(*pair))}
-        return frozenset(item for item in pending if (item[0].pipe, item[1]) not in ordered)
+        # A pipe that waits for another also waits for all that the other has waited for.
+        return frozenset(
+            (access, pipe)
+            for access, pipe in pending
+            if not any(
+                target == pipe and (source == access.pipe or (access, source) not in pending)
+                for source, target in ordered
+            )
+        )
 
 
 def _scoped(body: tir.Body) -> tir.Body:

@@ -44,6 +44,8 @@ MASK = "mask"
 NO_BAD_POSITION = 2**31 - 1
 """In a status tensor: this core found no element that breaks the condition."""
 
+PASSED = Named("check_passed", "bool")
+
 MAX_EXTENT = 2**31 - 2
 """The largest run-time extent, and the most elements that a condition can be checked on."""
 
@@ -154,11 +156,21 @@ class Reduce:
 
 
 @dataclass(frozen=True)
+class Period:
+    """`indices[i + lanes] = indices[i] + step`, and the first `lanes` indices are below `reach`."""
+
+    lanes: int
+    step: int
+    reach: int
+
+
+@dataclass(frozen=True)
 class Lookup:
     """`result[i] = table[indices[i]]` for `i < count`; the int32 indices are all below `length`.
 
-    The table has room for a multiple of 64 elements. `supports` is asked with "lookup". It is done
-    for each of `rows`, which lie `pitch` apart in `result` and in `indices`.
+    It is done for each of `rows`, which lie `pitches` apart in the result, the table and the indices.
+    Each table has room for a multiple of 64 elements, and for 64 more if there is a `period`.
+    `supports` is asked with "lookup".
     """
 
     result: View
@@ -167,7 +179,12 @@ class Lookup:
     count: Linear
     length: int
     rows: Linear = Linear(1)  # noqa: RUF009
-    pitch: int = 0
+    pitches: tuple[int, int, int] = (0, 0, 0)
+    period: Period | None = None
+
+    def views_at(self, row: Linear) -> list[View]:
+        views = self.result, self.table, self.indices
+        return [view.at(row * pitch) for view, pitch in zip(views, self.pitches, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -328,6 +345,8 @@ class Function:
     scalars: tuple[Named, ...]
     body: Body
     status: GlobalArray | None = None
+    check: Function | None = None
+    """Each core runs this first, and stops unless that has set `PASSED`."""
     group: int = 1
     """How many consecutive cores run together and share memory. They are the grid's first axis."""
     partners: int = 0
@@ -338,7 +357,8 @@ class Function:
         return list(dict.fromkeys(view.buffer for view in find(self.body, View)))
 
     def bytes_in(self, space: str) -> int:
-        return sum(buffer.size * buffer.slots for buffer in self.buffers if buffer.space == space)
+        own = sum(buffer.size * buffer.slots for buffer in self.buffers if buffer.space == space)
+        return own + (self.check.bytes_in(space) if self.check else 0)
 
     @property
     def on_chip_bytes(self) -> int:

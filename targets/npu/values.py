@@ -33,11 +33,11 @@ _COMMUTATIVE = ("add", "mul", "min", "max", "eq", "and", "or", "xor")
 class TileValue(Value):
     """`op` is an operation of `tile_ir.Vector`, or one of these, with its `detail`:
 
-    constant (the number), parameter and named (the `Named`), index (a `Linear`), iota, load (a `Access`),
-    gather (the tensor; the operands are the flat index, and perhaps a condition), table (the same,
-    from a copy on chip), held (a view), word (0 or 1: that half of an int64), reinterpret, mod,
-    runs, pieces and lookup (`Runs`, and each `Piece`; see `gathers.py`),
-    and in float64 those of `scalars.HOST_FUNCTIONS`.
+    constant (the number), parameter and named (the `Named`), index (a `Linear`), iota, load (an
+    `Access`), gather (the tensor; the operands are the flat index, and perhaps a condition), table
+    (the same, from a copy on chip), runs, pieces and lookup (the `Runs` and a pattern; see
+    `gathers.py`), held (a view), word (0 or 1: that half of an int64), joined (the int64 of two
+    words), reinterpret, mod, and in float64 those of `scalars.HOST_FUNCTIONS`.
     """
 
     graph: Graph = field(repr=False)
@@ -193,13 +193,16 @@ class Graph:
         runs: Runs,
         axes: Axes,
         dtype: str,
-        choice: TileValue | tuple[Piece, ...] = (),
+        pattern: tuple[Piece, ...] | tir.Period | None = None,
+        *position: TileValue,
     ) -> TileValue:
-        """`choice` is the position of each element among the runs, or their pieces."""
-        position, pieces = ((choice,), ()) if isinstance(choice, TileValue) else ((), choice)
+        """A lookup has the `position` of each element in its run."""
         operands = (*position, *(value for _, value in runs.data))
         varies = self.changes(runs) or any(axis in self.shortened for axis in axes)
-        return self._make(op, operands, dtype, (runs, pieces), axes, varies)
+        return self._make(op, operands, dtype, (runs, pattern), axes, varies)
+
+    def joined(self, low: TileValue, high: TileValue) -> TileValue:
+        return self._make("joined", (low, high), "int64")
 
     def changes(self, runs: Runs) -> bool:
         """Whether they must be loaded in each step."""
@@ -320,8 +323,8 @@ class Graph:
                 return bits.convert(dtype)
         if value.op == "index" and (value.dtype, dtype) == ("int64", "int32"):
             return self.index(value.detail, dtype)
-        if value.op in FROM_MEMORY and value.dtype in ("int64", "uint64") and dtype == "int32":
-            return self._make("word", (value,), dtype, 0)
+        if value.dtype in ("int64", "uint64") and dtype == "int32" and (words := self._words(value)):
+            return words[0]
         return self._operation("cast", (value,), dtype)
 
     def reinterpret(self, value: TileValue, dtype: str) -> TileValue:
@@ -387,11 +390,17 @@ class Graph:
     def _saturated(self, value: TileValue) -> TileValue | None:
         if value.op == "cast" and value.operands[0].dtype == "float32":
             return value.operands[0].convert("int32")
-        if value.op not in FROM_MEMORY:
+        if not (words := self._words(value)):
             return narrow(value)
-        low, high = (self._make("word", (value,), "int32", half) for half in (0, 1))
+        low, high = words
         nearest_end = -(high >> 31) + (2**31 - 1)
         return high.equals(low >> 31).where(low, nearest_end)
+
+    def _words(self, value: TileValue) -> Sequence[TileValue]:
+        """The halves of 64 bits, low first, if vectors can reach them."""
+        if value.op in FROM_MEMORY:
+            return [self._make("word", (value,), "int32", half) for half in (0, 1)]
+        return value.operands if value.op == "joined" else ()
 
     def _operation(self, op: str, operands: Sequence[TileValue], dtype: str) -> TileValue:
         value = self._make(op, tuple(operands), dtype)

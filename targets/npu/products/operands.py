@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import choice_of, conjuncts, dtype_of, find_all, ir, tirx
@@ -45,6 +45,8 @@ class Operand:
     base: Linear = Linear()  # noqa: RUF009
     is_strided: bool = True
     """Whether copies can follow all its loads, within a tile that lies in one of the `groups`."""
+    is_packed: bool = False
+    """Whether a few terms share each element of a load, as int4 do. A look-up spreads those on chip."""
     groups: Mapping[NestAxis, int] = field(default_factory=dict)
     """For an axis that a load divides by a constant, as for the scale of a group of weights."""
 
@@ -135,6 +137,7 @@ def _by_offset(load: ir.TensorLoad, known: Mapping[int, Linear], tiled: Axes) ->
 
 def _formula(value: ir.Expr, dtype: str, known: Mapping[int, Linear], tiled: Axes) -> Operand:
     offsets = [offset_of(x.source, x.indices, known) for x in find_all(value, ir.TensorLoad)]
+    as_declared, offsets = offsets, [offset and _unpacked(offset, tiled) for offset in offsets]
     quotients = {
         (axis, atom.right.constant)
         for offset in filter(None, offsets)
@@ -154,7 +157,22 @@ def _formula(value: ir.Expr, dtype: str, known: Mapping[int, Linear], tiled: Axe
     is_strided = all(_slopes(offset, (*tiled, *members)) is not None for offset in in_group)
     largest = max(filter(None, (_slopes(offset, tiled) for offset in offsets)), key=len, default={})
     strides = {axis: largest.get(axis, Linear(2**31)) for axis in tiled}
-    return Operand(value, dtype, _one_for_each(strides), is_strided=is_strided, groups=groups)
+    operand = Operand(value, dtype, _one_for_each(strides), is_strided=is_strided, groups=groups)
+    return replace(operand, is_packed=offsets != as_declared)
+
+
+def _unpacked(offset: Linear, tiled: Axes) -> Linear:
+    """With each term in an element of its own."""
+    terms = [axis.variable for axis in tiled if axis.reduces]
+    for atom, weight in offset.terms.items():
+        is_quotient = isinstance(atom, Apply) and atom.op == "floordiv" and atom.left in terms
+        if (
+            isinstance(atom, Apply)
+            and is_quotient
+            and 1 < (atom.right.value or 0) < _SMALLEST_GROUP
+        ):
+            offset += (atom.left - Linear(0, [(atom, 1)])) * weight
+    return offset
 
 
 def _slopes(offset: Linear | None, tiled: Axes) -> dict[NestAxis, Linear] | None:
