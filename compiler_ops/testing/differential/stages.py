@@ -83,12 +83,17 @@ def _border(draft: Draft, source: Named) -> Named:
 def _look_up(draft: Draft, source: Named) -> Named:
     """A read at an index from data, under a guard that may prove too little."""
     axes, at, pick = _axes(source.shape), _some_axis(draft, source), draft.random.choice
+    if source.dtype in dtypes.INTEGERS and draft.chance(0.4):
+        return _unpacked(draft, source, at)
     extent, indices = axes[at].extent, list(map(str, axes))
     axes[at] = Index(axes[at].name, draft.size(source.shape[:at] + source.shape[at + 1 :]))
     dtype = pick(("int32", "int32", "int64", "int64", "int8", "uint8", "uint32"))
     own = axes if draft.chance(0.3) and RUN_TIME_EXTENT not in draft.steps else [axes[at]]
     ids = draft.given(dtype, [axis.extent for axis in own], pick(("small", "normal", "special")))
     index = ids.at(own) if draft.chance(0.7) else f"python('add', {ids.at(own)}, {pick((1, 4))})"
+    if draft.chance(0.25):  # Each index starts a run.
+        axes.insert(at + 1, along := Index("j", draft.size([axis.extent for axis in axes])))
+        index = f"add({index}, cast({along}, {dtype!r}))"
     above, below = f"python('ge', {index}, 0)", f"python('lt', {index}, {extent})"
     indices[at] = index
     read, outside = source.at(indices), Expressions(draft, axes).constant(source.dtype)
@@ -160,6 +165,17 @@ def _order(draft: Draft, source: Named) -> Named:
         return order
     indices = [order.at(axes) if number == at else axis for number, axis in enumerate(axes)]
     return _compute(draft, axes, Term(source.at(indices), source.dtype), (0, 1))
+
+
+def _unpacked(draft: Draft, source: Named, at: int) -> Named:
+    """The fields of a few bits that each integer holds."""
+    axes, dtype, bits = _axes(source.shape), source.dtype, draft.random.choice((1, 2, 3, 4, 4))
+    own, indices, count = axes[at], list(map(str, axes)), 8 * dtypes.itemsize(dtype) // bits
+    axes[at] = Index(own.name, draft.extent(f"{bracketed(own.extent)} * {count}"))
+    indices[at] = f"{own} // {count}"
+    shifted = f"shr({source.at(indices)}, cast({own} % {count} * {bits}, {dtype!r}))"
+    field = f"both({shifted}, const({2**bits - 1}, {dtype!r}))"
+    return _compute(draft, axes, Term(field, dtype), (0, 0, 1))
 
 
 def _reduction(draft: Draft, source: Named) -> Named:
