@@ -323,7 +323,11 @@ class Graph:
                 return bits.convert(dtype)
         if value.op == "index" and (value.dtype, dtype) == ("int64", "int32"):
             return self.index(value.detail, dtype)
-        if value.dtype in ("int64", "uint64") and dtype == "int32" and (words := self._words(value)):
+        if (
+            value.dtype in ("int64", "uint64")
+            and dtype == "int32"
+            and (words := self._words(value))
+        ):
             return words[0]
         return self._operation("cast", (value,), dtype)
 
