@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from compiler_ops._tvm import identity, ir, te, tirx
+from compiler_ops import dtypes
+from compiler_ops._tvm import dtype_of, identity, ir, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.translate import TensorKey, key_of
 
@@ -25,7 +26,7 @@ class OwnBackward:
 class OwnDerivative:
     value: ir.Expr
     argument: ir.Expr
-    derivative: Function
+    slope: ir.Expr
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Hints:
     derivatives: dict[int, OwnDerivative] = field(default_factory=dict)
     """By the `identity` of each value."""
     first_wins: dict[TensorKey, te.Tensor] = field(default_factory=dict)
+    order: int = 0
+    """How many more times what is being built may be differentiated."""
 
 
 _hints: ContextVar[Hints | None] = ContextVar("hints", default=None)
@@ -65,13 +68,21 @@ def with_backward(
 
 
 def with_derivative(function: Function, derivative: Function) -> Function:
-    """A function of one element, for declarations, whose derivative is `derivative` of that element."""
+    """A function of one element, for declarations, whose derivative is `derivative` of that element.
+
+    Nothing else that it reads gets a gradient.
+    """
 
     def apply(element: ir.Expr) -> ir.Expr:
         argument = tirx.convert(element)
         value = tirx.convert(function(argument))
-        if (hints := _hints.get()) is not None and not value.same_as(argument):
-            hints.derivatives[identity(value)] = OwnDerivative(value, argument, derivative)
+        hints = _hints.get()
+        if hints is not None and hints.order and not value.same_as(argument):
+            hints.order -= 1  # A derivative may be given by the function itself, as `exp`'s is.
+            wide = argument.astype(dtypes.computed_in(dtype_of(argument)))
+            slope = tirx.convert(derivative(wide)).astype(dtype_of(wide))
+            hints.order += 1
+            hints.derivatives[identity(value)] = OwnDerivative(value, argument, slope)
         return value
 
     return apply
@@ -94,7 +105,9 @@ def collecting_hints() -> Iterator[Hints]:
     """A second derivative shares them with the first."""
     hints = _hints.get() or Hints()
     token = _hints.set(hints)
+    hints.order += 1
     try:
         yield hints
     finally:
+        hints.order -= 1
         _hints.reset(token)

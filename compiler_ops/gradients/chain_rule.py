@@ -123,8 +123,7 @@ def _through(
 ) -> Iterator[tuple[ir.Expr, Adjoint]]:
     g, operands, name = adjoint.value, children(node), _name_of(node)
     if own := hints.derivatives.get(identity(node)):
-        slope = tirx.convert(own.derivative(wide(own.argument))).astype(dtype_of(g))
-        yield own.argument, Adjoint(_scaled(g, slope), adjoint.conditions)
+        yield own.argument, Adjoint(_scaled(g, own.slope), adjoint.conditions)
     elif choice := choice_of(node):
         yield choice[1], adjoint.under(choice[0])
         yield choice[2], adjoint.under(tirx.Not(choice[0]))
@@ -153,7 +152,9 @@ def _scaled(g: ir.Expr, slope: ir.Expr) -> ir.Expr:
     """Where a slope chooses 0, as `relu`'s does, even an infinite gradient stops."""
     if choice := choice_of(slope):
         return tirx.Select(choice[0], _scaled(g, choice[1]), _scaled(g, choice[2]))
-    return slope if isinstance(slope, tirx.FloatImm) and slope.value == 0 else g * slope
+    slope = converted(slope, dtype_of(g))
+    is_flat = isinstance(slope, tirx.FloatImm) and slope.value == 0
+    return slope if is_flat else g * slope
 
 
 def _name_of(node: ir.Expr) -> str:

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, static, sym, te, tirx
-from compiler_ops.declaration.backward import Hints
+from compiler_ops.declaration.backward import Hints, OwnDerivative
 from compiler_ops.declaration.bounds import COMPARISONS, INDEX_ARITHMETIC
 from compiler_ops.declaration.stage import Axis
 from compiler_ops.declaration.translate import _children as children
@@ -46,11 +45,11 @@ class Rewriter:
             parts = list(map(visit, children(node)))
             if is_load(node) or (isinstance(node, COMPARISONS) and all(map(is_index, parts))):
                 parts = list(map(self._position, parts))
-            own = self.hints.derivatives.get(identity(node))
-            new = self._shared(node, parts, own and (own.derivative, identity(visit(own.argument))))
-            if own:
-                argument = visit(own.argument)
-                self.hints.derivatives[identity(new)] = replace(own, value=new, argument=argument)
+            if (own := self.hints.derivatives.get(identity(node))) is None:
+                return self._shared(node, parts)
+            argument, slope = visit(own.argument), visit(own.slope)
+            new = self._shared(node, parts, (identity(argument), identity(slope)))
+            self.hints.derivatives[identity(new)] = OwnDerivative(new, argument, slope)
             return new
 
         return visit(expr)

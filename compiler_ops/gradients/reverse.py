@@ -150,8 +150,7 @@ class _Walk:
         hints = self._rewriter.hints
         for load, adjoint in backpropagate(formulas.seeds, varies, hints, formulas.stored):
             tensor, *positions = load.args
-            is_reused = len(formulas.nest) > len(positions)
-            if is_reused and (padding := self._padding_at(tensor, positions)) is not None:
+            if (padding := self._padding_at(tensor, positions)) is not None:
                 # Straight to the image, so that no gradient is computed for its border.
                 self._add_reads(Formulas(formulas.nest, [(padding, adjoint)]))
             else:

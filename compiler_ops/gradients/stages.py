@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, index, ir, literal, static, te, tirx
+from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, literal, static, te, tirx
 from compiler_ops.declaration.irregular import Scan, Scatter, scatter
 from compiler_ops.declaration.stage import Axis, Reducer
 from compiler_ops.declaration.translate import key_of, tensors_read
@@ -13,6 +13,7 @@ from compiler_ops.errors import UnsupportedError
 from compiler_ops.gradients.chain_rule import Adjoint
 from compiler_ops.gradients.formulas import (
     Rewriter,
+    Values,
     all_of,
     as_index,
     at,
@@ -30,6 +31,7 @@ from compiler_ops.gradients.formulas import (
     wide,
 )
 from compiler_ops.gradients.recurrences import Gradients, Recurrence
+from compiler_ops.schedules.loops import typical_size
 
 
 @dataclass
@@ -132,9 +134,11 @@ class _Reduction:
         if g is None or self.reducer.builtin not in (tirx.Add, tirx.Min, tirx.Max):
             return Formulas(nest, self._by_steps(upstream))
         own = Adjoint(g(*variables(self.kept))).under(*self._conditions)
-        if self.reducer.builtin is not tirx.Add and self.swept:
-            own = self._to_first(own) if self._first_wins() else self._shared_by_ties(own)
-        return Formulas(nest, [(self.terms[0], own)])
+        if self.reducer.builtin is tirx.Add or not self.swept:
+            return Formulas(nest, [(self.terms[0], own)])
+        if self._first_wins():
+            return self._to_first(own)
+        return Formulas(nest, [(self.terms[0], self._shared_by_ties(own))])
 
     def _first_wins(self) -> bool:
         """As in PyTorch, a window gives its gradient to one tap, and a row shares it out."""
@@ -164,21 +168,38 @@ class _Reduction:
         share = self._rewriter.compute(self.kept, each, self.name)(*variables(self.kept))
         return Adjoint(share, own.conditions).under(wins)
 
-    def _to_first(self, own: Adjoint) -> Adjoint:
+    def _to_first(self, own: Adjoint) -> Formulas:
         dtype = position_dtype(self.swept)
         tap, none = converted(flat_position(self.swept), dtype), te.max_value(dtype)
         first = self._total(te.min, tirx.Select(self._is_extreme(), tap, none), "first_extreme")
-        return own.under(tirx.EQ(first, tap))
+        nest, term = [*self.kept, *self.swept], self.terms[0]
+        sizes = [typical_size(load.args[0].shape) for load in distinct_nodes(term) if is_load(load)]
+        if typical_size(extents(nest)) <= max(sizes, default=0):
+            return Formulas(nest, [(term, own.under(tirx.EQ(first, tap)))])
+        # Where windows overlap, one update for each is far less work than a test of every tap.
+        winner, at_winner = (
+            self._unravelled(te.max(first, 0).astype(INDEX)),
+            self._rewriter.substitute,
+        )
+        conditions = (at_winner(condition, winner) for condition in own.conditions)
+        return Formulas(
+            self.kept,
+            [(at_winner(term, winner), Adjoint(own.value).under(first < none, *conditions))],
+        )
+
+    def _unravelled(self, step: ir.Expr) -> Values:
+        """The reduced axes, so many steps into their row-major order."""
+        place: list[ir.Expr] = []
+        for axis in reversed(self.swept):
+            side = te.max(axis.extent, 1)
+            place, step = [step % side, *place], step // side
+        return at(self.swept, place)
 
     def _by_steps(self, upstream: Gradients) -> list[tuple[ir.Expr, Adjoint]]:
         """Any other reducer's result is the last of its running totals."""
         rewriter, reducer, terms = self._rewriter, self.reducer, list(self.terms)
         (step,) = axes_over([functools.reduce(lambda a, b: a * b, extents(self.swept), index(1))])
-        place, rest = list[ir.Expr](), step.var
-        for axis in reversed(self.swept):
-            side = te.max(axis.extent, 1)
-            place, rest = [rest % side, *place], rest // side
-        steps, unravelled = [*self.kept, step], at(self.swept, place)
+        steps, unravelled = [*self.kept, step], self._unravelled(step.var)
         if self._conditions:
             counts, tested = tirx.Var("counts", "bool"), all_of(self._conditions)
             pairs = zip(reducer.results, reducer.left, strict=True)

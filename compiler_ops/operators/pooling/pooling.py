@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
-from compiler_ops.declaration.backward import ties_to_first
+from compiler_ops.declaration.backward import ties_to_first, with_derivative
 from compiler_ops.declaration.extents import is_at_least, is_fixed_at
 from compiler_ops.operators.elementwise.common import number, widened
 from compiler_ops.operators.pooling.windows import Sliding, Windows, clamped
@@ -57,7 +57,11 @@ class Pooling:
         def mean(*i: ir.Expr) -> ir.Expr:
             total = totals(*i)
             size = number(divisor, total) if divisor else self.size(i, exclusive, str(totals.dtype))
-            return tirx.Div(total, size).astype(x.dtype)
+            # A window with no pixel has no gradient to pass on, and so no infinite slope.
+            slope = number(1, total) / (size if divisor else tirx.Max(size, number(1, total)))
+            return with_derivative(lambda v: tirx.Div(v, size), lambda _: slope)(total).astype(
+                x.dtype
+            )
 
         return te.compute(totals.shape, mean, "means")
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import index, ir, te, tirx
+from compiler_ops._tvm import te
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.extents import plain
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
+from compiler_ops.gradients.reverse import gradients
 from compiler_ops.interface.operator import operator
-from compiler_ops.operators.elementwise.common import widened
 from compiler_ops.operators.normalization.norms import LAYOUTS
 from compiler_ops.operators.pooling import cases as cases
 from compiler_ops.operators.pooling.pooling import Pooling
@@ -19,13 +19,10 @@ from compiler_ops.operators.pooling.windows import (
     Sliding,
     Windows,
     both_sides,
-    clamped,
     per_axis,
     same_padding,
     shared_out,
 )
-from compiler_ops.operators.reductions.extremes import position_if_equal
-from compiler_ops.operators.reductions.sweeps import Place
 
 
 def _pooling(
@@ -156,34 +153,17 @@ def pool2d_grad(
     """The gradient of `y = pool2d(x, ...)` with respect to `x`, given that of `y`.
 
     A maximum's gradient goes to the first pixel of its window that equals it, in row-major order,
-    or to the first NaN.
+    or to the first NaN. It is `co.grad(pool2d)`, which finds the maxima again, so that
+    only the shape of `y` matters.
     """
-    pooling = _pooling(x.shape, kernel_size, stride, padding, ceil_mode, data_format, adaptive)
-    dtype = dtypes.computed_in(str(x.dtype))
-
-    def candidate(window: Place, pixel: Place) -> ir.Expr:
-        return position_if_equal(widened(x(*pixel)), widened(y(*window)), pooling.number_of(pixel))
-
-    def share(*i: ir.Expr) -> ir.Expr:
-        return tirx.Div(widened(dy(*i)), pooling.size(i, exclusive, dtype))
-
-    is_max = pooling_type == "max"
-    winners = pooling.by_taps(te.min, candidate, x, "winners")
-    shares = dy if is_max else te.compute(dy.shape, share, "shares")
-    backs = [te.reduce_axis((index(0), index(w.overlap)), "back") for w in pooling.windows]
-
-    def gradient(*pixel: ir.Expr) -> ir.Expr:
-        numbers, holds = [], []
-        for (windows, i), back in zip(pooling.at(pixel), backs, strict=True):
-            at = windows.last_started(i) - back.var
-            holds += [at >= 0, at < windows.count, i < windows.end(at)]
-            numbers.append(clamped(at, windows.count))
-        window = pooling.moved(pixel, numbers)
-        if is_max:
-            holds.append(tirx.EQ(winners(*window), pooling.number_of(pixel).astype("int32")))
-        return te.sum(widened(shares(*window)), axis=backs, where=te.all(*holds))
-
-    total = te.compute(x.shape, gradient, "gradient")
-    if total.dtype == x.dtype:
-        return total
-    return te.compute(x.shape, lambda *i: total(*i).astype(x.dtype), "pool2d_grad")
+    options = (
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        exclusive,
+        global_pooling,
+        data_format,
+        adaptive,
+    )
+    return gradients(lambda: pool2d.definition.declaration(x, pooling_type, *options), [x], [dy])[0]

@@ -93,11 +93,6 @@ class Sliding:
         return is_one and self.dilation == 1 and is_same(self.taps, self.extent)
 
     @property
-    def overlap(self) -> int:
-        """The most windows that hold one pixel."""
-        return -(-self.span // self.stride)
-
-    @property
     def reach(self) -> int:
         """From the start of the first window to the end of the last."""
         return (self.count - 1) * self.stride + self.span
@@ -107,10 +102,6 @@ class Sliding:
 
     def end(self, window: ir.Expr) -> ir.Expr:
         return self.start(window) + self.span
-
-    def last_started(self, pixel: ir.Expr) -> ir.Expr:
-        """The last window that starts at or before a pixel, were there no end to them."""
-        return (pixel + self.padding[0]) // self.stride
 
     def size(self, window: ir.Expr, exclusive: bool) -> ir.Expr:
         """The pixels in a window, and unless `exclusive` its padding too."""
@@ -142,18 +133,11 @@ class Adaptive:
     def is_whole(self) -> bool:
         return is_fixed_at(self.count, 1)
 
-    @property
-    def overlap(self) -> int:
-        return 1 if self.is_whole else self.count // self.extent + 2
-
     def start(self, window: ir.Expr) -> ir.Expr:
         return window * self.extent // self.count
 
     def end(self, window: ir.Expr) -> ir.Expr:
         return ((window + 1) * self.extent + self.count - 1) // self.count
-
-    def last_started(self, pixel: ir.Expr) -> ir.Expr:
-        return ((pixel + 1) * self.count - 1) // self.extent
 
     def size(self, window: ir.Expr, exclusive: bool) -> ir.Expr:
         return self.end(window) - self.start(window)

@@ -20,7 +20,7 @@ from compiler_ops.operators.reductions.sweeps import Sweep
 _LAST_POSITION = 2**31 - 1
 
 
-def position_if_equal(element: ir.Expr, extreme: ir.Expr, position: ir.Expr) -> ir.Expr:
+def _position_if_equal(element: ir.Expr, extreme: ir.Expr, position: ir.Expr) -> ir.Expr:
     """A term whose minimum is the first place of `extreme`, which is NaN if any element is."""
     is_there = te.any(tirx.EQ(element, extreme), tirx.isnan(element))
     return tirx.Select(is_there, position.astype("int32"), tirx.const(_LAST_POSITION, "int32"))
@@ -67,7 +67,7 @@ def _first_position(
     extreme = sweep.total(reducer, lambda *i: widened(x(*i)), "extreme")
 
     def candidate(*i: ir.Expr) -> ir.Expr:
-        return position_if_equal(widened(x(*i)), extreme(*sweep.row(i)), sweep.position(i))
+        return _position_if_equal(widened(x(*i)), extreme(*sweep.row(i)), sweep.position(i))
 
     return sweep.total(te.min, candidate, name, reduced_shape(x, sweep.axes, keep_dim))
 
