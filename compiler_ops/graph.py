@@ -233,6 +233,12 @@ class Graph:
         outputs = *self.outputs, *self.updated_inputs.values()
         return replace(self, outputs=outputs, updates=(), trims=())
 
+    def with_updates_of(self, original: Graph) -> Self:
+        """Undo `original.without_updates()`, on a program that passes have made out of that."""
+        count = len(original.outputs)
+        updates = tuple(zip(original.updated_inputs, self.outputs[count:], strict=True))
+        return replace(self, outputs=self.outputs[:count], updates=updates, trims=original.trims)
+
     def returning(self, outputs: Any) -> Self:
         """The same program with other outputs: variables or their ids, or None for the default."""
         results = [variable for node in self.nodes for variable in node.outputs]

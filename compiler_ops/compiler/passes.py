@@ -1,7 +1,7 @@
 """The graph passes, which rewrite a program into a cheaper one with the same results before it is fused."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from compiler_ops import plugins
@@ -51,8 +51,7 @@ def optimise(program: Graph, target: Target, prefer: str = PREFERENCES[1]) -> Gr
     plugins.load(plugins.PASSES)
     load_extensions(target)
     # To a pass, the new value of an input is one more output.
-    count, updated, trims = len(program.outputs), program.updated_inputs, program.trims
-    program = program.without_updates()
+    original, program = program, program.without_updates()
     for each in sorted(_passes, key=lambda each: each.order):
         is_wanted = each.target in (None, target.kind, target.family) and each.prefer in (
             None,
@@ -60,5 +59,4 @@ def optimise(program: Graph, target: Target, prefer: str = PREFERENCES[1]) -> Gr
         )
         if is_wanted and (each.when is None or each.when(program)):
             program = each.rewrite(program, target) if each.target else each.rewrite(program)
-    updates = tuple(zip(updated, program.outputs[count:], strict=True))
-    return replace(program, outputs=program.outputs[:count], updates=updates, trims=trims)
+    return program.with_updates_of(original)

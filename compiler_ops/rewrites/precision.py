@@ -70,8 +70,9 @@ def cast_model(program: Program, dtype: Any, *, keep: Collection[str] = ()) -> P
             raise arguments.refuse("cast_model: keep", pattern, f"a layer's name{example}")
         kept.update(found)
     # Weights are rounded once, after the batch norms have been folded into them.
-    folded = fold_constants(fold_scalings(without_dead_code(program.returning(None))))
-    return cast(Program, rewrite(folded, _Caster(half, kept)))
+    original = program.returning(None)
+    folded = fold_constants(fold_scalings(without_dead_code(original.without_updates())))
+    return cast(Program, rewrite(folded, _Caster(half, kept)).with_updates_of(original))
 
 
 class _Caster:

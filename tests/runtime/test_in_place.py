@@ -247,6 +247,16 @@ def test_an_intermediate_that_nothing_reads_again_is_updated():
     np.testing.assert_array_equal(program(x, rows, AT)[0], assigned(x, 2 * rows, AT))
 
 
+def test_a_model_cast_to_16_bits_keeps_its_updates():
+    builder = co.NetBuilder()
+    cache, rows, at = inputs_of(builder, make(SHAPE), make(ROWS), AT)
+    builder.scatter_assign(cache, builder.matmul(rows, np.eye(64, dtype="f4")), at, out=cache)
+    program = co.cast_model(builder.build(), "float16").compile(schedule="serial")
+    cache, rows = np.zeros(SHAPE, np.float32), make(ROWS)
+    assert program(cache, rows, AT) == () and program.kernels[-1].overwrites
+    np.testing.assert_array_equal(cache[AT], rows.astype(np.float16))
+
+
 def test_a_wrong_update_is_refused():
     builder = co.NetBuilder()
     x, rows = inputs_of(builder, make(SHAPE), make(ROWS))
