@@ -40,14 +40,15 @@ class Guarded:
 def peel_guard(statement: tirx.Stmt, known: Mapping[int, Linear]) -> Guarded:
     """Take off an enclosing `if` that only compares indices, and drop what always holds."""
     if isinstance(statement, tirx.IfThenElse) and statement.else_case is None:
-        slacks = [_slack(part, known) for part in conjuncts(statement.condition)]
+        slacks = [slack_of(part, known) for part in conjuncts(statement.condition)]
         if all(slack is not None for slack in slacks):
             open_ = tuple(s for s in slacks if s is not None and s.bounds[0] <= 0)
             return Guarded(open_, statement.then_case)
     return Guarded((), statement)
 
 
-def _slack(comparison: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
+def slack_of(comparison: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
+    """What is positive just where an inequality of indices holds."""
     if not isinstance(comparison, tirx.LT | tirx.LE | tirx.GT | tirx.GE):
         return None
     left, right = linear_form(comparison.a, known), linear_form(comparison.b, known)

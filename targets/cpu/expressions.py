@@ -10,6 +10,7 @@ from compiler_ops.targets.cpu import memory, operations
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Register, vector_dtype
+from compiler_ops.targets.forms import slack_of
 from compiler_ops.targets.linear import (
     Linear,
     Symbol,
@@ -20,6 +21,9 @@ from compiler_ops.targets.linear import (
 )
 from compiler_ops.targets.middle.arithmetic import clamped
 from compiler_ops.targets.middle.legaliser import Legaliser
+
+_INEQUALITIES = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+_NEAR = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +64,20 @@ class Frame(Legaliser[Register]):
     def value(self, expr: ir.Expr) -> Register:
         if (members := operations.members_of(expr)) is not None:
             return self._word(members.var, members.body)
+        if self.lanes.count > 1 and (mask := self._as_mask(expr)) is not None:
+            return mask
         rule = operations.rule_of(expr)
         return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
+
+    def _as_mask(self, expr: ir.Expr) -> Register | None:
+        """Indices that differ little between lanes are compared in 32 bits."""
+        is_test = isinstance(expr, _INEQUALITIES) and dtype_of(expr.a) == INDEX
+        slack = slack_of(expr, self.indices) if is_test else None
+        spread = None if slack is None else self.lanes.spread(slack)
+        if slack is None or spread is None or not 0 < abs(spread.offsets).max() < _NEAR:
+            return None
+        is_in_doubt = slack.bounds[0] <= 0 < slack.bounds[1]
+        return self.lanes.masked([slack]).mask() if is_in_doubt and not _may_wrap(slack) else None
 
     def _word(self, member: ir.Var, element: ir.Expr) -> Register:
         """The members are lanes too, so that neighbours in memory are loaded together."""
@@ -85,15 +101,15 @@ class Frame(Legaliser[Register]):
         self, storage: Storage, indices: Sequence[ir.Expr], otherwise: Register
     ) -> Linear | Register:
         """If all lanes take the same indices from data, as in a look-up of rows, they load as one."""
-        if storage.origins or storage.strides:
+        if storage.strides:
             return otherwise
-        forms = []
-        for expr, extent in zip(indices, storage.shape, strict=True):
+        forms, origins = [], storage.origins or [Linear()] * len(indices)
+        for expr, extent, origin in zip(indices, storage.shape, origins, strict=True):
             if (form := self.form(expr)) is None:
-                if (value := self.value(expr).convert(INDEX)).lanes > 1:
+                if (value := self.value(expr).convert(INDEX)).lanes > 1 or origin.value != 0:
                     return otherwise
                 form = self._as_variable(value, extent)
-            forms.append(form)
+            forms.append(form - origin)
         return flat_offset(storage.shape, forms)
 
     def _as_variable(self, value: Register, extent: Linear) -> Linear:
@@ -128,3 +144,8 @@ class Frame(Legaliser[Register]):
     def prefetch(self, storage: Storage, position: Linear | Register) -> None:
         if self.lookahead and isinstance(position, Linear):
             memory.prefetch(self.lanes, storage, position, *self.lookahead)
+
+
+def _may_wrap(slack: Linear) -> bool:
+    """The difference of two indices may not fit where both do."""
+    return max(map(abs, (slack.constant, *slack.terms.values()))) > 2**31

@@ -229,10 +229,24 @@ def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     with code.scope() as whole:
         store_prefix(result, _load_spread(lanes, storage, spread), count)
     with code.scope() as piecewise:
-        places = lanes.value(spread.base) + code.constants(spread.offsets.tolist(), INDEX)
-        store_prefix(result, _gather(lanes, storage, places, True), count)
+        store_prefix(result, _load_clamped(lanes, storage, spread), count)
     code.emit(tirx.IfThenElse(inside.expr, sequence(whole), sequence(piecewise)))
     return load_prefix(code, result, count)
+
+
+def _load_clamped(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
+    """In a loop. Had it seen each lane's load, LLVM would take the usual vector apart too."""
+    code, (run, *others) = lanes.code, _runs(np.unique(spread.offsets), _LARGEST_GAP)
+    if others:
+        places = lanes.value(spread.base) + code.constants(spread.offsets.tolist(), INDEX)
+        return opaque(_gather(lanes, storage, places, True))
+    slot, step = stack_vector(code, "near", storage.dtype, len(run), True), tirx.Var("lane", INDEX)
+    start = lanes.value(spread.base + run.start)
+    with code.scope() as body:
+        lane = Register(code, step, INDEX)
+        _store_run(code, slot, lane, _gather(lanes, storage, start + lane, True), 1)
+    code.emit(tirx.For(step, index(0), index(len(run)), tirx.ForKind.SERIAL, sequence(body)))
+    return code.shuffle([load_prefix(code, slot, len(run))], (spread.offsets - run.start).tolist())
 
 
 def _gather(lanes: Lanes, storage: Storage, places: Register, clamps: bool) -> Register:
