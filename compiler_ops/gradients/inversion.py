@@ -57,17 +57,34 @@ def invert(
     positions: Sequence[ir.Expr],
     element: Sequence[Axis],
     conditions: Sequence[ir.Expr],
-) -> Inverse | None:
-    """For a read at `positions`, which happens only where the `conditions` hold."""
+    in_parts: bool = False,
+) -> list[Inverse] | None:
+    """For a read at `positions`, which happens only where the `conditions` hold.
+
+    There is one inverse. `in_parts`, the phases of a window that have a tap fewer get another, so
+    that no step needs a test for its tap.
+    """
+    found, pending = [], [list[bool]()]
     with suppress(_NotLinear):
-        return _System(nest, element, conditions).solved(positions)
+        while pending:
+            forced = pending.pop()
+            system = _System(nest, element, conditions, forced if in_parts else None)
+            found.append(system.solved(positions))
+            pending += [[*system.parts[:n], True] for n in range(len(forced), len(system.parts))]
+        return found
     return None
 
 
 class _System:
     def __init__(
-        self, nest: Sequence[Axis], element: Sequence[Axis], conditions: Sequence[ir.Expr]
+        self,
+        nest: Sequence[Axis],
+        element: Sequence[Axis],
+        conditions: Sequence[ir.Expr],
+        forced: Sequence[bool] | None,
     ) -> None:
+        self._forced, self.parts = forced, list[bool]()
+        """For each window with phases of two lengths, whether this solves for the shorter."""
         self._inverse, self._element = Inverse(), element
         self._meanings: dict[str, ir.Expr] = {}
         self._names: dict[int, str] = {}
@@ -263,13 +280,18 @@ class _System:
         common = math.gcd(stride, dilation)
         phases, offset = stride // common, target.var - self._tir(rest)
         own = offset // common * pow(dilation // common, -1, phases) % phases
-        first = (-rest - dilation * (phases - 1) + stride - 1) // stride
-        count = (self._form(target.extent) - 1 - rest) // stride - first + 1
-        phase = self._keep(self._fresh(), Polynomial.of(min(phases, taps)), own)
+        lowest, beyond, turns = 0, min(phases, taps), -(-taps // phases)
+        if self._forced is not None and taps > phases and (longer := taps % phases):
+            self.parts.append(any(self._forced[len(self.parts) :][:1]))
+            lowest, beyond = (longer, phases) if self.parts[-1] else (0, longer)
+            turns -= self.parts[-1]
+        first = (-rest - dilation * (beyond - 1) + stride - 1) // stride
+        count = (self._form(target.extent) - 1 - rest - dilation * lowest) // stride - first + 1
+        phase = self._keep(self._fresh(), Polynomial.of(beyond - lowest), own - lowest) + lowest
         row = offset // stride if dilation == 1 else (offset - own * dilation) // stride
         coarse = self._keep(self._fresh(), count, row - self._tir(first))
         self._inverse.is_read.append(tirx.EQ(offset % common, index(0)))
-        self._unknowns[turn := self._fresh()] = Polynomial.of(-(-taps // phases))
+        self._unknowns[turn := self._fresh()] = Polynomial.of(turns)
         back = self._unknowns[turn] - 1 - Polynomial.of(turn)  # So that pixels are read forward.
         self._assign(tap, back * phases + phase)
         self._assign(pixel, coarse + first - back * (dilation // common))

@@ -9,6 +9,7 @@ from compiler_ops.declaration.bounds import COMPARISONS, Prover
 from compiler_ops.declaration.extents import is_same
 from compiler_ops.declaration.irregular import scatter
 from compiler_ops.declaration.stage import Axis
+from compiler_ops.declaration.translate import tensors_read
 from compiler_ops.gradients.chain_rule import Adjoint
 from compiler_ops.gradients.formulas import (
     Rewriter,
@@ -43,8 +44,17 @@ class Read:
 
 def gathered(rewriter: Rewriter, read: Read, element: Sequence[Axis], name: str) -> ir.Expr | None:
     """What one element gets from all the steps, or None if they cannot be found from it."""
-    inverse = invert(read.nest, read.positions, element, read.adjoint.conditions)
-    if inverse is None or _is_wasteful(inverse, read, element):
+    is_product = len([*_factors(read.adjoint.value)]) == 2
+    inverses = invert(read.nest, read.positions, element, read.adjoint.conditions, is_product)
+    parts = [_gathered_by(inverse, rewriter, read, element, name) for inverse in inverses or ()]
+    is_found = parts and all(part is not None for part in parts)
+    return functools.reduce(tirx.Add, parts) if is_found else None
+
+
+def _gathered_by(
+    inverse: Inverse, rewriter: Rewriter, read: Read, element: Sequence[Axis], name: str
+) -> ir.Expr | None:
+    if _is_wasteful(inverse, read, element):
         return None
     kept, free, steps = inverse.kept, inverse.free, at(read.nest, inverse.solution)
     unsolved = {k: rewriter.substitute(read.positions[k], steps) for k in inverse.unsolved}
@@ -61,11 +71,13 @@ def gathered(rewriter: Rewriter, read: Read, element: Sequence[Axis], name: str)
         return None
 
     value = read.adjoint.value
-    if free and edges and not others:
+    padded = None
+    if free and edges and (not others or _can_follow(others, free, read)):
         padded = _padded(value, [axis for axis, _ in edges], steps, [*kept, *free])
-        value, conditions = (value, conditions) if padded is None else (padded, [])
-    value = rewriter.substitute(value, steps)
-    if free:
+    value = rewriter.substitute(value if padded is None else padded, steps)
+    if padded is not None:
+        value, conditions = _summed(rewriter, inverse, value, [], name)[0], others
+    elif free:
         value, conditions = _summed(rewriter, inverse, value, conditions, name)
     is_renaming = all(isinstance(position, ir.Var) for position in inverse.place)
     if not (is_renaming or unsolved or (is_load(value) and not conditions)):
@@ -83,6 +95,17 @@ def gathered(rewriter: Rewriter, read: Read, element: Sequence[Axis], name: str)
         sides = rewriter.substitute(position, back), element[k].var
         tests.append(tirx.EQ(*(converted(side, position_dtype([element[k]])) for side in sides)))
     return where(tests, rewriter.substitute(value, back))
+
+
+def _can_follow(tests: Sequence[ir.Expr], free: Sequence[Axis], read: Read) -> bool:
+    """Whether these can come after the sum: its steps do not change them, and no load needs them."""
+    loads = [x.value if isinstance(x, tirx.Cast) else x for x in _factors(read.adjoint.value)]
+    if any(uses(test, free) or tensors_read(test) for test in tests) or not all(
+        map(is_load, loads)
+    ):
+        return False
+    sides = (pair for x in loads for pair in zip([*x.args][1:], x.args[0].shape, strict=True))
+    return not _Doubts(read.nest).among([t for i, n in sides for t in _inside(i, as_index(n))])
 
 
 def scattered(rewriter: Rewriter, read: Read, start: te.Tensor, name: str) -> te.Tensor:

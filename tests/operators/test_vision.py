@@ -169,6 +169,37 @@ def test_kernels_agree_with_the_frameworks(kind, seeds):
     compare(kind, seeds, lambda operator: operator)
 
 
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((1, 9, 9, 10), (8, 9, 3, 2), {"stride": (2, 1), "padding": (1, 0)}),
+        pytest.param(
+            (2, 8, 29, 37), (9, 8, 3, 3), {"stride": 2, "padding": 1}, marks=pytest.mark.wide
+        ),
+        pytest.param(
+            (2, 8, 1100),
+            (18, 4, 5),
+            {"stride": 3, "dilation": 2, "groups": 2},
+            marks=pytest.mark.wide,
+        ),
+    ],
+)
+def test_a_convolutions_gradient_is_products_in_register_tiles(shape, filters, options):
+    draw = random.Random(0)
+    arrays = normal(draw, *shape).round(), normal(draw, *filters).round()
+    x, w = (tensor.requires_grad_() for tensor in tensors(*arrays))
+    y = getattr(F, f"conv{len(shape) - 2}d")(x, w, **options)
+    upstream = normal(draw, *y.shape).round()
+    executable = co.grad(co.convolution).compile(*arrays, upstream, **options)
+    assert executable.source("tir").count("totals = ") > 2
+    for found, wanted in zip(
+        executable(*arrays, upstream),
+        torch.autograd.grad(y, (x, w), *tensors(upstream)),
+        strict=True,
+    ):
+        np.testing.assert_array_equal(found, wanted)
+
+
 def test_a_transposed_convolution_multiplies_no_zero():
     """A zero between the taps would make NaN of a neighbour of this pixel."""
     x, w = np.ones((1, 1, 5), np.float32), np.ones((1, 1, 3), np.float32)

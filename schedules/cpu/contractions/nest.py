@@ -20,10 +20,18 @@ from typing import Any
 
 from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
-from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of
+from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of, runs_deep
 from compiler_ops.schedules.cpu.contractions.words import WORD, InWords
 from compiler_ops.schedules.cpu.writer import part_of, plus_product
-from compiler_ops.schedules.products import Contraction, Dimension, Place, at, size, unravel
+from compiler_ops.schedules.products import (
+    Contraction,
+    Dimension,
+    Operand,
+    Place,
+    at,
+    size,
+    unravel,
+)
 from compiler_ops.schedules.writer import (
     Index,
     Writer,
@@ -255,8 +263,11 @@ class _Nest:
             step = step * axis.extent + k
         return {**self._batch, **place}, step
 
-    def _depth_vectors(self) -> Iterator[tuple[Place, ir.Expr]]:
+    def _depth_vectors(self, operand: Operand) -> Iterator[tuple[Place, ir.Expr]]:
         """The steps of a pass, a vector at a time."""
+        if self._found.stride(operand.loads, self._found.reduced) != 1:
+            yield from self._vectors_of_the_last_axis()
+            return
         out, lanes, depth = self._out, self._tile.lanes, self._steps * self._inner_depth
         start = self._pass * self._plan.block_steps * self._inner_depth
         with out.loop("k", depth // lanes) as chunk, out.lanes(lanes, "k_lane") as lane:
@@ -269,6 +280,17 @@ class _Nest:
             with out.loop("k", depth % lanes) as rest:
                 step = depth // lanes * lanes + rest
                 yield {**self._batch, **unravel(start + step, self._found.reduced)}, step
+
+    def _vectors_of_the_last_axis(self) -> Iterator[tuple[Place, ir.Expr]]:
+        (*outer, last), out, lanes = self._found.reduced, self._out, self._tile.lanes
+        with ExitStack() as stack:
+            place, step = self._depth_loops(stack, outer)
+            whole, rest = divmod(last.extent, lanes)
+            for first, count, width in ((0, whole, lanes), (whole * lanes, min(rest, 1), rest)):
+                if count:
+                    with out.loop("k", count) as chunk, out.lanes(width, "k_lane") as lane:
+                        k = first + chunk * lanes + lane
+                        yield {**place, last.key: k}, step * last.extent + k
 
     def _pack_right(self) -> None:
         found, right, out = self._found, self._roles.right, self._out
@@ -292,10 +314,10 @@ class _Nest:
                     [slot, step, start + lane],
                     tirx.const(0, self._packed_dtype),
                 )
-        if found.stride(right.loads, found.reduced) == 1:
+        if runs_deep(found, right) and found.stride(right.loads, self._roles.columns) != 1:
             for columns in self._each_panel():
                 for start in range(0, columns.count, self._tile.lanes):
-                    for place, step in self._depth_vectors():
+                    for place, step in self._depth_vectors(right):
                         with out.lanes(self._lanes_at(columns, start)) as lane:
                             copy(place, step, columns, start + lane)
             return
@@ -329,7 +351,7 @@ class _Nest:
 
         if self._left_runs_deep:
             with out.loop("row", rows.count) as row:
-                for place, step in self._depth_vectors():
+                for place, step in self._depth_vectors(left):
                     copy(place, step, row)
             return
         with ExitStack() as stack:
@@ -366,11 +388,15 @@ class _Nest:
                     start = tirx.Sub(start, excess)
                 out.store(totals, [row, column], start)
 
+        places = [unravel(rows.first + row, roles.rows) for row in range(rows.count)]
+        if plan.hides_rows:
+            places = [{k: index(out.named("row", i)) for k, i in each.items()} for each in places]
+
         def accumulate(left: Padded, place: Place, step: ir.Expr, row: int) -> None:
             for column in self._vectors(columns, whole):
                 here = {
                     **place,
-                    **unravel(rows.first + row, roles.rows),
+                    **places[row],
                     **unravel(columns.first + column, roles.columns),
                 }
                 if plan.packs_left:

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
+from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.loops import size_of
-from compiler_ops.schedules.products import Contraction, Dimension, Operand, size, span
+from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
 from compiler_ops.schedules.writer import ceil_divide, least, most
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
@@ -37,6 +38,8 @@ _TRANSPOSED = 0.5
 _MOST_BLOCK_ROWS = 1024
 _LITTLE_REUSE = 48
 _FEW_TAPS = 16
+_SHORTEST_RUN = 6
+_NEAR_STEP = 4
 _TASKS_PER_CORE = 4
 _FEWEST_TASK_CYCLES = 2**13
 
@@ -111,6 +114,8 @@ class Plan:
     has_few_rows: bool = False
     innermost: Dimension | None = None
     """The reduced axis of the innermost loop, if that is not the last one."""
+    hides_rows: bool = False
+    """Whether LLVM must not see that a row reads what another does a few steps later."""
 
 
 def fits_registers(processor: Processor, rows: int, vectors: int) -> bool:
@@ -129,6 +134,29 @@ def register_tile(settings: Settings, dtype: str, rows: int, columns: int) -> Ti
         if settings.tile_rows or height == 1 or fits_registers(processor, height, width)
     ]
     return min(tiles, key=lambda t: t.cycles(rows, columns) * (1 + _WIDER * t.vectors))
+
+
+def with_short_passes(found: Contraction, most: int) -> Contraction:
+    """A pass takes whole steps of the first reduced axis. Regroup the axes so that a step is short.
+
+    That matters to a filter's gradient, which sums over images.
+    """
+    inner = size(found.reduced[1:])
+    if not isinstance(inner, int) or inner <= 2 * most:
+        return found
+    axes, last = list(found.reduced), found.reduced[-1]
+    place: dict[int, Any] = {}
+    length = next(n for n in range(most, 0, -1) if last.extent % n == 0)
+    if last.extent > 2 * most and 8 * length >= most:
+        axes[-1:] = (Dimension(tirx.Var("k", INDEX), n) for n in (last.extent // length, length))
+        place[last.key] = axes[-2].var * length + axes[-1].var
+    count = next(k for k in range(1, len(axes)) if size(axes[k:]) <= most or k == len(axes) - 1)
+    fused = Dimension(tirx.Var("k", INDEX), size(axes[:count]), span(axes[:count]))
+    left, right = (
+        Operand(at(at(operand.value, place), unravel(fused.var, axes[:count])))
+        for operand in found.operands
+    )
+    return replace(found, reduced=(fused, *axes[count:]), operands=(left, right))
 
 
 def plan_for(found: Contraction, settings: Settings) -> Plan:
@@ -183,14 +211,23 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     # Large weights come from memory, and a few tiles cannot make up for waiting for them.
     is_streamed = bool(_panel_width(roles)) and not packs_right and _is_large(roles.right)
     plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
-    # LLVM unrolls a few taps, keeps what neighbouring ones share, and then spills the totals.
-    if packs_right and not roles.is_lane_wise and found.reduced[-1].span < min(steps, _FEW_TAPS):
-        plan = replace(plan, innermost=found.reduced[0])
+    if packs_right and not roles.is_lane_wise:
+        plan = _without_spills(found, plan)
     down, _ = blocks_of(found, plan, lambda _, value: value)
     is_reused = isinstance(down, int) and down > _LITTLE_REUSE
     return replace(
         plan, prefetches_right=is_streamed and not is_reused, has_few_rows=bool(settings.few_rows)
     )
+
+
+def _without_spills(found: Contraction, plan: Plan) -> Plan:
+    """LLVM keeps what neighbouring taps and pixels share in registers, and then spills the totals."""
+    first, last, loads = found.reduced[0], found.reduced[-1], plan.roles.left.loads
+    if last.span < min(plan.block_steps, _FEW_TAPS) and found.stride(loads, [first]) is not None:
+        return replace(plan, innermost=first)
+    steps = [found.stride(loads, [axis]) for axis in (last, plan.roles.rows[-1])]
+    slides = all(step and step <= MOST_ROWS for step in steps)
+    return replace(plan, hides_rows=slides and not plan.packs_left)
 
 
 def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) -> tuple[Any, Any]:
@@ -262,11 +299,17 @@ def _should_pack_right(found: Contraction, roles: Roles, tile: Tile, tiles: int)
     return not (roles.right.is_plain and is_dense)
 
 
+def runs_deep(found: Contraction, operand: Operand) -> bool:
+    """Whether it lies in order along the depth, or along a last axis that is worth a vector."""
+    walks = [found.reduced, *[found.reduced[-1:]] * (found.reduced[-1].span >= _SHORTEST_RUN)]
+    return any(found.stride(operand.loads, axes) == 1 for axes in walks)
+
+
 def _reads_in_order(found: Contraction, roles: Roles) -> bool:
     """Whether a row of the left operand can be read where it is."""
-    return roles.left.is_plain and any(
-        found.stride(roles.left.loads, [axis]) == 1 for axis in found.reduced
-    )
+    steps = [found.stride(roles.left.loads, [axis]) for axis in found.reduced]
+    is_near = len(steps) > 1 and 0 < (steps[-1] or 0) <= _NEAR_STEP  # As under a stride.
+    return roles.left.is_plain and (1 in steps or is_near)
 
 
 def _cycles(found: Contraction, plan: Plan) -> float:
@@ -275,12 +318,15 @@ def _cycles(found: Contraction, plan: Plan) -> float:
     if found.stride(roles.right.loads, roles.columns) == 1:
         packing = _PER_CYCLE / tile.lanes
     else:
-        packing = _TRANSPOSED if found.stride(roles.right.loads, found.reduced) == 1 else _SCATTERED
+        packing = _TRANSPOSED if runs_deep(found, roles.right) else _SCATTERED
+    is_left_in_runs = 1 in (
+        found.stride(roles.left.loads, x[-1:]) for x in (roles.rows, found.reduced)
+    )
     storing = 0 if found.stride([found.finish], roles.columns) == 1 else _SCATTERED
     return span(roles.batch) * (
         depth * tile.cycles(rows, columns)
         + depth * columns * packing * plan.packs_right
-        + depth * rows * _TRANSPOSED * plan.packs_left
+        + depth * rows * plan.packs_left * (_TRANSPOSED if is_left_in_runs else 2 * _SCATTERED)
         + rows * columns * storing
     )
 

@@ -14,6 +14,7 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     Settings,
     plan_as,
     plan_for,
+    with_short_passes,
 )
 from compiler_ops.schedules.cpu.contractions.quantized import (
     Quantized,
@@ -57,6 +58,9 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
                 add(found, stream)
                 continue
             plan = plan_for(found, settings)
+            if plan.packs_right and not plan.roles.is_lane_wise:
+                found = with_short_passes(found, settings.depth)
+                plan = plan_for(found, settings)
             if plan.roles.is_lane_wise and _inline_producers(sch, block, taken):
                 found = read_contraction(sch, block, taken)
                 plan = plan_for(found, settings)
