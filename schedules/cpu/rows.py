@@ -6,7 +6,20 @@ as large as the input; here the later stages find the row in the cache.
 
 import math
 
-from compiler_ops._tvm import find_all, identity, index, ir, s_tir, te
+from compiler_ops._tvm import (
+    INDEX,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    s_tir,
+    static,
+    sym,
+    te,
+    tirx,
+    tvm_ffi,
+)
 from compiler_ops.schedules.candidate import (
     DEFAULT_PRIORITY,
     Decline,
@@ -21,6 +34,7 @@ from compiler_ops.schedules.cpu.tiling import Tiling, share_out, take_lanes, tak
 from compiler_ops.schedules.loops import (
     Block,
     Loop,
+    coalesce,
     fewest_trips,
     iterations,
     loops_of,
@@ -41,6 +55,8 @@ _MAX_INLINED_COST = 600
 _ENOUGH_TILES = 8
 # Rows that lie side by side, as columns do, are taken this many at a time at least.
 _SIDE_BY_SIDE = 256
+# Fetching the next tile while this one is in use would crowd a larger one out of the cache.
+_MOST_AHEAD = 2**14
 
 
 @default_schedule(
@@ -62,6 +78,7 @@ def rows_in_cache(
         raise Decline("it has a window or a contraction")
     tiling = Tiling(workload.target, vectors, grain)
     _inline_unless_reused(sch)
+    _split_into_groups(sch)
     names = [str(sch.get(block).name_hint) for block in blocks_of(sch)]
     runs = [
         run
@@ -99,6 +116,42 @@ def _inline_unless_reused(sch: s_tir.Schedule) -> None:
         is_free = sum(uses) <= size or (cost <= _CHEAP and max(uses) <= size)
         if uses and is_free and cost * len(uses) <= _MAX_INLINED_COST:
             sch.compute_inline(block)
+
+
+def _split_into_groups(sch: s_tir.Schedule) -> None:
+    """Where a result reads a row's statistic at `channel // members`, make the group an axis."""
+    made = {identity(x.source) for block in blocks_of(sch) for x in sch.get(block).writes}
+    for block in blocks_of(sch):
+        body = sch.get(block)
+        if pattern_of(sch, block) not in MAPS or not is_output(sch, block):
+            continue
+        loads = (x for x in find_all(body.body, ir.TensorLoad) if identity(x.source) in made)
+        groups = {
+            (number, members)
+            for position in (i for x in loads for i in x.indices if isinstance(i, tirx.FloorDiv))
+            for number, axis in enumerate(body.iter_vars[:-1])
+            if position.a.same_as(axis.var) and (members := static(position.b))
+            if static(axis.dom.extent % members) == 0
+        }
+        if len(groups) == 1:
+            ((k, members),) = groups
+            old = [tirx.Var("i", INDEX) for _ in body.iter_vars]
+            new = [*old[:k], old[k] // members, old[k] % members, *old[k + 1 :]]
+            sch.transform_block_layout(block, tirx.IndexMap(old, new, None))
+            _simplify_quotients(sch, block)
+
+
+def _simplify_quotients(sch: s_tir.Schedule, block: Block) -> None:
+    old, analyzer = sch.get(block), sym.Analyzer()
+    for axis in old.iter_vars:
+        analyzer.bind(axis.var, axis.dom)
+
+    def simplified(quotient: tirx.FloorDiv) -> ir.Expr:
+        is_index = dtype_of(quotient) == INDEX and not find_all(quotient, ir.TensorLoad)
+        return analyzer.simplify(quotient) if is_index else quotient
+
+    new = tvm_ffi.structural_map(old, (tirx.FloorDiv, simplified))
+    sch.state.replace(sch.get_sref(block), new, {old: new})
 
 
 def _size(sch: s_tir.Schedule, block: Block) -> int:
@@ -161,11 +214,19 @@ def _schedule_run(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) 
             reduce_in_one_thread(sch, block, loops, tiling)
             continue
         loops = [loop for loop in loops if loop.extent != 1]
+        loops[-2:] = coalesce(sch, loops[-2:]) if _are_nested(sch, loops[-2:]) else loops[-2:]
         outer, lanes = take_lanes(sch, loops, tiling.register_lanes(sch, block), tiling.vectors)
         vectorize(sch, lanes)
-        if outer and home is not None and math.isfinite(iterations(outer)):
+        if outer and home is not None and iterations([*outer, *lanes]) <= _MOST_AHEAD:
             step = max(1, *(abs(stride or 0) for stride in outer[-1].strides))  # For the next tile.
             sch.annotate(outer[-1].handle, PREFETCH, math.ceil(iterations([*outer, *lanes]) / step))
+
+
+def _are_nested(sch: s_tir.Schedule, loops: list[Loop]) -> bool:
+    """Whether they are two loops of fixed length with no other between them."""
+    if len(loops) < 2 or not math.isfinite(iterations(loops)):
+        return False
+    return bool(sch.get(loops[0].handle).body.same_as(sch.get(loops[1].handle)))
 
 
 def _tiles_outermost(sch: s_tir.Schedule, name: str, run: RowAxes, in_a_tile: float) -> list[Loop]:

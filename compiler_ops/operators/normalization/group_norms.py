@@ -101,46 +101,44 @@ def group_norm(
     """
     axis = x.ndim - 1 if channels_last else 1
     planes = Sweep(x.shape, [k for k in range(1, x.ndim) if k != axis])
-    mean, variance = moments(x, planes)
-    members = 1
-    if num_groups is not None:
-        batch, channels = extents_of(mean)
-        members = channels // num_groups
-        mean, variance = _of_groups(mean, variance, [batch, num_groups, members])
-
-    def of_channel(statistic: te.Tensor, n: ir.Expr, c: ir.Expr) -> ir.Expr:
-        group = c // larger(members, 1)
-        is_sure = isinstance(members, int)
-        return statistic(n, group if is_sure else te.min(group, statistic.shape[1] - 1))
-
-    def slope(n: ir.Expr, c: ir.Expr) -> ir.Expr:
-        factor = inverse_deviation(of_channel(variance, n, c), epsilon)
-        return factor if scale is None else factor * scale(c).astype(mean.dtype)
-
-    slopes = planes.each_row(slope, "slopes")
-    centres = planes.each_row(lambda n, c: of_channel(mean, n, c), "centres")
+    members = 1 if num_groups is None else extents_of(x)[axis] // num_groups
+    if num_groups is None:
+        mean, variance = moments(x, planes)
+    elif channels_last:
+        mean, variance = _of_groups(*moments(x, planes), num_groups, members)
+    else:
+        mean, variance = moments(*_grouped(x, num_groups, members))
+    factor = te.compute(mean.shape, lambda *i: inverse_deviation(variance(*i), epsilon), "factor")
 
     def normalized(*i: ir.Expr) -> ir.Expr:
-        y = (widened(x(*i)) - centres(*planes.row(i))) * slopes(*planes.row(i))
+        group = i[axis] // larger(members, 1)
+        row = i[0], group if isinstance(members, int) else te.min(group, mean.shape[1] - 1)
+        slope = factor(*row) if scale is None else factor(*row) * scale(i[axis]).astype(mean.dtype)
+        y = (widened(x(*i)) - mean(*row)) * slope
         return (y if bias is None else y + bias(i[axis]).astype(mean.dtype)).astype(x.dtype)
 
     return te.compute(x.shape, normalized, "group_norm")
 
 
+def _grouped(x: te.Tensor, groups: int, members: Any) -> tuple[te.Tensor, Sweep]:
+    """With its second axis as two, and the rows that its groups are."""
+    shape = [x.shape[0], index(groups), index(members), *list(x.shape)[2:]]
+    grouped = te.compute(shape, lambda *i: x(i[0], i[1] * members + i[2], *i[3:]), "grouped")
+    return grouped, Sweep(shape, range(2, len(shape)))
+
+
 def _of_groups(
-    mean: te.Tensor, variance: te.Tensor, shape: list[Any]
+    mean: te.Tensor, variance: te.Tensor, groups: int, members: Any
 ) -> tuple[te.Tensor, te.Tensor]:
-    """A group's variance is that of its channels' means, plus the mean of their own."""
-    groups = Sweep(list(map(index, shape)), [2])
+    """From each channel's moments, which are summed along whole rows of channels.
 
-    def grouped(statistic: te.Tensor) -> te.Tensor:
-        return te.compute(groups.shape, lambda n, g, k: statistic(n, g * shape[2] + k), "grouped")
+    A group's variance is that of its channels' means, plus the mean of their own.
+    """
+    (means, rows), (variances, _) = (_grouped(each, groups, members) for each in (mean, variance))
+    centre = rows.mean(means, "group_mean")
 
-    means, variances = grouped(mean), grouped(variance)
-    centre = groups.mean(means, "group_mean")
+    def spread(*i: ir.Expr) -> ir.Expr:
+        deviation = means(*i) - centre(*rows.row(i))
+        return variances(*i) + deviation * deviation
 
-    def spread(n: ir.Expr, g: ir.Expr, k: ir.Expr) -> ir.Expr:
-        deviation = means(n, g, k) - centre(n, g)
-        return variances(n, g, k) + deviation * deviation
-
-    return centre, groups.mean(spread, "group_variance")
+    return centre, rows.mean(spread, "group_variance")
