@@ -216,7 +216,7 @@ def read_contraction(
         raise Decline("it is not a sum of products of two operands")
     known = stand_ins(sch)
     total = tirx.Var("total", dtype_of(body.body.value))
-    epilogue = _epilogue(sch, block, total)
+    epilogue = epilogue_of(sch, block, total)
     if epilogue and str(sch.get(epilogue[0]).name_hint) in taken:
         epilogue = None
     finish = (
@@ -250,7 +250,7 @@ def dimension(var: ir.Var, extent: ir.Expr, known: Mapping[int, Linear]) -> Dime
     return Dimension(var, extent, max(2, form.constant if form else 0))
 
 
-def _epilogue(
+def epilogue_of(
     sch: s_tir.Schedule, block: Block, total: ir.Var
 ) -> tuple[Block, tirx.BufferStore] | None:
     """The one map that reads the totals element for element, and its store in the sum's axes."""

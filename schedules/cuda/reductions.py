@@ -20,6 +20,7 @@ from compiler_ops.schedules.cuda.threads import (
 from compiler_ops.schedules.loops import Block, Loop, fuse, iterations, reorder, spatial_and_reduced
 from compiler_ops.schedules.partials import reduce_chunks_first
 from compiler_ops.targets.cuda.annotations import SHARED_TILES, VECTOR_BYTES, WARP
+from compiler_ops.targets.limits import stops_early
 from compiler_ops.targets.stages import combiner_of
 
 _SHORT = 16
@@ -32,6 +33,9 @@ _IN_ORDER_THREADS = 64
 def schedule_reduction(sch: s_tir.Schedule, block: Block, threads: int, terms: int = 64) -> None:
     """When the results are too few to fill a GPU, a first launch gives each thread `terms` terms."""
     spatial, reduced = spatial_and_reduced(sch, block)
+    if iterations(spatial) >= WARP and stops_early(sch.get(block)):  # Whole loops can be left.
+        share_results(sch, spatial, threads, "threadIdx.x")
+        return
     if can_share(sch, block, reduced):
         along = reads_along(spatial, reduced)
         sharing = threads if along else threads // fitted(iterations(spatial), WARP)

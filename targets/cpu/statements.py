@@ -57,6 +57,7 @@ from compiler_ops.targets.forms import (
     peel_guard,
     prefetched_by,
 )
+from compiler_ops.targets.limits import limit_of
 from compiler_ops.targets.linear import Apply, Linear, Symbol, symbol_of, variable
 from compiler_ops.targets.middle import casts
 from compiler_ops.targets.middle.arithmetic import operate
@@ -276,6 +277,11 @@ class StatementLowering:
         for guard in guards:
             if (steps := steps_while_positive(guard.anything, position)) is not None:
                 extent, inner = extent.minimum(steps), inner.knowing(guard.anything)
+        if not parallel and frame.lanes.count == 1 and (limit := limit_of(loop, True)) is not None:
+            self._code.note(f"loop {loop.loop_var.name} runs for as long as its data says")
+            steps_from_data = replace(frame, guarded=True).value(limit).expr
+            named = self._code.bind(None, lambda: steps_from_data, INDEX, is_index=True).expr
+            extent = extent.minimum(Linear.variable(named, -math.inf).maximum(0))
         tail = (
             None if parallel else next(filter(None, (tail_of(g, position) for g in guards)), None)
         )

@@ -10,6 +10,7 @@ from compiler_ops.targets.cuda.annotations import BANK_LINE_BYTES, DYNAMIC_SHARE
 from compiler_ops.targets.cuda.expressions import Frame, Storage, Vector, is_intrinsic
 from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import stored_type
+from compiler_ops.targets.limits import limit_of
 from compiler_ops.targets.linear import Linear, variable
 
 _LONG_LOOP = 64
@@ -86,6 +87,9 @@ def _loop(loop: tirx.For, frame: Frame) -> None:
         count = writer.define("long long", "count", frame.value(loop.extent).text)
         extent = variable(count, -math.inf)
     at = writer.names.variable(str(loop.loop_var.name), extent.bounds[1])
+    if loop.kind == tirx.ForKind.SERIAL and (limit := limit_of(loop)) is not None:
+        steps = writer.define("long long", "limit", frame.value(limit).text)
+        extent = extent.minimum(variable(steps, -math.inf))
     # In a serial body a lane may be guarded, or read what another step has stored.
     in_lanes = loop.kind == tirx.ForKind.VECTORIZED and writer.is_thread_program
     vector = Vector(at, extent.constant, len(writer.scopes)) if in_lanes else frame.vector

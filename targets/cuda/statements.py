@@ -26,6 +26,7 @@ from compiler_ops.targets.cuda.nests import (
 from compiler_ops.targets.cuda.shuffles import combine_threads
 from compiler_ops.targets.cuda.tiles import Tile, plan_tiles
 from compiler_ops.targets.cuda.writer import Writer, stored_type
+from compiler_ops.targets.limits import WORTH_A_TEST, conditions_of
 from compiler_ops.targets.linear import Linear, flat_offset
 
 _BARRIER = "__syncthreads();"
@@ -99,7 +100,29 @@ class LaunchPrinter:
         else:
             unrolled = node.kind in (tirx.ForKind.UNROLLED, tirx.ForKind.VECTORIZED)
             with self._writer.loop(node.at, node.extent, "unroll" if unrolled else ""):
+                self._stop_at_a_limit(node, frame)
                 self._sequence(node.body, frame, repeats=True)
+
+    def _stop_at_a_limit(self, loop: Loop, frame: Frame) -> None:
+        """Leave a reduction's loop at the first step that its `where=step < data` rules out."""
+        leaf, *others = leaves([loop])
+        inside = leaf.around[_depth(loop, leaf) :]
+        is_plain = not others and not any(x.axis or x.annotations for x in inside)
+        if not is_plain or leaf.action or loop.extent.bounds[1] < WORTH_A_TEST:
+            return
+        moving, frame = {x.symbol for x in inside}, replace(frame, indices=leaf.indices)
+        for test in conditions_of(leaf.block.body, {}):
+            if not isinstance(test, tirx.LT) or not find_all(test.b, ir.TensorLoad):
+                continue
+            step, known = frame.form(test.a), map(identity, find_all(test.b, ir.Var))
+            is_fixed = all(
+                moving.isdisjoint(leaf.indices[k].symbols) for k in known if k in leaf.indices
+            )
+            if is_fixed and step == loop.at:
+                slacks = [slack for slack in leaf.slacks if moving.isdisjoint(slack.symbols)]
+                if all(x in slacks or x.symbols <= moving for x in leaf.slacks):
+                    with self._writer.when(*self._conditions(leaf, slacks, frame)):
+                        self._writer.line(f"if ({(~frame.value(test)).text}) break;")
 
     def _conditions(self, leaf: Leaf, slacks: Sequence[Linear], frame: Frame) -> list[str]:
         """The tests of `slacks`. Threads that would all store the same value leave it to the first."""

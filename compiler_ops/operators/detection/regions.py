@@ -86,18 +86,17 @@ class _Samples:
             corner = edge(k, 0) - half if aligned else edge(k, 0)
             return corner + p.astype("int32").astype(one.ty.dtype) * width(k)
 
-        def skipped(k: ir.Expr, p: ir.Expr) -> ir.Expr:
-            before = tirx.floor((number(-2, one) - start(k, p)) / steps(k))
-            is_long = counts(k) > index(most).astype("int32").astype(one.ty.dtype)
-            return zero if ratio > 0 else tirx.Select(te.all(is_long, before > zero), before, zero)
+        room = index(most).astype("int32").astype(one.ty.dtype)
 
-        shape = [boxes.shape[0], index(bins)]
-        firsts = te.compute(
-            shape, lambda k, p: start(k, p) + (skipped(k, p) + half) * steps(k), "firsts"
-        )
-        visits = te.compute(
-            shape, lambda k, p: (counts(k) - skipped(k, p)).astype("int32"), "visits"
-        )
+        def first(k: ir.Expr, p: ir.Expr) -> ir.Expr:
+            before, spare = tirx.floor((number(-2, one) - start(k, p)) / steps(k)), counts(k) - room
+            skipped = tirx.Select(
+                te.all(spare > zero, before > zero), tirx.Min(before, spare), zero
+            )
+            return start(k, p) + (half if ratio > 0 else skipped + half) * steps(k)
+
+        firsts = te.compute([boxes.shape[0], index(bins)], first, "firsts")
+        visits = te.compute(boxes.shape[:1], lambda k: counts(k).astype("int32"), "visits")
         return _Samples(extent, counts, steps, firsts, visits, most)
 
     def taps(self, k: ir.Expr, p: ir.Expr, sample: ir.Expr) -> tuple[ir.Expr, list[Any]]:
@@ -224,7 +223,7 @@ def roi_align(
         )
         value = functools.reduce(combine, terms)
         value = tirx.Select(te.all(*near), value, number(0, value))
-        visited = (sample.var < axis.visits(k, p).astype("int64") for axis, p, sample in along)
+        visited = (sample.var < axis.visits(k).astype("int64") for axis, _, sample in along)
         return reducer(value, axis=samples, where=te.all(*visited) if sampling_ratio < 0 else None)
 
     shape = [boxes.shape[0], channels, *map(index, output_size)]
