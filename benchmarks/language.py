@@ -37,7 +37,7 @@ def _integers(high: int, *shape: int) -> torch.Tensor:
 
 
 def _compiled(operator: Any, *inputs: Any, **attributes: Any) -> Callable[[], Any]:
-    """An eager call on tensors, as a user would make it, but with a kernel for just these shapes."""
+    """A call on tensors that allocates its result, as the peers do, with a kernel for these shapes."""
     tensors = inputs[0] if isinstance(inputs[0], list) else inputs
     return partial(operator.compile(*inputs, **attributes), *tensors)
 

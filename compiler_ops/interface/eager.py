@@ -79,6 +79,10 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
         elif type(value) is np.ndarray and value.size and arrays.is_direct(value):
             inputs.append(value)
             key += value.shape, value.dtype
+        elif (view := arrays.direct_view_of_torch(value)) is not None:
+            inputs.append(view)
+            key += view.shape, view.dtype
+            wants_torch = True
         elif any(map(arrays.is_on_gpu, given)):
             from compiler_ops.interface.eager_on_device import call_on_gpu
 
@@ -164,18 +168,11 @@ def _converted(
         for name, value in present.items():
             view = arrays.view_of(name, value)
             present[name] = value if view is None else view
-        if all(map(_is_ready, present.values())):
-            return list(present.values())
         viewed = {name: x for name, x in present.items() if _is_strided(x)}
         others = {name: x for name, x in present.items() if name not in viewed}
         beside = [x.dtype.name for x in present.values() if isinstance(x, np.ndarray)]
         found = viewed | arrays.as_arrays(others, beside, definition.unrounded)
     return [found[name] for name in present]
-
-
-def _is_ready(value: Any) -> bool:
-    is_array = type(value) is np.ndarray and value.size > 0
-    return is_array and arrays.is_direct(value) and not value.dtype.hasobject
 
 
 def _is_strided(value: Any) -> bool:

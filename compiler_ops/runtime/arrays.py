@@ -83,6 +83,17 @@ def view_of(name: str, value: Any) -> np.ndarray | None:
         ) from None
 
 
+def direct_view_of_torch(value: Any) -> np.ndarray | None:
+    """For the hot path: None unless it is a tensor that a kernel can use just as it is."""
+    if not is_torch(value) or value.is_cuda:
+        return None
+    try:
+        view = _view_of_torch("", value)
+    except (ArgumentError, RuntimeError, TypeError):  # `view_of` says what is wrong.
+        return None
+    return view if view.size and is_direct(view) else None
+
+
 def spec_of(name: str, array: np.ndarray) -> Spec:
     dtype_among(name, array.dtype.name, dtypes.ALL)
     return Spec(array.shape, array.dtype.name)
