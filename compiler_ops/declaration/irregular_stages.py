@@ -20,6 +20,7 @@ from compiler_ops._tvm import (
 from compiler_ops.declaration.bounds import Hazard, Premise
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
 from compiler_ops.declaration.extents import plain
+from compiler_ops.declaration.formulas import tensors_read
 from compiler_ops.declaration.index_checks import IndexCheck
 from compiler_ops.declaration.irregular import Scan, Scatter, SortOrder
 from compiler_ops.declaration.spec import identifier
@@ -32,13 +33,7 @@ from compiler_ops.declaration.stage import (
     Stage,
     copy_of,
 )
-from compiler_ops.declaration.translate import (
-    Environment,
-    StageTranslator,
-    Translated,
-    key_of,
-    tensors_read,
-)
+from compiler_ops.declaration.translate import Environment, StageTranslator, Translated, key_of
 from compiler_ops.errors import ArgumentError, UnsupportedError
 
 Stages = tuple[list[Stage], list[IndexCheck]]

@@ -20,9 +20,9 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, ir, te, tirx, topi, tvm, tvm_ffi
+from compiler_ops.declaration.formulas import tensors_read
 from compiler_ops.declaration.open_extents import sizes_in_force
 from compiler_ops.declaration.promotion import Promotion
-from compiler_ops.declaration.translate import tensors_read
 from compiler_ops.errors import ArgumentError
 
 _promotion: ContextVar[Promotion | None] = ContextVar("promotion", default=None)

@@ -16,7 +16,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, literal, tirx
-from compiler_ops.declaration.translate import tensors_read
+from compiler_ops.declaration.formulas import tensors_read
 
 Operand: TypeAlias = ir.Expr | float
 Build = Callable[..., ir.Expr]

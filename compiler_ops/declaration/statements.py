@@ -30,16 +30,11 @@ from compiler_ops._tvm import (
 )
 from compiler_ops.declaration.bounds import COMPARISONS
 from compiler_ops.declaration.buffers import is_empty
+from compiler_ops.declaration.formulas import tensors_read
 from compiler_ops.declaration.sequential import OUTER_AXES
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import SequentialStage, Stage, copy_of
-from compiler_ops.declaration.translate import (
-    Environment,
-    StageTranslator,
-    Translated,
-    key_of,
-    tensors_read,
-)
+from compiler_ops.declaration.translate import Environment, StageTranslator, Translated, key_of
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.targets import forms
 

@@ -12,6 +12,7 @@ from compiler_ops.declaration.bounds import Premise
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.changes import following_changes, latest
 from compiler_ops.declaration.conditions import Requirement, collecting_requirements
+from compiler_ops.declaration.formulas import tensors_read
 from compiler_ops.declaration.index_checks import IndexCheck
 from compiler_ops.declaration.irregular import irregular_of
 from compiler_ops.declaration.irregular_stages import sources_of, translate_irregular
@@ -21,14 +22,7 @@ from compiler_ops.declaration.python_state import Snapshot
 from compiler_ops.declaration.sequential import OUTER_AXES
 from compiler_ops.declaration.stage import Stage, needed_for
 from compiler_ops.declaration.statements import translate_sequential
-from compiler_ops.declaration.translate import (
-    Environment,
-    TensorKey,
-    as_extent,
-    key_of,
-    tensors_read,
-    translate,
-)
+from compiler_ops.declaration.translate import Environment, TensorKey, as_extent, key_of, translate
 from compiler_ops.declaration.trimming import Trimmed, Trimming, with_counts_last
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 

@@ -33,6 +33,7 @@ from compiler_ops.declaration.bounds import (
     Prover,
 )
 from compiler_ops.declaration.buffers import is_empty
+from compiler_ops.declaration.formulas import BINARY, children, distinct_nodes, is_load
 from compiler_ops.declaration.index_checks import IndexCheck, index_check
 from compiler_ops.declaration.spec import identifier
 from compiler_ops.declaration.stage import Axis, Reducer, Stage
@@ -40,17 +41,6 @@ from compiler_ops.errors import ArgumentError, UnsupportedError
 
 TensorKey = tuple[int, int]
 
-_BINARY = (
-    *(*INDEX_ARITHMETIC, *COMPARISONS, tirx.And, tirx.Or),
-    *(tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.LShift, tirx.RShift),
-)
-_OPERANDS = {
-    tirx.Cast: ("value",),
-    tirx.Not: ("a",),
-    tirx.BitwiseNot: ("a",),
-    tirx.Select: ("condition", "true_value", "false_value"),
-    tirx.Let: ("value", "body"),
-}
 _SMALL_INTEGER_EXPRESSION = 8
 MAX_UNPROVED_READS = 4096
 
@@ -98,10 +88,6 @@ def translate(
 
 def as_extent(extent: ir.Expr, environment: Environment) -> ir.Expr:
     return StageTranslator(environment).extent(extent)
-
-
-def tensors_read(expr: ir.Expr) -> list[te.Tensor]:
-    return [node.args[0] for node in _distinct_nodes(expr) if _is_load(node)]
 
 
 class StageTranslator:
@@ -167,8 +153,8 @@ class StageTranslator:
             return index(expr.value)
         known = {identity(var) for var, _ in self._around.extents}
         if any(
-            _is_load(n) or (isinstance(n, ir.Var) and identity(n) not in known)
-            for n in _distinct_nodes(expr)
+            is_load(n) or (isinstance(n, ir.Var) and identity(n) not in known)
+            for n in distinct_nodes(expr)
         ):
             raise UnsupportedError(
                 "an extent depends on an index or on data; reduce over the largest extent with `where=`"
@@ -222,7 +208,7 @@ class StageTranslator:
         translate: Callable[[ir.Expr], Translated] | None = None,
     ) -> ir.Expr:
         """Translate a whole expression, naming its shared parts: TVM walks expressions as trees."""
-        uses = Counter(_key(child) for node in _distinct_nodes(expr) for child in _children(node))
+        uses = Counter(_key(child) for node in distinct_nodes(expr) for child in children(node))
         self._shared = {key for key, count in uses.items() if count > 1}
         self._done, self._bindings = {}, []
         result = (translate or self._value)(expr)
@@ -270,7 +256,7 @@ class StageTranslator:
             return Translated(expr)
         if isinstance(expr, ir.Var):
             return Translated(self._variable(expr))
-        if _is_load(expr):
+        if is_load(expr):
             return self._load(expr.args[0], expr.args[1:])
         if choice := choice_of(expr):
             return self._choice(*map(self._value, choice))
@@ -288,14 +274,14 @@ class StageTranslator:
             value = self._value(expr.value)
             self._variables[identity(expr.var)] = value.expr
             return _combine(lambda _, body: body, [value, self._value(expr.body)])
-        parts = [self._value(child) for child in _children(expr)]
+        parts = [self._value(child) for child in children(expr)]
         if isinstance(expr, tirx.Cast):
             return _combine(lambda value: tirx.Cast(dtype_of(expr), value), parts)
         if isinstance(expr, tirx.Mul) and dtype_of(expr) in dtypes.SIGNED:
             return _combine(_wrapping_product, parts)
         if isinstance(expr, ir.Call):
             return _combine(lambda *args: ir.Call(expr.op, args, ret_ty=expr.ty), parts)
-        if isinstance(expr, (*_BINARY, tirx.Not, tirx.BitwiseNot)):
+        if isinstance(expr, (*BINARY, tirx.Not, tirx.BitwiseNot)):
             return _combine(type(expr), parts)
         if isinstance(expr, tirx.Reduce):
             raise ArgumentError("a reduction must be the whole body of its te.compute")
@@ -317,7 +303,7 @@ class StageTranslator:
             "int32" if is_cast else INDEX
         ):
             return None
-        if not self._is_index(inner) or any(map(_narrows, _distinct_nodes(inner))):
+        if not self._is_index(inner) or any(map(_narrows, distinct_nodes(inner))):
             return None
         exact = self._index(inner).expr
         if self._reaches.most_within(exact) < (2**31 if is_cast else 2**63):
@@ -341,7 +327,7 @@ class StageTranslator:
                 isinstance(node, (tirx.IntImm, tirx.Cast, *INDEX_ARITHMETIC))
                 and dtype_of(node) in ("int32", INDEX)
             )
-            for node in _distinct_nodes(expr)
+            for node in distinct_nodes(expr)
         )
 
     def _index(self, expr: ir.Expr) -> Translated:
@@ -479,7 +465,7 @@ def _combine(make: Callable[..., ir.Expr], parts: Sequence[Translated]) -> Trans
 
 def _key(expr: ir.Expr) -> Hashable:
     """Two reads of one element are one value, or inlining a chain would double it at each step."""
-    if not _is_load(expr):
+    if not is_load(expr):
         return identity(expr)
     tensor, *indices = expr.args
     return key_of(tensor), *(
@@ -489,34 +475,5 @@ def _key(expr: ir.Expr) -> Hashable:
 
 def _is_worth_naming(expr: ir.Expr) -> bool:
     if dtype_of(expr) in dtypes.FLOATS:
-        return bool(_children(expr)) or _is_load(expr)
-    return len(_distinct_nodes(expr)) > _SMALL_INTEGER_EXPRESSION
-
-
-def _is_call(expr: ir.Expr, name: str) -> bool:
-    return isinstance(expr, ir.Call) and expr.op.name.endswith("." + name)
-
-
-def _is_load(expr: ir.Expr) -> bool:
-    return _is_call(expr, "tensor_load")
-
-
-def _children(expr: ir.Expr) -> Sequence[ir.Expr]:
-    if isinstance(expr, _BINARY):
-        return expr.a, expr.b
-    if isinstance(expr, ir.Call):
-        return list(expr.args)[1:] if _is_load(expr) else list(expr.args)
-    if isinstance(expr, tirx.Reduce):
-        return *expr.source, expr.condition
-    return [getattr(expr, name) for name in _OPERANDS.get(type(expr), ())]
-
-
-def _distinct_nodes(root: ir.Expr) -> list[ir.Expr]:
-    """Each node once, however often it is shared."""
-    found, pending = {}, [root]
-    while pending:
-        node = pending.pop()
-        if identity(node) not in found:
-            found[identity(node)] = node
-            pending += _children(node)
-    return list(found.values())
+        return bool(children(expr)) or is_load(expr)
+    return len(distinct_nodes(expr)) > _SMALL_INTEGER_EXPRESSION

@@ -7,19 +7,10 @@ from dataclasses import dataclass
 from compiler_ops import dtypes
 from compiler_ops._tvm import choice_of, conjuncts, dtype_of, identity, ir, tirx
 from compiler_ops.declaration.backward import Hints
+from compiler_ops.declaration.formulas import children, distinct_nodes, is_load
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.gradients.derivatives import RULES
-from compiler_ops.gradients.formulas import (
-    all_of,
-    children,
-    constant,
-    converted,
-    distinct_nodes,
-    is_float,
-    is_load,
-    where,
-    wide,
-)
+from compiler_ops.gradients.rewriting import all_of, constant, converted, is_float, where, wide
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from compiler_ops._tvm import ir, te, tirx
-from compiler_ops.gradients.formulas import constant
+from compiler_ops.gradients.rewriting import constant
 
 Rule = Callable[..., Sequence[ir.Expr]]
 """`rule(g, r, *operands)` gives `g` times the derivative of the result `r` by each operand."""

@@ -15,7 +15,7 @@ from compiler_ops.declaration.inequalities import is_proved
 from compiler_ops.declaration.polynomials import Atom, Operation, Polynomial
 from compiler_ops.declaration.stage import Axis
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.gradients.formulas import as_index, is_index
+from compiler_ops.gradients.rewriting import as_index, is_index
 
 _MARGINS = {tirx.GE: (1, 0), tirx.GT: (1, 1), tirx.LE: (-1, 0), tirx.LT: (-1, 1)}
 _OPPOSITES = {tirx.GE: tirx.LT, tirx.GT: tirx.LE, tirx.LE: tirx.GT, tirx.LT: tirx.GE}

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, static, sym, te, tirx
 from compiler_ops.declaration.bounds import COMPARISONS, Prover
 from compiler_ops.declaration.extents import is_same
+from compiler_ops.declaration.formulas import is_load, tensors_read
 from compiler_ops.declaration.irregular import scatter
 from compiler_ops.declaration.stage import Axis
-from compiler_ops.declaration.translate import tensors_read
 from compiler_ops.gradients.chain_rule import Adjoint
-from compiler_ops.gradients.formulas import (
+from compiler_ops.gradients.inversion import Inverse, invert
+from compiler_ops.gradients.rewriting import (
     Rewriter,
     Values,
     all_of,
@@ -20,14 +21,12 @@ from compiler_ops.gradients.formulas import (
     converted,
     extents,
     is_index,
-    is_load,
     position_dtype,
     tensor_of,
     uses,
     variables,
     where,
 )
-from compiler_ops.gradients.inversion import Inverse, invert
 from compiler_ops.schedules.loops import typical_size
 
 _MOST_WASTE = 16

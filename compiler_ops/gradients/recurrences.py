@@ -16,7 +16,7 @@ from compiler_ops.declaration.irregular import scan
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.stage import Axis, Reducer
 from compiler_ops.gradients.chain_rule import Adjoint, backpropagate
-from compiler_ops.gradients.formulas import (
+from compiler_ops.gradients.rewriting import (
     Rewriter,
     axes_over,
     converted,

@@ -9,25 +9,25 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import choice_of, identity, ir, static, te, tirx
 from compiler_ops.declaration.backward import Hints, OwnBackward, collecting_hints
 from compiler_ops.declaration.extents import is_same
+from compiler_ops.declaration.formulas import is_load, tensors_read
 from compiler_ops.declaration.irregular import Scan, Scatter, irregular_of
 from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.declaration.spec import describe
-from compiler_ops.declaration.translate import TensorKey, key_of, tensors_read
+from compiler_ops.declaration.translate import TensorKey, key_of
 from compiler_ops.declaration.trimming import Trimmed
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.gradients import stages
 from compiler_ops.gradients.chain_rule import Adjoint, backpropagate
-from compiler_ops.gradients.formulas import (
+from compiler_ops.gradients.reads import Read, gathered, scattered
+from compiler_ops.gradients.recurrences import Gradients
+from compiler_ops.gradients.rewriting import (
     Rewriter,
     axes_over,
     converted,
     is_float,
     is_index,
-    is_load,
     variables,
 )
-from compiler_ops.gradients.reads import Read, gathered, scattered
-from compiler_ops.gradients.recurrences import Gradients
 from compiler_ops.gradients.stages import Formulas
 
 

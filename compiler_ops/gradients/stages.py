@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, literal, static, te, tirx
+from compiler_ops.declaration.formulas import distinct_nodes, is_load, tensors_read
 from compiler_ops.declaration.irregular import Scan, Scatter, scatter
 from compiler_ops.declaration.stage import Axis, Reducer
-from compiler_ops.declaration.translate import key_of, tensors_read
+from compiler_ops.declaration.translate import key_of
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.gradients.chain_rule import Adjoint
-from compiler_ops.gradients.formulas import (
+from compiler_ops.gradients.recurrences import Gradients, Recurrence
+from compiler_ops.gradients.rewriting import (
     Rewriter,
     Values,
     all_of,
@@ -20,17 +22,14 @@ from compiler_ops.gradients.formulas import (
     axes_over,
     constant,
     converted,
-    distinct_nodes,
     extents,
     flat_position,
-    is_load,
     position_dtype,
     uses,
     variables,
     where,
     wide,
 )
-from compiler_ops.gradients.recurrences import Gradients, Recurrence
 from compiler_ops.schedules.loops import typical_size
 
 

@@ -8,10 +8,8 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, static, sym, te, tirx
 from compiler_ops.declaration.backward import Hints, OwnDerivative
 from compiler_ops.declaration.bounds import COMPARISONS, INDEX_ARITHMETIC
+from compiler_ops.declaration.formulas import children, distinct_nodes, is_load
 from compiler_ops.declaration.stage import Axis
-from compiler_ops.declaration.translate import _children as children
-from compiler_ops.declaration.translate import _distinct_nodes as distinct_nodes
-from compiler_ops.declaration.translate import _is_load as is_load
 from compiler_ops.declaration.translate import key_of
 
 Values = Mapping[int, ir.Expr]
