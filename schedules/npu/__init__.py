@@ -1,5 +1,5 @@
 """The schedules of all NPUs. Importing this registers them."""
 
-from compiler_ops.schedules.npu import defaults
+from compiler_ops.schedules.npu import defaults, irregular
 
-__all__ = ["defaults"]
+__all__ = ["defaults", "irregular"]

@@ -6,6 +6,7 @@ from compiler_ops import dtypes
 from compiler_ops.targets.ascend import (
     gathers,
     grouping,
+    irregular,
     rearranging,
     reductions,
     transfers,
@@ -32,6 +33,8 @@ class AscendDialect(Dialect):
             return dtype in dtypes.ALL
         if op == "lookup":
             return self.chip.supports("Gather", dtype)
+        if op == "sort":
+            return self.chip.supports("Sort32", dtype)
         if op.startswith("reduce_"):
             return reductions.supports(op.removeprefix("reduce_"), dtype)
         return vectors.supports(self.chip, op, dtype)
@@ -51,6 +54,8 @@ class AscendDialect(Dialect):
                 return reductions.legalise(instruction, scratch)
             case tir.Lookup():
                 return gathers.look_up(instruction, scratch)
+            case tir.Special():
+                return irregular.legalise(instruction, scratch)
         return [instruction]
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops.targets.ascend import calls, transposing
+from compiler_ops.targets.ascend import calls, sorting, transposing
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
@@ -31,7 +31,12 @@ __aicore__ inline void {calls.MMAD_IN_SQUARES}(const Tensor& totals, const Tenso
     sizes.kDirectionAlign = true;
     Mmad(totals, left, right, sizes);
 }}"""
-_HELPERS = {calls.MMAD_IN_SQUARES: _SQUARES_HELPER, transposing.NAME: transposing.HELPER}
+_HELPERS = {
+    calls.MMAD_IN_SQUARES: _SQUARES_HELPER,
+    transposing.NAME: transposing.HELPER,
+    transposing.WORDS: transposing.WORDS_HELPER,
+    sorting.NAME: sorting.HELPER,
+}
 _POSITIONS = {"l1": "A1", "l0a": "A2", "l0b": "B2", "l0c": "CO1"}
 
 

@@ -22,6 +22,24 @@ __aicore__ inline void {NAME}(const LocalTensor<int16_t>& result, int32_t pitch,
     TransDataTo5HD(to, from, TransDataTo5HDParams(false, false, count, repeats * pitch, repeats));
 }}"""
 
+WORDS = "transpose_words"
+WORDS_HELPER = f"""\
+// 16 rows of 8 words become 8 rows of 16, `count` times. The steps between those are in blocks.
+__aicore__ inline void {WORDS}(const LocalTensor<int32_t>& result,
+                                       const LocalTensor<int32_t>& source, int32_t pitch,
+                                       int32_t stride, int32_t count, uint16_t result_step,
+                                       uint16_t source_step) {{
+    LocalTensor<int32_t> to[16], from[16];
+    for (int32_t block = 0; block < 16; ++block) {{
+        to[block] = result[block / 2 * pitch + block % 2 * 8];
+        from[block] = source[block * stride];
+    }}
+    // With one repeat, the steps would move the first square.
+    const uint16_t repeats = count > 1;
+    TransDataTo5HD(to, from, TransDataTo5HDParams(false, false, count, repeats * result_step,
+                                                  repeats * source_step));
+}}"""
+
 _SIDE = 16
 _FEWEST_ROWS = 4
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from compiler_ops import dtypes
-from compiler_ops.targets.mlu import calls
+from compiler_ops.targets.mlu import calls, irregular
 from compiler_ops.targets.mlu.arithmetic import OPERATIONS, Arithmetic
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
 from compiler_ops.targets.mlu.casts import can_cast, cast
@@ -29,6 +29,7 @@ class BangDialect(Dialect):
     suffix = ".mlu"
     vector_pipe = "compute"
     has_queues = False
+    stores_keep_order = True
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)
@@ -64,6 +65,8 @@ class BangDialect(Dialect):
                 return reduce_rows(self.chip, scratch, instruction)
             case tir.Lookup():
                 return look_up(instruction)
+            case tir.Special():
+                return irregular.legalise(self.chip, scratch, instruction)
         return [instruction]
 
     def own_launches(self, nest: Nest, lowering: Lowering) -> Sequence[tir.Function]:

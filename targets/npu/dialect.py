@@ -60,6 +60,9 @@ class Dialect(ABC):
     folds_floats_sooner = False
     """Whether the least of a row takes far fewer calls in float32 than in int32."""
 
+    stores_keep_order = False
+    """Whether the later of two stores to one place wins, with no `Sync` between them."""
+
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
 

@@ -16,6 +16,8 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.emitter import Emitter
 from compiler_ops.targets.npu.expressions import Frame, held_in, storage_dtype
+from compiler_ops.targets.npu.irregular.launches import irregular_launches
+from compiler_ops.targets.npu.irregular.reading import SETTINGS
 from compiler_ops.targets.npu.nests import (
     Nest,
     NestAxis,
@@ -130,6 +132,8 @@ class Lowering:
             elif own := self.dialect.own_launches(nest, self):
                 self._has_own_launches = True
                 yield from own
+            elif SETTINGS in nest.block.annotations:
+                yield from irregular_launches(nest, self)
             elif is_serial(nest.block):
                 yield serial_launch(nest.block, self)
             elif nest.is_resident:

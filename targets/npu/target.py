@@ -116,6 +116,7 @@ class NpuTarget(Target):
 
     def _binary(self, lowered: Lowered) -> Binary:
         module = lowered.module
+        steered = {function.name for function in lowered.functions if function.needs_its_numbers}
 
         @functools.cache
         def kernel(entry: str) -> Kernel:
@@ -126,13 +127,16 @@ class NpuTarget(Target):
             options: dict[str, Any] = {
                 "timeline": how.timeline,
                 "chip": how.chip,
-                "estimate_only": how.estimate_only,
                 "timeout": TIMEOUT,
                 "auto_sync": self.needs_auto_sync,
             }
             return [
                 kernel(launch.name).run(
-                    arguments, grid, options=self.simulator_options(launch), **options
+                    arguments,
+                    grid,
+                    options=self.simulator_options(launch),
+                    estimate_only=how.estimate_only and launch.name not in steered,
+                    **options,
                 )
                 for launch, grid, arguments in queue
             ]

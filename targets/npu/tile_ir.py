@@ -211,7 +211,12 @@ class Native:
     """Another pipe that does a first part of it, and that `pipe` waits for by itself."""
 
 
-Instruction = Load | Store | Vector | Rearrange | Reduce | Lookup | Write | Native
+@dataclass(frozen=True)
+class Special:
+    """One of those in `irregular/instructions.py`."""
+
+
+Instruction = Load | Store | Vector | Rearrange | Reduce | Lookup | Write | Native | Special
 
 
 # Control
@@ -351,6 +356,8 @@ class Function:
     """How many consecutive cores run together and share memory. They are the grid's first axis."""
     partners: int = 0
     """If `cores` counts matrix units that are cores of their own: the vector cores beside each."""
+    needs_its_numbers: bool = False
+    """Whether vector arithmetic steers its loops, so that an estimate of its cycles cannot skip that."""
 
     @property
     def buffers(self) -> list[Buffer]:

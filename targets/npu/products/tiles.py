@@ -1,21 +1,25 @@
 """Names the indices of a launch, and computes formulas on its tiles with the shared emitter."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from compiler_ops._tvm import identity, tirx
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.emitter import Emitter
 from compiler_ops.targets.npu.expressions import Frame
-from compiler_ops.targets.npu.lower import Lowering
 from compiler_ops.targets.npu.nests import Nest, NestAxis
 from compiler_ops.targets.npu.steps import uses
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.values import Graph, TileValue
+
+if TYPE_CHECKING:
+    from compiler_ops.targets.npu.lower import Lowering
 
 
 class Cut(NamedTuple):
