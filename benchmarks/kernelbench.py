@@ -122,7 +122,9 @@ def checked(model: torch.nn.Module, inputs: Sequence[Any], target: str) -> Calla
     ours = torch.compile(
         twin, backend=backend, fullgraph=True, dynamic=False, options={"target": target}
     )
-    with warnings.catch_warnings():
+    # One task's layer warns, which would end the graph.
+    unbroken = torch._dynamo.config.patch(reorderable_logging_functions={warnings.warn})
+    with unbroken, warnings.catch_warnings():
         warnings.simplefilter("error", co.FallbackWarning)
         found = _seeded(ours, inputs), list(twin.buffers())
     expected = _seeded(model, inputs), list(model.buffers())
