@@ -1,5 +1,11 @@
 """The CPU's layout passes and special schedules. Importing this registers them."""
 
-from compiler_ops.rewrites.cpu import channels_last, dual_max_pool, weight_packing, winograd
+from compiler_ops.rewrites.cpu import (
+    channels_last,
+    dual_max_pool,
+    image_layouts,
+    weight_packing,
+    winograd,
+)
 
-__all__ = ["channels_last", "dual_max_pool", "weight_packing", "winograd"]
+__all__ = ["channels_last", "dual_max_pool", "image_layouts", "weight_packing", "winograd"]
