@@ -51,7 +51,7 @@ from compiler_ops.schedules.products import (
     unravel,
 )
 from compiler_ops.schedules.replacing import Replacement, put_in_place
-from compiler_ops.schedules.stages import blocks_of, inline_maps
+from compiler_ops.schedules.stages import blocks_of, cost_of, inline_maps
 from compiler_ops.schedules.writer import ceil_divide, least, load
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -59,6 +59,7 @@ _SIDE = 8
 _FEWEST_PLANES, _MOST_VECTORS = 3, 4
 _COLUMNS_IN_A_TASK = 512
 _GRAIN = 2**18
+_ONE_STEP = 2
 # A longer reduction is likely to stop early.
 _MOST_STEPS = 16
 _BENT = (tirx.Min, tirx.Max, tirx.FloorDiv, tirx.FloorMod, tirx.Cast, ir.TensorLoad)
@@ -103,10 +104,11 @@ def planes_in_lanes(sch: s_tir.Schedule, workload: Workload) -> None:
     """A lane for each plane of an image, where all blend the same scattered pixels."""
     target = workload.target
     assert isinstance(target, CpuTarget)
-    blocks = [block for block in blocks_of(sch) if _read(sch, block)]
-    if not blocks:
+    sources = {block: each.source for block in blocks_of(sch) if (each := _read(sch, block))}
+    if not sources:
         raise Decline("no stage blends the same scattered pixels in several planes")
-    kept = [*blocks, *(producer for block in blocks for producer in sch.get_producers(block))]
+    blocks = list(sources)
+    kept = [*blocks, *(table for pair in sources.items() for table in _tables(sch, *pair))]
     inline_maps(sch, keep_for_windows=True, but=[_name(sch, block) for block in kept])
     found = [each for block in blocks if (each := _read(sch, block))]
     own = [block for each in found for block in each.blocks]
@@ -115,6 +117,16 @@ def planes_in_lanes(sch: s_tir.Schedule, workload: Workload) -> None:
     replacements = [_replacement(sch, each, TaskWriter(target, _GRAIN)) for each in found]
     schedule_other_blocks(sch, target, own)
     put_in_place(sch, replacements)
+
+
+def _tables(sch: s_tir.Schedule, block: Block, source: ir.Var) -> Iterator[Block]:
+    """What it reads is better worked out once, in vectors, unless one step from another table."""
+    for producer in sch.get_producers(block):
+        is_source = sch.get(producer).writes[0].source.same_as(source)
+        if is_source or cost_of(sch, producer) > _ONE_STEP or not sch.get_producers(producer):
+            yield producer
+        else:
+            yield from sch.get_producers(producer)
 
 
 def _name(sch: s_tir.Schedule, block: Block) -> str:
@@ -147,12 +159,16 @@ def _read(sch: s_tir.Schedule, block: Block) -> _Sampling | None:
     own = [x for x in loads if x.source.same_as(source)]
     passed = _passed_through(own, spatial, value)
     reads = len(own) * min(span(reduced), _MOST_STEPS)
-    if len(own) != len(scattered) or reads < 2 or span(list(passed.values())) < _FEWEST_PLANES:
+    if len(own) != len(scattered) or span(list(passed.values())) < _FEWEST_PLANES:
         return None
     last = max(map(spatial.index, passed.values()))
-    extents = [static(n) for n in source.ty.shape]
-    is_sparse = None not in extents and math.prod(filter(None, extents)) > 2 * reads * span(spatial)
-    if last == len(spatial) - 1 or max(passed) == len(extents) - 1 or is_sparse:
+    if last == len(spatial) - 1 or max(passed) == len(source.ty.shape) - 1:
+        return None
+    pixels = static(math.prod(n for k, n in enumerate(source.ty.shape) if k not in passed))
+    results = static(size([axis for axis in spatial if axis not in passed.values()]))
+    # Packing must not move far more pixels than are read. With open extents, a blend is taken not to.
+    is_dense = reads > 1 if pixels is None or results is None else pixels <= 2 * reads * results
+    if not is_dense or (reads == 1 and not _jumps(own[0].indices[-1], spatial[-1])):
         return None
     epilogue = epilogue_of(sch, block, total)
     finish = epilogue[1] if epilogue else tirx.BufferStore(store.buffer, total, store.indices)
@@ -169,6 +185,13 @@ def _read(sch: s_tir.Schedule, block: Block) -> _Sampling | None:
         substitute(finish, units),
         (block, epilogue[0]) if epilogue else (block,),
     )
+
+
+def _jumps(position: ir.Expr, axis: Dimension) -> bool:
+    """Whether it follows the axis through data or by a fraction, and not in runs as padding does."""
+    scaled = find_all([x.a for x in find_all(position, tirx.FloorDiv)], tirx.Mul)
+    through = [*scaled, *(x.indices for x in find_all(position, ir.TensorLoad))]
+    return any(map(axis.var.same_as, find_all(through, ir.Var)))
 
 
 def _replacing(

@@ -1,6 +1,6 @@
 """Group and instance normalization, which rescale some channels of each image together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ def group_norm(
     elif channels_last:
         mean, variance = _of_groups(*moments(x, planes), num_groups, members)
     else:
-        mean, variance = moments(*_grouped(x, num_groups, members))
+        mean, variance = _by_pixels(*_grouped(x, num_groups, members))
     factor = te.compute(mean.shape, lambda *i: inverse_deviation(variance(*i), epsilon), "factor")
 
     def normalized(*i: ir.Expr) -> ir.Expr:
@@ -125,6 +125,22 @@ def _grouped(x: te.Tensor, groups: int, members: Any) -> tuple[te.Tensor, Sweep]
     shape = [x.shape[0], index(groups), index(members), *list(x.shape)[2:]]
     grouped = te.compute(shape, lambda *i: x(i[0], i[1] * members + i[2], *i[3:]), "grouped")
     return grouped, Sweep(shape, range(2, len(shape)))
+
+
+def _by_pixels(x: te.Tensor, rows: Sweep) -> tuple[te.Tensor, te.Tensor]:
+    """`moments`, with each pixel's channels added first: only a long sum needs a wider total."""
+
+    def mean_of(term: Callable[..., ir.Expr], name: str) -> te.Tensor:
+        parts = Sweep(x.shape, [2]).mean(term, f"{name}_of_pixel")
+        return Sweep(parts.shape, range(2, parts.ndim)).mean(parts, name)
+
+    mean = mean_of(lambda *i: widened(x(*i)), "mean")
+
+    def square(*i: ir.Expr) -> ir.Expr:
+        deviation = widened(x(*i)) - mean(*rows.row(i))
+        return deviation * deviation
+
+    return mean, mean_of(square, "variance")
 
 
 def _of_groups(

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from compiler_ops.operators.pooling.resizing_cases import kernel_at
 from compiler_ops.operators.pooling.windows import pixel_axes
 
 _LONGEST_SIDE = 2**24
+_MARGIN = 4  # No neighbour of a point so far outside is inside.
 
 
 def _check(x: Spec, grid: Spec, mode: Any, padding_mode: Any, align_corners: Any) -> dict[str, Any]:
@@ -57,10 +58,10 @@ def _brought_in(at: ir.Expr, last: ir.Expr, padding_mode: str, align_corners: bo
 def _taps(
     grid: te.Tensor, part: int, extent: ir.Expr, mode: str, padding_mode: str, align_corners: bool
 ) -> list[tuple[te.Tensor, te.Tensor | None]]:
-    """Along one axis, each point's neighbours and their weights. One that is outside is -1."""
+    """Along one axis, each point's neighbours and their weights. Some may be outside."""
     points = list(grid.shape)[:-1]
     size = extent.astype("int32").astype(dtypes.computed_in(grid.dtype))
-    zero, half, one = (number(value, size) for value in (0, 0.5, 1))
+    half, one = number(0.5, size), number(1, size)
     last, padding = size - one, (padding_mode, align_corners)
 
     def position(*i: ir.Expr) -> ir.Expr:
@@ -70,22 +71,35 @@ def _taps(
 
     positions = te.compute(points, position, "positions")
 
+    def table(formula: Callable[..., ir.Expr], name: str) -> te.Tensor:
+        return te.compute(points, lambda *i: formula(*i), name)
+
+    def whole(at: ir.Expr) -> ir.Expr:
+        """One that is far outside, or NaN, is put just outside."""
+        low, high = number(-_MARGIN, at), size + number(_MARGIN, at)
+        return tirx.Select(at > low, tirx.Select(at < high, at, high), low).astype("int32")
+
+    rounded = tirx.nearbyint if mode == "nearest" else tirx.floor
+    first = table(lambda *i: whole(rounded(positions(*i))), "first")
+    if mode == "nearest":
+        return [(first, None)]
+    past = table(lambda *i: positions(*i) - tirx.floor(positions(*i)), "past")
+
     def pixel(step: int, *i: ir.Expr) -> ir.Expr:
-        at = (tirx.nearbyint if mode == "nearest" else tirx.floor)(positions(*i)) + number(
-            step, one
-        )
-        at = _brought_in(at, last, *padding) if mode == "cubic" else at
-        return tirx.Select(te.all(at >= zero, at <= last), at, number(-1, at)).astype("int32")
+        if mode != "cubic" or padding_mode == "zeros":
+            return first(*i) + step
+        return whole(_brought_in(tirx.floor(positions(*i)) + number(step, one), last, *padding))
 
     def weight(step: int, *i: ir.Expr) -> ir.Expr:
-        return neighbours(positions(*i) - tirx.floor(positions(*i)), mode)[step]
+        return neighbours(past(*i), mode)[step]
 
-    def table(formula: Any, step: int) -> te.Tensor:
-        return te.compute(points, lambda *i: formula(step, *i), f"{formula.__name__}s")
-
-    if mode == "nearest":
-        return [(table(pixel, 0), None)]
-    return [(table(pixel, k), table(weight, k)) for k in range(1 - RADII[mode], RADII[mode] + 1)]
+    return [
+        (
+            table(functools.partial(pixel, k), "pixels"),
+            table(functools.partial(weight, k), "weights"),
+        )
+        for k in range(1 - RADII[mode], RADII[mode] + 1)
+    ]
 
 
 def _reference(
@@ -180,7 +194,10 @@ def grid_sample(
         def blend(pixel: Sequence[ir.Expr]) -> ir.Expr:
             if len(pixel) == len(axes):
                 value = widened(x(n, c, *map(clamped, pixel, extents)))
-                inside = functools.reduce(tirx.Min, pixel) >= 0
+                if padding_mode != "zeros" and mode != "linear":
+                    return value
+                sides = zip(pixel, extents, strict=True)
+                inside = te.all(*(tirx.EQ(at.astype("int64"), clamped(at, n)) for at, n in sides))
                 return tirx.Select(inside, value, number(0, value))
             terms = [(blend([*pixel, at(n, *point)]), weights) for at, weights in axes[len(pixel)]]
             shares = (term if w is None else term * w(n, *point) for term, w in terms)
