@@ -40,8 +40,11 @@ MISSING_DTYPES = {
     "mlu:370+sim": {"float64", "bfloat16"},
     "mlu:590+sim": {"float64"},
 }
-SLOW_TO_COMPILE = ("focal_loss_softmax", "dual_max_pool_backward", "sort", "argsort")
-"""Their kernels with open extents take ten seconds or more."""
+SLOW_TO_COMPILE = (
+    *("focal_loss_softmax", "dual_max_pool_backward", "sort", "argsort"),
+    *("roi_align", "nms", "padded_nms"),
+)
+"""Their kernels with open extents take long."""
 OPERATORS = list(built_in_operators().values())
 CASES = {name: testing.cases(*OPERATORS, targets=each.targets) for name, each in BUDGETS.items()}
 

@@ -134,3 +134,28 @@ def test_images_that_are_slow_to_read_are_laid_out_again():
     }
     steps = checked_steps(builder, x, outputs)
     assert steps == ["_spaced_convolution", "transpose", "convolution", "transpose"]
+
+
+def test_pytorchs_layers_stay_in_nhwc_with_packed_filters():
+    random = np.random.default_rng(0)
+    x, w, bias, back = (
+        random.standard_normal(shape, np.float32)
+        for shape in ((1, 3, 8, 8), (16, 3, 3, 3), 16, (16, 8, 2, 2))
+    )
+    layers = [
+        (co.convolution, (w, bias, 1, 1)),
+        (co.max_pool, (2,)),
+        (co.resize, ([5, 6],)),
+        (co.group_norm, (None, None, 4)),
+        (co.convolution, (back, None, 2, 0, 1, True)),
+    ]
+    builder, expected = co.NetBuilder(), x
+    y = builder.create_input("float32", x.shape)
+    for operator, arguments in layers:
+        y = builder.apply(operator, y, *arguments)
+        expected = operator.definition.reference(expected, *arguments)
+    executable = builder.build().compile()
+    names = [node.definition.name for node in executable.program.nodes]
+    assert "_packed_conv2d" in names
+    assert names.count("transpose") == 2
+    np.testing.assert_allclose(executable(x)[0], expected, 1e-4, 1e-4)
