@@ -10,6 +10,8 @@ from compiler_ops.declaration.polynomials import Atom, Operation, Polynomial
 
 MAX_EXTENT = 2**56
 _MOST_STEPS = 600
+_MOST_DERIVED = 100
+"""Facts from other facts. Each pair of bounds on an atom gives one, so they multiply at each depth."""
 
 _Bound = tuple[Polynomial, Polynomial]
 """`(factor, rest)`, for which `factor * atom + rest` is never negative."""
@@ -39,6 +41,8 @@ class _Proof:
         self._ranges, self._steps = ranges, _MOST_STEPS
         self._depths: dict[Atom, int] = {}
         self._facts: dict[Atom, list[_Bound]] = {}
+        self._learnt: set[Polynomial] = set()
+        self._derived = 0
         for fact in facts:
             self._learn(fact)
 
@@ -85,8 +89,9 @@ class _Proof:
 
     def _learn(self, fact: Polynomial) -> None:
         """File it under its deepest atom, along with what it says of that atom's parts."""
-        if fact.value is not None:
+        if fact.value is not None or fact in self._learnt:
             return
+        self._learnt.add(fact)
         atom = self._deepest(fact)
         factor, rest = fact.split(atom)
         if atom in factor.atoms:
@@ -100,7 +105,9 @@ class _Proof:
         elif isinstance(atom, Operation):
             sign = 1 if factor.value > 0 else -1
             for own, offset in [*self._bounds(atom, -sign)]:
-                self._learn(rest * own * -sign + factor * offset * sign)
+                self._derived += 1
+                if self._derived <= _MOST_DERIVED:
+                    self._learn(rest * own * -sign + factor * offset * sign)
 
     def _deepest(self, polynomial: Polynomial) -> Atom:
         return max(polynomial.atoms, key=lambda atom: (self._depth(atom), str(atom)))

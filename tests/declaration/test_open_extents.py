@@ -10,6 +10,7 @@ import compiler_ops as co
 from compiler_ops.declaration.extents import larger, smaller
 from compiler_ops.declaration.inequalities import is_proved
 from compiler_ops.declaration.open_extents import OpenExtent, exact_quotient, form_of, value_at
+from compiler_ops.declaration.polynomials import Polynomial
 
 N, M = OpenExtent.named("n"), OpenExtent.named("m")
 SIZES = [{"n": n, "m": m} for n in (0, 1, 2, 3, 7, 8, 31) for m in (0, 1, 2, 5, 12)]
@@ -64,3 +65,15 @@ def test_equal_extents_are_equal_objects():
     assert N == "n" and N != M and N // 2 <= N
     with pytest.raises(co.ArgumentError, match="whether n >= 3 is known only at the call"):
         assert N >= 3
+
+
+def test_a_proof_ends_among_the_conditions_of_a_feature_pyramid():
+    """Each level is twice the next. The facts that follow from those multiply with the levels."""
+    side = Polynomial.of("side")
+    levels = [(side + 2**k - 1) // 2**k for k in range(2, 9)]
+    gaps = [
+        fine - coarse * 2**k for n, fine in enumerate(levels) for k, coarse in enumerate(levels[n:])
+    ]
+    facts = [*gaps, *(-gap for gap in gaps)]
+    assert is_proved(levels[0] - levels[2] * 4, facts)
+    assert not is_proved(levels[0] - levels[2] * 4 - 1, facts)
