@@ -30,6 +30,7 @@ class BangDialect(Dialect):
     vector_pipe = "compute"
     has_queues = False
     stores_keep_order = True
+    longest_quick_table = 256
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)

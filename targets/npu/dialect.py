@@ -13,6 +13,7 @@
 `passes.finish` takes a function through the three steps in the middle.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
@@ -56,6 +57,9 @@ class Dialect(ABC):
 
     divides_exactly = True
     """If not, its float "div" is used only beside exp or log, which are no more exact."""
+
+    longest_quick_table: float = math.inf
+    """A `Lookup` in one of more elements is slow enough that copying rows or runs beats it."""
 
     folds_floats_sooner = False
     """Whether the least of a row takes far fewer calls in float32 than in int32."""

@@ -170,7 +170,8 @@ class Frame(Legaliser[TileValue]):
         if offset is not None and (access := self._window(load, tensor, offset)) is not None:
             return graph.load(access)
         is_table = is_small and (may_widen or tensor.dtype not in dtypes.HALVES)
-        if (gathered := Gather(self, load, tensor).value(may_widen, is_table)) is not None:
+        is_quick = is_table and tensor.size.constant <= self.dialect.longest_quick_table
+        if (gathered := Gather(self, load, tensor).value(may_widen, is_quick)) is not None:
             return gathered
         if offset is not None:
             inside = offset.minimum(tensor.size - 1).maximum(0) if self.guarded else offset

@@ -259,7 +259,7 @@ class Graph:
             return self.index(index, "int32").convert(dtype)
         if dtype == "int64" or not axes:
             return self.position(index, dtype)
-        if not self.is_affine(index):
+        if not self.is_strided(index):
             if (parts := indices.separated(self, index)) is None:
                 return self.position(index, dtype)
             return (
@@ -267,8 +267,8 @@ class Graph:
                 if parts.outer.value == 0
                 else parts.inner + self.index(parts.outer, dtype)
             )
-        start, inside = self.split(index)
-        ramp = self._ramp(inside, dtype)
+        start = index.substitute({tir.symbol_of(axis.variable): Linear() for axis in axes})
+        ramp = self._ramp(index, dtype)
         return ramp if start.value == 0 else ramp + self.index(start, dtype)
 
     def position(self, index: Linear, dtype: str) -> TileValue:
@@ -297,9 +297,9 @@ class Graph:
 
     def _ramp(self, inside: Linear, dtype: str) -> TileValue:
         parts = [
-            self.iota(axis, dtype) * self.index(Linear(step), "int64").convert(dtype)
+            self.iota(axis, dtype) * self.index(step, "int64").convert(dtype)
             for axis in self.tile
-            if (step := axis.stride(inside))
+            if (step := axis.slope(inside)) is not None and step.value != 0
         ]
         return sum(parts[1:], parts[0])
 
@@ -385,8 +385,8 @@ class Graph:
             if inner is not None and high is not None:
                 return inner.apply("min", high).apply("max", right).convert("int64")
         if op in COMPARISONS:
-            left = self._saturated(a) if b.number is not None else left
-            right = self._saturated(b) if a.number is not None else right
+            left = self._saturated(a) if _is_inside_int32(b) else left
+            right = self._saturated(b) if _is_inside_int32(a) else right
             if left is not None and right is not None:
                 return left.apply(op, right)
         return None
@@ -443,6 +443,11 @@ class Graph:
                 self, op, operands, dtype, detail, axes, varies, on_host, depth
             )
         return self._values[key]
+
+
+def _is_inside_int32(value: TileValue) -> bool:
+    """At neither end, so that it compares with a saturated value as it would with the real one."""
+    return value.range[0] > -(2**31) and value.range[1] < 2**31 - 1
 
 
 def _may_be_empty(tensor: tir.GlobalArray) -> bool:

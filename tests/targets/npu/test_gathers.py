@@ -194,3 +194,17 @@ def test_a_few_indices_are_checked_in_the_same_launch(target):
     with pytest.raises(co.ArgumentError, match="row 150 of index is 90"):
         executable.run([table, ids], out=[out])
     assert (out == 7).all()
+
+
+@WIDE
+@pytest.mark.parametrize("target", NPUS)
+def test_open_extents_keep_the_check_in_vectors(target):
+    specs = co.Spec(("v", "d"), "int32"), co.Spec(("b", "s"), "int64")
+    executable = co.lookup_table.compile(*specs, target=target)
+    assert "scalar unit" not in executable.explain()
+    table, ids = anything("int32", 90, 300), RANDOM.integers(0, 90, (5, 301))
+    np.testing.assert_array_equal(executable(table, ids)[0], table[ids])
+    for bad in (90, 2**32 + 1, -(2**63)):
+        ids[3, 299] = bad
+        with pytest.raises(co.ArgumentError, match=rf"ids\[3, 299\] is {bad}"):
+            executable(table, ids)
