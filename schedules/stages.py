@@ -63,7 +63,7 @@ def inline_maps(
         readers = sch.get_consumers(block)
         if not readers:  # They are empty, and were left out.
             continue
-        if keep_for_windows and all(_slides_over(sch, reader, block) for reader in readers):
+        if keep_for_windows and _is_for_windows(sch, readers, block):
             continue
         reads = [len(_loads_of(sch, reader, block)) for reader in readers]
         uses = sum(
@@ -112,6 +112,13 @@ def _inlined_index_nodes(sch: s_tir.Schedule, reader: Block, producer: Block) ->
         )
         for load in _loads_of(sch, reader, producer)
     )
+
+
+def _is_for_windows(sch: s_tir.Schedule, readers: list[Block], producer: Block) -> bool:
+    """One sliding product is enough, as an operand with tests in it would have to be packed."""
+    sliding = [reader for reader in readers if _slides_over(sch, reader, producer)]
+    has_product = any(pattern_of(sch, reader) == Pattern.CONTRACTION for reader in sliding)
+    return has_product or len(sliding) == len(readers)
 
 
 def _slides_over(sch: s_tir.Schedule, reader: Block, producer: Block) -> bool:

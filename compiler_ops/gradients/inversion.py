@@ -15,7 +15,7 @@ from compiler_ops.declaration.inequalities import is_proved
 from compiler_ops.declaration.polynomials import Atom, Operation, Polynomial
 from compiler_ops.declaration.stage import Axis
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.gradients.rewriting import as_index, is_index
+from compiler_ops.gradients.rewriting import as_index, is_index, uses
 
 _MARGINS = {tirx.GE: (1, 0), tirx.GT: (1, 1), tirx.LE: (-1, 0), tirx.LT: (-1, 1)}
 _OPPOSITES = {tirx.GE: tirx.LT, tirx.GT: tirx.LE, tirx.LE: tirx.GT, tirx.LT: tirx.GE}
@@ -117,6 +117,10 @@ class _System:
         while self._equations:
             self._solve(easiest := min(self._equations, key=self._difficulty))
             self._equations.remove(easiest)
+        # In the order of the element's axes, so that a sum over them lies as the element does.
+        ranks = [sum(k for k, x in enumerate(self._element) if uses(p, [x])) for p in inverse.place]
+        order = sorted(range(len(ranks)), key=ranks.__getitem__)
+        inverse.kept, inverse.place = ([x[k] for k in order] for x in (inverse.kept, inverse.place))
         inverse.free = [self._axis(name, extent) for name, extent in self._unknowns.items()]
         inverse.solution = list(map(self._tir, self._solution))
         inverse.is_step = [tirx.EQ(self._tir(test), index(0)) for test in self._tests]
