@@ -111,7 +111,7 @@ class PaddleModelConvertor:
             return {}
         scope.run(operation)
         # Training keeps the input's shape under this name, and CINN the input itself.
-        shapes = dict.fromkeys(written.get("XShape", ()), given["X"][0])
+        shapes = dict(zip(written.get("XShape", ()), given.get("X", ()), strict=False))
         return shapes | {v.name[1:]: x for v, x in scope.made.items() if v.name.startswith(">")}
 
     def _name_results(self, results: Mapping[str, Variable]) -> None:

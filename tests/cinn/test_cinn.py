@@ -258,6 +258,10 @@ def test_a_convertor_takes_one_operator_at_a_time():
     convertor.append_op("scale", {"X": ["a"], "ScaleTensor": []}, {"Out": ["a"]}, {"scale": 2.0})
     convertor.append_op("relu_grad", {"Out": ["a"], "Out@GRAD": ["b"]}, {"X@GRAD": ["c"]}, {})
     convertor.append_op("reshape2", {"X": ["c"]}, {"Out": ["d"], "XShape": ["e"]}, {"shape": [-1]})
+    convertor.append_op(
+        "assign_value", {}, {"Out": ["g"]}, {"shape": [1], "dtype": 5, "values": [2]}
+    )
+    convertor.append_op("pow", {"X": ["b"], "FactorTensor": ["g"]}, {"Out": ["h"]}, {})
     for arguments, error, message in (
         (
             ("fft_c2c", {"X": ["a"]}, {"Out": ["f"]}, {}),
@@ -272,7 +276,10 @@ def test_a_convertor_takes_one_operator_at_a_time():
             convertor.append_op(*arguments)
     program = convertor()
     assert convertor.get_cinn_name("a") != convertor.get_cinn_name("a@InplaceOut")
-    fetched = convertor.get_fetch_list(["a", "d"]).values()
-    doubled, flat = program.build_and_get_output(HOST, program.get_inputs(), [A, B], fetched)
+    fetched = convertor.get_fetch_list(["a", "d", "h"]).values()
+    doubled, flat, squared = program.build_and_get_output(
+        HOST, program.get_inputs(), [A, B], fetched
+    )
     np.testing.assert_array_equal(doubled.numpy(HOST), 2 * A)
     np.testing.assert_array_equal(flat.numpy(HOST), np.where(A > 0, B, 0).ravel())
+    np.testing.assert_allclose(squared.numpy(HOST), B * B, rtol=1e-6)

@@ -9,6 +9,8 @@ from compiler_ops.importers.core import net
 from compiler_ops.importers.paddle.model import DTYPE_CODES
 from compiler_ops.interface.builder import NetBuilder
 
+_RAW = 17
+
 
 class Net(net.Net):
     def __init__(self, name: str, is_legacy: bool, builder: NetBuilder | None = None) -> None:
@@ -27,11 +29,10 @@ class Net(net.Net):
 
 def dtype_of(written: Any, default: str | None = None) -> str:
     """A dtype from PIR's word or the legacy code. `default` stands for one that is left open."""
-    if default and (written in (None, -1) or str(written).startswith("Undefined")):
+    code = int(written) if hasattr(written, "__int__") else written  # Scripts pass Paddle's enum.
+    if default and (code in (None, -1, _RAW) or str(code).startswith("Undefined")):
         return default
-    return dtypes.type_of(
-        DTYPE_CODES.get(int(written), written) if hasattr(written, "__int__") else written
-    )
+    return dtypes.type_of(DTYPE_CODES.get(code, code))
 
 
 def is_channels_last(data_format: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
+from compiler_ops.importers.compositions import arrays
 from compiler_ops.importers.core.table import Function
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
@@ -17,7 +18,7 @@ _UNARY = (
 _BINARY = (
     *("add", "subtract", "multiply", "divide", "remainder", "floor_divide", "equal", "not_equal"),
     *("less_than", "less_equal", "greater_than", "greater_equal", "logical_and", "logical_or"),
-    *("logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "atan2"),
+    *("logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
 )
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 _TESTS = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
@@ -105,7 +106,13 @@ def square(net: Net, x: Variable) -> Variable:
 
 @converts("pow")
 def power(net: Net, x: Variable, y: Any) -> Variable:
-    return net.pow(x, net.literal(net.number("y", y), x.type()))
+    return net.pow(x, arrays.full(net, [], y, x.type()))
+
+
+@converts("atan2")
+def atan2(net: Net, x: Variable, y: Variable) -> Variable:
+    dtype = x.type() if x.type() in dtypes.FLOATS else "float64"
+    return net.atan2(net.typed(x, dtype), net.typed(y, dtype))
 
 
 @converts("round")
