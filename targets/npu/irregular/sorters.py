@@ -21,7 +21,7 @@ from compiler_ops.targets.npu.irregular.lanes import (
 )
 from compiler_ops.targets.npu.irregular.words import split
 from compiler_ops.targets.npu.memory import round_up
-from compiler_ops.targets.npu.products.tiles import Tile
+from compiler_ops.targets.npu.products.tiles import Cut, Tile
 from compiler_ops.targets.npu.values import TileValue
 
 V = TypeVar("V", bound=Value)
@@ -57,7 +57,7 @@ class Sorter(ABC):
 
     @abstractmethod
     def sort(
-        self, launch: LaneLaunch, body: Statements, words: Views, rows: int, pitch: int
+        self, launch: LaneLaunch, body: Statements, words: Views, rows: Cut, pitch: int
     ) -> Views:
         """The records of each row in order. The last of `words` is the positions."""
 
@@ -105,10 +105,10 @@ class VendorSorter(Sorter):
         return [(~rank.equals(_INFINITY + 1)).where(bits, _QUIET_NAN).bits_as("float32")]
 
     def sort(
-        self, launch: LaneLaunch, body: Statements, words: Views, rows: int, pitch: int
+        self, launch: LaneLaunch, body: Statements, words: Views, rows: Cut, pitch: int
     ) -> Views:
-        records = launch.buffer("records", "int32", 2 * rows * pitch)
-        body.append(SortRows(records, words[0], words[1], rows, pitch))
+        records = launch.buffer("records", "int32", 2 * rows.size * pitch)
+        body.append(SortRows(records, words[0], words[1], rows.size, pitch))
         return [records]
 
     def merge(
@@ -166,9 +166,9 @@ class Network(Sorter):
         return [-1 - word for word in words] if self._descending else words
 
     def sort(
-        self, launch: LaneLaunch, body: Statements, words: Views, rows: int, pitch: int
+        self, launch: LaneLaunch, body: Statements, words: Views, rows: Cut, pitch: int
     ) -> Views:
-        return _Bitonic(launch, body, rows * pitch, pitch).run(words, is_bitonic=False)
+        return _Bitonic(launch, body, rows.size * pitch, pitch).run(words, is_bitonic=False)
 
     def merge(
         self,

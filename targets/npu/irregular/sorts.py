@@ -28,6 +28,7 @@ from compiler_ops.targets.npu.irregular.lanes import (
     doubled,
 )
 from compiler_ops.targets.npu.irregular.reading import Work, new_axis
+from compiler_ops.targets.npu.irregular.selection import Passes, passes_pay
 from compiler_ops.targets.npu.irregular.sorters import Network, Sorter, VendorSorter
 from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
@@ -61,15 +62,11 @@ class _Sort:
         self._rows = [axis for axis in work.axes if axis is not self._along]
         long = [axis for axis in self._rows if axis.extent.value != 1]
         self._across = long[-1] if long else new_axis(_ONE)
-        is_exact = dtype in dtypes.FLOATS or dtypes.itemsize(dtype) <= 2
-        kind = (
-            VendorSorter if is_exact and lowering.dialect.supports("sort", "float32") else Network
-        )
-        self._sorter: Sorter = kind(dtype, settings.backwards)
         length = self._along.extent
         planned = _OPEN_BLOCK if length.value is None else length.value
         # A row of the tile must be aligned in any dtype.
         planned = max(planned, lowering.dialect.chip.alignment)
+        self._sorter = self._sorter_for(dtype, min(planned, settings.elements))
         self._sharers = spare_cores(self._cores, total(x.extent for x in long[:-1]))
         share = ceil_div(self._across.extent, self._sharers).bounds[1]
         share = share if length.value is not None else 1
@@ -92,6 +89,15 @@ class _Sort:
             return [self._blocks(), self._merges(range(levels), _ONE)]
         return [self._blocks(), *(self._merges(range(n, n + 1), ways) for n in range(levels))]
 
+    def _sorter_for(self, dtype: str, block: int) -> Sorter:
+        descending, count = self._work.settings.backwards, self._count.bounds[1]
+        fits_a_score = dtype in dtypes.FLOATS or dtypes.itemsize(dtype) <= 2
+        if fits_a_score and self._lowering.dialect.supports("sort", "float32"):
+            return VendorSorter(dtype, descending)
+        if passes_pay(count, block):
+            return Passes(dtype, descending, max(1, int(count)))
+        return Network(dtype, descending)
+
     def _blocks(self) -> tir.Function:
         launch, sorter, pitch = LaneLaunch(self._lowering), self._sorter, self._pitch
         pieces = dict.fromkeys(self._rows, SINGLE) | {
@@ -111,7 +117,7 @@ class _Sort:
             exists = column < lanes.index(block.length, "float32")
             words = [lanes.view(exists.where(lanes.held(x), sorter.padding)) for x in words]
         words.append(lanes.view(column.convert("int32") + lanes.index(block.start)))
-        records = sorter.sort(launch, section.compute, words, self._height, pitch)
+        records = sorter.sort(launch, section.compute, words, cuts[self._across], pitch)
         count = scope.name("count", self._count.minimum(block.length), high=pitch)
         if self._records:
             room = int(count.bounds[1]) * sorter.width

@@ -188,6 +188,8 @@ def awkward(*shape, dtype="float32"):
     [
         ((2, 1500), "float32", 1, None, False),
         pytest.param((83, 150), "float32", 1, 7, True, marks=WIDE),
+        pytest.param((2, 3300), "int32", 1, 9, False, marks=WIDE),
+        pytest.param((70, 45), "int64", 0, 3, True, marks=pytest.mark.slow),
         pytest.param((5003,), "int32", 0, 1100, True, marks=WIDE),
         pytest.param((2, 9, 45), "float16", 1, None, False, marks=WIDE),
         pytest.param((41, 2100), "float32", 1, 30, True, marks=pytest.mark.slow),
