@@ -10,6 +10,7 @@ from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Scratch
 
 _NARROW_INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+_LANES, _FEWEST_TO_TRANSPOSE = 32, 256
 _SPELLINGS = {"float16": "half", "bfloat16": "bfloat16"}
 
 
@@ -79,20 +80,40 @@ def _to_int32(result: tir.View, x: tir.View, count: Linear) -> Statements:
 
 
 def _from_int32(scratch: Scratch, result: tir.View, x: tir.View, count: Linear) -> Statements:
-    bits, one, two = 8 * calls.width_of(result.dtype), Linear(1), Linear(2)
+    bits = 8 * calls.width_of(result.dtype)
     if bits == 32:
         return [bang("move", result, x, count * 4)]
     part = calls.temporary_like(x, count, scratch)
     if bits == 64:
-        words = viewed_as(result, "int32")
-        return [
-            bang("sra", part, x, 31, count),
-            *copy_rows(words, x, count, one, two, one),
-            *copy_rows(words.at(1), part, count, one, two, one),
-        ]
+        signs = bang("sra", part, x, 31, count)
+        return [signs, *interleaved(scratch, viewed_as(result, "int32"), (x, part), count)]
     # The conversion saturates, so the value is wrapped into range first.
     return [
         bang("sll", part, x, 32 - bits, count),
         bang("sra", part, part, 32 - bits, count),
         bang(f"int322int{bits}", bits_of(result), part, count, 0, 0),
     ]
+
+
+def interleaved(
+    scratch: Scratch, result: tir.View, halves: tuple[tir.View, tir.View], count: Linear
+) -> Statements:
+    """A word of each in turn. Between two transposes, a copy places whole rows of them."""
+    most, one, two = calls.most(count, halves[0]), Linear(1), Linear(2)
+    statements: Statements = []
+    if most < _FEWEST_TO_TRANSPOSE:
+        for number, half in enumerate(halves):
+            statements += copy_rows(result.at(number), half, count, one, two, one)
+        return statements
+    blocks, room = (count + (_LANES - 1)) // _LANES, most + _LANES
+    own, turned, both = (scratch.temporary("int32", room * n) for n in (2, 1, 2))
+    for number, half in enumerate(halves):
+        statements += [
+            bang("move", own, half, count * 4),
+            bang("transpose", turned, own, blocks, _LANES),
+            *copy_rows(
+                both.at(blocks * number), turned, Linear(_LANES), blocks, blocks * 2, blocks
+            ),
+        ]
+    back = bang("transpose", own, both, 2 * _LANES, blocks)
+    return [*statements, back, bang("move", result, own, count * 8)]

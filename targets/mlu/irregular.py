@@ -5,6 +5,7 @@ from dataclasses import replace
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.calls import Statements, bang, viewed_as
+from compiler_ops.targets.mlu.casts import interleaved
 from compiler_ops.targets.mlu.rearranging import rearrange
 from compiler_ops.targets.mlu.transfers import copy_rows
 from compiler_ops.targets.npu import tile_ir as tir
@@ -15,6 +16,8 @@ from compiler_ops.targets.npu.irregular.instructions import Compress, CopyRows, 
 
 def legalise(chip: Chip, scratch: Scratch, instruction: tir.Special) -> Statements:
     match instruction:
+        case Transpose(result, source, 2, columns, source_pitch, 2):
+            return interleaved(scratch, result, (source, source.at(source_pitch)), Linear(columns))
         case Transpose(result, source, rows, columns, source_pitch, result_pitch):
             shape = Linear(columns), Linear(rows), 1, source_pitch, result_pitch
             return rearrange(chip, scratch, tir.Rearrange(result, source, Linear(), *shape))

@@ -15,6 +15,8 @@ from compiler_ops.targets.npu.values import TileValue
 
 Values = Sequence[TileValue]
 
+_HALF = 2**16
+
 
 class Reducer:
     def __init__(self, work: Work) -> None:
@@ -82,11 +84,40 @@ class WideSum(Reducer):
         )
 
 
+class ShortWideSum(Reducer):
+    """The same for at most `_HALF` terms of int32, with no carry in any step.
+
+    It adds up the terms, wrapping, and their upper halves. The lower halves come to less than 2**32.
+    """
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        self.formulas, self.dtypes = [self.formulas[0].value], ["int32"] * 2
+
+    def start(self, lanes: Lanes) -> Values:
+        return [lanes.graph.constant(0, "int32")] * 2
+
+    def terms(self, tile: Tile, frame: Frame) -> Values:
+        term = frame.value(self.formulas[0])
+        return [term, term >> 16]
+
+    def combined(self, lanes: Lanes, left: Values, right: Values) -> Values:
+        return [a + b for a, b in zip(left, right, strict=True)]
+
+    def totals(self, tile: Tile, views: Sequence[tir.View]) -> dict[int, TileValue]:
+        low, upper = map(tile.held, views)
+        wraps = low + words.SIGN < (upper << 16) + words.SIGN
+        high = tile.view((upper >> 16) + wraps.convert("int32"))
+        return _bound(self._left, [words.joined(tile, views[0], high, dtype_of(self._left[0].var))])
+
+
 def reducer_of(work: Work) -> Reducer:
     reducer, (first, *_, last) = Reducer(work), work.formulas
     is_sum = reducer.commutes and isinstance(last.value, tirx.Add) and static(first.value) == 0
     if is_sum and reducer.dtypes[0] in ("int64", "uint64"):
-        return WideSum(work)
+        (term,), length = reducer.formulas, work.axes[work.settings.axis].extent.bounds[1]
+        is_int32 = isinstance(term, tirx.Cast) and dtype_of(term.value) == "int32"
+        return ShortWideSum(work) if is_int32 and length <= _HALF else WideSum(work)
     if others := [dtype for dtype in reducer.dtypes if dtype not in ("float32", "int32")]:
         raise UnsupportedError(f"there are no vectors of {others[0]} for its totals")
     return reducer

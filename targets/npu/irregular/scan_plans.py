@@ -102,8 +102,6 @@ class _Planner:
         self._elements = work.settings.elements
         self._may_regroup = work.settings.reducer != "in order"
         self._longest = max(1, int(along.extent.bounds[1]))
-        # A transpose is fast on squares of this side.
-        self._square = _SEGMENT if chip.alignment > 1 else 1
 
     def plans(self) -> Iterator[Plan]:
         if self._inner:
@@ -143,7 +141,9 @@ class _Planner:
 
     def _turned(self, radices: Sequence[int], width: int, is_flat: bool = False) -> Iterator[Plan]:
         steps = math.prod(radices)
-        unit = self._square // math.gcd(steps // radices[0], self._square)
+        # A transpose is fast on whole squares. Only unaligned rows of single lanes do without.
+        square = _SEGMENT if self._chip.alignment > 1 or width > 1 else 1
+        unit = square // math.gcd(steps // radices[0], square)
         most = self._elements // (steps * width) // unit * unit
         is_last_resort = width == 1 and steps <= 32
         if not most and not is_last_resort:

@@ -77,7 +77,8 @@ class _Launch:
         """Those of each part but the last, which alone may have a short tile."""
         plan, launch, lanes = self._plan, self._launch, self._lanes
         if plan.radices:
-            terms = self._in_order(self._terms)
+            is_any_order = self._reducer.commutes and plan.width == 1
+            terms = self._terms if is_any_order else self._in_order(self._terms)
             total = self._prefixes.total(terms, plan.rows, plan.radices, plan.width)
         else:
             total = self._prefixes.fold(self._terms, plan.steps, lanes, self._backwards)

@@ -138,7 +138,7 @@ def test_a_running_maximum_keeps_positions_and_nan(target, shape, axis):
     [
         pytest.param((7001,), 0, "int64", marks=WIDE),
         pytest.param((70, 45), 0, "uint64", marks=pytest.mark.slow),
-        pytest.param((700, 5), 1, "int32", marks=pytest.mark.slow),
+        pytest.param((3, 900), 1, "int32", marks=pytest.mark.slow),
         pytest.param((3, 700), 1, "uint8", marks=pytest.mark.slow),
     ],
 )
