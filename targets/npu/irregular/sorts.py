@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 # A row of an open length may be short, and then costs a whole block.
 _OPEN_BLOCK = 1024
+# Below this, another level of merges costs more than the cores gain.
+_SMALLEST_BLOCK = 4096
 _ONE = Linear(1)
 
 
@@ -66,11 +68,14 @@ class _Sort:
         planned = _OPEN_BLOCK if length.value is None else length.value
         # A row of the tile must be aligned in any dtype.
         planned = max(planned, lowering.dialect.chip.alignment)
-        self._sorter = self._sorter_for(dtype, min(planned, settings.elements))
+        # Smaller blocks give every core one.
+        each_core = ceil_div(total(axis.extent for axis in work.axes), self._cores).bounds[1]
+        elements = int(min(settings.elements, max(each_core, _SMALLEST_BLOCK)))
+        self._sorter = self._sorter_for(dtype, min(planned, elements))
         self._sharers = spare_cores(self._cores, total(x.extent for x in long[:-1]))
         share = ceil_div(self._across.extent, self._sharers).bounds[1]
         share = share if length.value is not None else 1
-        self._height, self._pitch = self._sorter.shape(planned, share, settings.elements)
+        self._height, self._pitch = self._sorter.shape(planned, share, elements)
         self._records: list[tir.GlobalArray] = []
 
     def launches(self) -> list[tir.Function]:

@@ -83,9 +83,9 @@ def maps(*shape):
     ("shape", "axis", "reverse"),
     [
         ((20011,), 0, True),
-        pytest.param((3, 9000), 1, False, marks=WIDE),
+        pytest.param((3, 9000), 1, False, marks=pytest.mark.slow),
         pytest.param((3001, 7), 1, True, marks=WIDE),
-        pytest.param((5003, 3), 0, True, marks=WIDE),
+        pytest.param((5003, 3), 0, True, marks=pytest.mark.slow),
         pytest.param((2, 301, 150), 1, True, marks=WIDE),
         pytest.param((701, 5, 3), 1, False, marks=pytest.mark.slow),
         pytest.param((333, 277), 1, False, marks=pytest.mark.slow),
@@ -190,8 +190,8 @@ def awkward(*shape, dtype="float32"):
         pytest.param((83, 150), "float32", 1, 7, True, marks=WIDE),
         pytest.param((2, 3300), "int32", 1, 9, False, marks=WIDE),
         pytest.param((70, 45), "int64", 0, 3, True, marks=pytest.mark.slow),
-        pytest.param((5003,), "int32", 0, 1100, True, marks=WIDE),
-        pytest.param((2, 9, 45), "float16", 1, None, False, marks=WIDE),
+        pytest.param((5003,), "int32", 0, 1100, True, marks=pytest.mark.slow),
+        pytest.param((2, 9, 45), "float16", 1, None, False, marks=pytest.mark.slow),
         pytest.param((41, 2100), "float32", 1, 30, True, marks=pytest.mark.slow),
         pytest.param((1300, 2), "int64", 0, None, False, marks=pytest.mark.slow),
         pytest.param((3, 300), "uint64", 1, None, True, marks=pytest.mark.slow),
@@ -254,7 +254,7 @@ def some_skipped(extent, *shape):
     ("rows", "count", "width", "dtype", "reducer"),
     [
         (90, 1500, 70, "float32", "add"),
-        pytest.param(90, 1500, 33, "float16", "assign", marks=WIDE),
+        pytest.param(90, 1500, 33, "float16", "assign", marks=pytest.mark.slow),
         pytest.param(3, 400, 700, "float32", "add", marks=pytest.mark.slow),
         pytest.param(50, 300, 37, "float16", "max", marks=pytest.mark.slow),
         pytest.param(50, 300, 37, "int8", "mul", marks=pytest.mark.slow),
@@ -273,7 +273,7 @@ def test_updates_of_a_row_take_effect_in_order(target, rows, count, width, dtype
 @pytest.mark.parametrize(
     ("shape", "over", "reducer"),
     [
-        pytest.param((300, 20), (300, 9), "add", marks=WIDE),
+        pytest.param((300, 20), (300, 9), "add", marks=pytest.mark.slow),
         pytest.param((2, 3000), (2, 700, 4), "add", marks=WIDE),
         pytest.param((3, 7, 50), (3, 7, 2100), "assign", marks=pytest.mark.slow),
         pytest.param((1, 900000), (1, 300), "max", marks=pytest.mark.slow),
