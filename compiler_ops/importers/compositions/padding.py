@@ -14,11 +14,27 @@ from compiler_ops.importers.core.net import Net
 def padded(
     net: Net, x: Variable, counts: Sequence[Sequence[Any]], mode: str = "constant", value: Any = 0
 ) -> Variable:
-    """`pad`, with a `(before, after)` for each axis. A negative count crops, before the rest pad."""
+    """`pad`, with a `(before, after)` for each axis.
+
+    A negative count crops. That comes first in the modes that copy elements, and may reach into a
+    constant border.
+    """
+    extents = [extent + sum(pair) for extent, pair in zip(x.shape(), counts, strict=True)]
+    net.assume(lambda: all(n >= 0 for n in extents), f"no negative extent, unlike {extents}")
+    added = [(larger(before, 0), larger(after, 0)) for before, after in counts]
+    if mode == "constant":
+        return _cropped(net, _grown(net, x, added, mode, value), counts)
+    return _grown(net, _cropped(net, x, counts), added, mode, value)
+
+
+def _cropped(net: Net, x: Variable, counts: Sequence[Sequence[Any]]) -> Variable:
     for axis, (extent, pair) in enumerate(zip(x.shape(), counts, strict=True)):
         first, last = (0 if is_at_least(count, 0) else larger(-count, 0) for count in pair)
         x = arrays.sliced(net, x, axis, first, larger(extent - last, 0) if last != 0 else extent)
-    added = [(larger(before, 0), larger(after, 0)) for before, after in counts]
+    return x
+
+
+def _grown(net: Net, x: Variable, added: list[tuple[Any, Any]], mode: str, value: Any) -> Variable:
     if all(pair == (0, 0) for pair in added):
         return x
     if mode != "constant":

@@ -44,6 +44,8 @@ def _transformed(net: Net, x: Variable, length: Any, inverse: bool, onesided: bo
 def dft(
     net: Net, x: Variable, length: Any = None, axis: Any = None, inverse: int = 0, onesided: int = 0
 ) -> Variable:
+    if inverse and not onesided:
+        raise UnsupportedError("only the one-sided inverse is supported")
     axis = net.axis((1 if net.opset < 20 else -2) if axis is None else axis, x.spec.ndim)
     usual = 2 * (x.shape()[axis] - 1) if inverse and onesided else x.shape()[axis]
     length = usual if length is None else net.integer("dft_length", length)
