@@ -19,10 +19,18 @@ def gelu(b, x, half=0.5, of=None):
     return b.multiply(b.multiply(half, x), b.add(1.0, b.erf(b.multiply(of or x, 2**-0.5))))
 
 
+def softmax(b, x, peak_axis=0, log=False):
+    shifted = b.subtract(x, b.reduce_max(x, peak_axis, True))
+    total = b.reduce_sum(powers := b.exp(shifted), 0, True)
+    return b.subtract(shifted, b.log(total)) if log else b.divide(powers, total)
+
+
 JOINED = {
     "layer_norm": lambda b, x: b.add(ROW, b.multiply(normed(b, x), ROW)),
     "rms_norm": lambda b, x: b.multiply(ROW, normed(b, x, centre=None)),
     "gelu": gelu,
+    "softmax": softmax,
+    "softmax in logarithms": lambda b, x: softmax(b, x, log=True),
 }
 LEFT = {
     "the scale comes after the bias": (
@@ -39,6 +47,7 @@ LEFT = {
         lambda b, x: normed(b, x, keepdim=False),
         ["rsqrt", "multiply"],
     ),
+    "the maximum is of rows": (lambda b, x: softmax(b, x, 1), ["reduce_sum", "divide"]),
     "another factor": (lambda b, x: gelu(b, x, 0.5001), ["add", "multiply"]),
     "another argument": (lambda b, x: gelu(b, x, of=b.exp(x)), ["add", "multiply"]),
 }
@@ -51,7 +60,9 @@ def operators_of(build, dtype="float32"):
 
 
 def test_an_idiom_becomes_one_operator_with_the_same_values():
-    assert [operators_of(build) for build in JOINED.values()] == [[name] for name in JOINED]
+    assert [operators_of(build) for build in JOINED.values()] == [
+        name.split()[:1] for name in JOINED
+    ]
     builder = co.NetBuilder("net")
     x = builder.create_input("float32", (5, 7))
     program = builder.build(outputs=[build(builder, x) for build in JOINED.values()])

@@ -14,27 +14,11 @@ from compiler_ops.importers.core.net import Net
 def padded(
     net: Net, x: Variable, counts: Sequence[Sequence[Any]], mode: str = "constant", value: Any = 0
 ) -> Variable:
-    """`pad`, with a `(before, after)` for each axis.
-
-    A negative count crops. That comes first in the modes that copy elements, and may reach into a
-    constant border.
-    """
-    extents = [extent + sum(pair) for extent, pair in zip(x.shape(), counts, strict=True)]
-    net.assume(lambda: all(n >= 0 for n in extents), f"no negative extent, unlike {extents}")
-    added = [(larger(before, 0), larger(after, 0)) for before, after in counts]
-    if mode == "constant":
-        return _cropped(net, _grown(net, x, added, mode, value), counts)
-    return _grown(net, _cropped(net, x, counts), added, mode, value)
-
-
-def _cropped(net: Net, x: Variable, counts: Sequence[Sequence[Any]]) -> Variable:
+    """`pad`, with a `(before, after)` for each axis. A negative count crops, before the rest pad."""
+    added = []
     for axis, (extent, pair) in enumerate(zip(x.shape(), counts, strict=True)):
-        first, last = (0 if is_at_least(count, 0) else larger(-count, 0) for count in pair)
-        x = arrays.sliced(net, x, axis, first, larger(extent - last, 0) if last != 0 else extent)
-    return x
-
-
-def _grown(net: Net, x: Variable, added: list[tuple[Any, Any]], mode: str, value: Any) -> Variable:
+        x, own = _cropped(net, x, axis, extent, *pair)
+        added.append(own)
     if all(pair == (0, 0) for pair in added):
         return x
     if mode != "constant":
@@ -49,3 +33,18 @@ def _grown(net: Net, x: Variable, added: list[tuple[Any, Any]], mode: str, value
         parts = [part for part in (before, x, after) if part is x or part.shape()[axis] != 0]
         x = net.concat(parts, axis) if len(parts) > 1 else x
     return x
+
+
+def _cropped(
+    net: Net, x: Variable, axis: int, extent: Any, before: Any, after: Any
+) -> tuple[Variable, tuple[Any, Any]]:
+    """With what is left to add. A crop past the other end of a fixed extent takes from its border."""
+    first, last = (0 if is_at_least(count, 0) else larger(-count, 0) for count in (before, after))
+    kept, added = extent - first - last, (larger(before, 0), larger(after, 0))
+    if not open_extents_in(kept, added) and -sum(added) <= kept < 0:
+        return arrays.sliced(net, x, axis, 0, 0), (0, sum(added) + kept)
+    if not open_extents_in(before, after):
+        net.assume(lambda: kept >= 0, f"at least {first + last} elements to crop, unlike {extent}")
+    return arrays.sliced(
+        net, x, axis, first, larger(extent - last, 0) if last != 0 else extent
+    ), added

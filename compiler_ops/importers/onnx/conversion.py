@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import onnx
 
 from compiler_ops.declaration.arguments import MAX_NAME_LENGTH
+from compiler_ops.dtypes import HALVES
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import Variable
 from compiler_ops.importers.core.inputs import input_shapes_of
@@ -18,6 +19,7 @@ from compiler_ops.importers.onnx.files import Model
 from compiler_ops.importers.onnx.net import Net
 from compiler_ops.importers.onnx.tensors import NARROW, dtype_of
 from compiler_ops.interface.program import Program
+from compiler_ops.rewrites.passes.idioms import join_idioms
 
 _TAKE_NARROW = ("QuantizeLinear", "DequantizeLinear")
 # What some exporters call every dynamic dimension, equal or not.
@@ -53,7 +55,11 @@ def convert(
                 raise ArgumentError(f"it is {made.spec}; the file expects {_dtype_of(y)}")
             _refuse_narrow(net, [made])
     net.gaps.check()
-    return Imported(net.finished(outputs), frozenset(net.pinned))
+    program = net.finished(outputs)
+    if any(node.outputs[0].type() in HALVES for node in program.nodes):
+        # Whole, they round once and cannot overflow. A pass must keep each rounding, and ONNX need not.
+        program = cast(Program, join_idioms(program, HALVES))
+    return Imported(program, frozenset(net.pinned))
 
 
 def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

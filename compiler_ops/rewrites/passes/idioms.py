@@ -1,41 +1,42 @@
-"""Finds the norms and the GELU that exporters write out in plain operators, and makes each one node.
+"""Makes one node of each norm, softmax and GELU that an exporter wrote out in plain operators.
 
-16-bit floats are left as written, since each of those operators rounds.
+The pass leaves 16-bit floats as written, since each of those operators rounds.
 """
 
 import itertools
 import math
+from collections.abc import Collection
 
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.rewrites.convolutions import built_in_name
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
 
-_DTYPES = ("float32", "float64")
 _NORMS = ("layer_norm", "rms_norm")
-_ROUNDING = {"float32": 2**-23, "float64": 2**-52}
+_SIGNS = ("erf", "reduce_mean", "reduce_max", *_NORMS)
+_ROUNDING = {"float32": 2**-23, "float64": 2**-52, "float16": 2**-10, "bfloat16": 2**-7}
 
 
 def _may_hold_one(program: Graph) -> bool:
-    return any(built_in_name(node) in ("erf", "reduce_mean", *_NORMS) for node in program.nodes)
+    return any(built_in_name(node) in _SIGNS for node in program.nodes)
 
 
 @graph_pass(25, when=_may_hold_one)
-def join_idioms(program: Graph) -> Graph:
+def join_idioms(program: Graph, dtypes: Collection[str] = ("float32", "float64")) -> Graph:
     def rule(rewriter: Rewriter, node: Node) -> Variable | None:
-        if built_in_name(node) not in ("add", "multiply", "divide") or not _is_plain(node):
+        is_arithmetic = built_in_name(node) in ("add", "subtract", "multiply", "divide")
+        if not (is_arithmetic and node.outputs[0].type() in dtypes and _is_plain(node)):
             return None
         match = _Match(rewriter)
-        return match.norm(node) or match.affine(node) or match.gelu(node)
+        return match.norm(node) or match.affine(node) or match.gelu(node) or match.softmax(node)
 
     return rewrite(program, rule)
 
 
 def _is_plain(node: Node) -> bool:
-    """Whether it keeps one wide dtype, and any operands line up as in NumPy."""
+    """Whether it keeps one dtype, and any operands line up as in NumPy."""
     types = {x.type() for x in (*node.inputs.values(), *node.outputs)}
-    lines_up = len(node.inputs) != 2 or node.attributes.get("axis", -1) == -1
-    return len(types) == 1 and types.issubset(_DTYPES) and lines_up
+    return len(types) == 1 and (len(node.inputs) != 2 or node.attributes.get("axis", -1) == -1)
 
 
 def _is_number(x: Variable, value: float) -> bool:
@@ -53,7 +54,7 @@ class _Match:
 
     def norm(self, node: Node) -> Variable | None:
         """`x / sqrt(mean(x * x) + epsilon)`, where `x` may be what is left after its own mean."""
-        for x, factor in self._pairs(node) if built_in_name(node) != "add" else ():
+        for x, factor in self._pairs(node) if built_in_name(node) in ("multiply", "divide") else ():
             if built_in_name(node) == "divide":
                 total = self._operand(factor, "sqrt")
             else:
@@ -102,6 +103,24 @@ class _Match:
                         and self._steps(step, x)
                     ):
                         return self._rewriter.gelu(x)
+        return None
+
+    def softmax(self, node: Node) -> Variable | None:
+        """`exp(s) / sum(exp(s))` or `s - log(sum(exp(s)))`, where `s` is `x - max(x)`."""
+        ((left, right), *_), is_log = self._pairs(node), built_in_name(node) == "subtract"
+        if not (is_log or built_in_name(node) == "divide"):
+            return None
+        total = self._made(self._operand(right, "log") if is_log else right, "reduce_sum")
+        shifted = self._operand(total.inputs["x"], "exp") if total else None
+        if total is None or left is not (shifted if is_log else total.inputs["x"]):
+            return None
+        for x, largest in self._pairs(self._made(shifted, "subtract")):
+            peak = self._made(largest, "reduce_max")
+            if peak is None or peak.inputs["x"] is not x or peak.attributes != total.attributes:
+                continue
+            if peak.attributes["keepdim"] and x.spec.ndim:
+                axes = peak.attributes["axis"] or range(x.spec.ndim)
+                return self._rewriter.softmax(x, axes, "log" if is_log else "fast")
         return None
 
     def _steps(self, step: Variable, x: Variable) -> bool:

@@ -1,4 +1,4 @@
-"""Products, norms, attention and losses."""
+"""Products, norms and attention."""
 
 import functools
 import math
@@ -267,19 +267,3 @@ def attention(
             mask = net.select(functools.reduce(net.logical_and, seen), mask, -math.inf)
     y = net.attention(queries, k, v, mask, causal=bool(is_causal_alone), scale=scale)
     return [_shaped_as(net, y, q), k, v]
-
-
-@converts("SoftmaxCrossEntropyLoss")
-def cross_entropy(
-    net: Net,
-    scores: Variable,
-    labels: Variable,
-    weights: Variable | None = None,
-    ignore_index: int | None = None,
-    reduction: str = "mean",
-) -> list[Variable]:
-    # Ours always ignores one label, so it is given one that no model means.
-    ignored = dtypes.extremes(labels.type())[0] if ignore_index is None else ignore_index
-    loss = net.cross_entropy(scores, labels, weights, ignore_index=ignored, reduction=reduction)
-    logarithms = [net.softmax(scores, [1], "log")] if net.wants(1) else []
-    return [net.typed(loss, scores.type()), *logarithms]

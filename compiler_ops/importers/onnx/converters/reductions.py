@@ -41,7 +41,7 @@ def _square(net: Net, x: Variable) -> Variable:
     return net.multiply(x, x)
 
 
-def _reduction(reduce: Function, needs_floats: bool = False) -> Function:
+def _reduction(reduce: Function, needs_floats: bool = False, widens: bool = True) -> Function:
     def convert(
         net: Net, x: Variable, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Variable:
@@ -49,7 +49,9 @@ def _reduction(reduce: Function, needs_floats: bool = False) -> Function:
         named = {net.axis(k, rank) for k in ([] if axes is None else net.integers("axes", axes))}
         over = sorted(named or (() if noop_with_empty_axes else range(rank))) if rank else []
         is_whole = needs_floats and x.type() in dtypes.INTEGERS
-        wide = net.typed(x, "float64" if is_whole else dtypes.computed_in(x.type()))
+        wide = (
+            net.typed(x, "float64" if is_whole else dtypes.computed_in(x.type())) if widens else x
+        )
         return net.typed(reduce(net, wide, over, bool(keepdims)), x.type())
 
     return convert
@@ -60,7 +62,7 @@ def _plain(kind: str) -> Function:
 
 
 for _name in ("Sum", "Mean", "Max", "Min", "Prod"):
-    converts(f"Reduce{_name}")(_reduction(_plain(_name.lower())))
+    converts(f"Reduce{_name}")(_reduction(_plain(_name.lower()), widens=False))
 converts("ReduceL1")(_reduction(_sum_of(lambda net, x: net.abs(x))))
 converts("ReduceSumSquare")(_reduction(_sum_of(_square)))
 converts("ReduceL2")(_reduction(_sum_of(_square, lambda net, x: net.sqrt(x)), True))
