@@ -158,10 +158,10 @@ def _megabytes(folder: Path) -> tuple[float, ...]:
         trim(0)  # Or the run would reuse freed pages unseen.
     running = extra_megabytes(functools.partial(executable, x))
     weights = (folder / "model.pdiparams").stat().st_size
-    return *(size / _MEGABYTE for size in (weights, _largest_live_set(executable), held)), running
+    return *(size / _MEGABYTE for size in (weights, largest_live_set(executable), held)), running
 
 
-def _largest_live_set(executable: Any) -> int:
+def largest_live_set(executable: Any) -> int:
     """The most bytes of tensors, other than weights, that must exist while one kernel runs."""
     first: dict[Any, int] = {}
     last: dict[Any, int] = {}

@@ -233,7 +233,7 @@ class Target(ABC):
         raise UnsupportedError(f"a program for {self.name} cannot be saved; use export(folder)")
 
     def toolkit(self) -> Any:
-        """The `export.project.Toolkit` for its vendor's toolchain."""
+        """The `export.toolkit.Toolkit` that writes its projects."""
         raise UnsupportedError(
             f"export needs a target with a vendor's toolchain, and not {self.name}"
         )

@@ -52,6 +52,27 @@ def names_in(extent: Extent) -> list[str]:
     return [*dict.fromkeys(names_in(extent[1]) + names_in(extent[2]))]
 
 
+def applied(operation: str, left: Extent, right: Extent) -> Extent:
+    """`(operation, left, right)`, or something simpler that is equal."""
+    if isinstance(left, int) and isinstance(right, int):
+        return OPERATIONS[operation](left, right)
+    if isinstance(left, int) and operation in ("Add", "Mul", "Min", "Max"):
+        left, right = right, left
+    if (operation, right) == ("Mul", 0):
+        return 0
+    is_neutral = (operation, right) in (("Add", 0), ("Sub", 0), ("Mul", 1), ("FloorDiv", 1))
+    is_never_negative = (operation, right) == ("Max", 0) and isinstance(left, str)
+    is_twice = operation in ("Min", "Max") and left == right
+    return left if is_neutral or is_never_negative or is_twice else (operation, left, right)
+
+
+def renamed(extent: Extent, meanings: Mapping[str, Extent]) -> Extent:
+    """With other extents in place of some names."""
+    if isinstance(extent, int | str):
+        return meanings.get(extent, extent) if isinstance(extent, str) else extent
+    return applied(extent[0], renamed(extent[1], meanings), renamed(extent[2], meanings))
+
+
 def _hashable(extent: Any) -> Extent:
     """JSON gives lists."""
     return tuple(map(_hashable, extent)) if isinstance(extent, list) else extent

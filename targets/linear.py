@@ -436,7 +436,7 @@ def as_extent(form: Linear) -> Extent:
     def plain(atom: Atom) -> Extent:
         if isinstance(atom, Symbol):
             return str(atom.var.name)
-        return _EXTENT_OPERATIONS[atom.op], as_extent(atom.left), as_extent(atom.right)
+        return EXTENT_OPERATIONS[atom.op], as_extent(atom.left), as_extent(atom.right)
 
     terms = [
         plain(a) if weight == 1 else ("Mul", plain(a), weight) for a, weight in form.terms.items()
@@ -503,7 +503,7 @@ def _apply(op: str, left: Linear, right: Linear) -> Linear:
     return Linear(0, [(Apply(op, left, right), 1)])
 
 
-_EXTENT_OPERATIONS = {
+EXTENT_OPERATIONS = {
     "mul": "Mul",
     "floordiv": "FloorDiv",
     "mod": "FloorMod",

@@ -1,4 +1,4 @@
-"""Compile an ONNX or Paddle model to a saved program, or to a project for a vendor's toolchain."""
+"""Compile an ONNX or Paddle model to a saved program, or to a project with a C interface."""
 
 import argparse
 import re
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="the saved program, or for an NPU the project's folder (default: named after the model)",
     )
-    add("--project", type=Path, metavar="FOLDER", help="write a project, also for CUDA")
+    add("--project", type=Path, metavar="FOLDER", help="write a project, also for the CPU or CUDA")
     add(
         "--shape",
         action="append",

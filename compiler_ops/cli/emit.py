@@ -25,8 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--project",
         type=Path,
         metavar="FOLDER",
-        help="write a project for nvcc or an NPU vendor's toolchain, and print nothing else",
+        help="write a project for a C compiler or a vendor's toolchain, and print nothing else",
     )
+    parser.add_argument("--no-gradient", action="store_true", help="leave that out of a project")
     add_file_option(parser)
 
 
@@ -41,7 +42,10 @@ def run(arguments: argparse.Namespace) -> int:
     }
     executable = operator.compile(*args, **{**options, **kwargs})
     if arguments.project:
-        print(f"Wrote {executable.export(arguments.project)}; its README.md says how to build it.")
+        folder = executable.export(
+            arguments.project, gradient=False if arguments.no_gradient else None
+        )
+        print(f"Wrote {folder}; its README.md says how to build it.")
         return OK
     text = (
         executable.explain()

@@ -1,5 +1,6 @@
 """Test data for an exported program. The expected values come from the operators' references."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,8 @@ from compiler_ops.targets.extents import bind_extents
 Accept = Callable[[Sequence[np.ndarray]], None]
 """Raises `ArgumentError` for inputs that the program would refuse."""
 
-_EXTENT = 257  # For one open extent: prime, and several rows for every core.
+# For one open extent: prime, and several rows for every core, unless a tensor is then too large.
+_EXTENTS, _MOST_ELEMENTS = (257, 17, 2), 2**22
 # Ranges to try for inputs that have conditions on their values, widest first.
 _RANGES = ((-4, 4), (0, 63), (0, 7), (1, 4), (0, 2), (0, 1), (0, 0))
 
@@ -74,7 +76,10 @@ def _given(plan: ExecutionPlan, accept: Accept, inputs: Sequence[Any]) -> list[n
 
 
 def _guessed(plan: ExecutionPlan, accept: Accept) -> list[np.ndarray]:
-    extents = working_sizes(plan, _EXTENT)
+    for extent in _EXTENTS:
+        extents = working_sizes(plan, extent)
+        if max(math.prod(x.shape_for(extents)) for x in plan.tensors) <= _MOST_ELEMENTS:
+            break
     subjects = {guard.input for call in plan.launches for guard in call.guards}
     for narrow in _RANGES:
         make = Maker("float32")

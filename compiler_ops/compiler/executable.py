@@ -8,19 +8,22 @@ from typing import Any, cast
 
 import numpy as np
 
+from compiler_ops import dtypes
 from compiler_ops.compiler.check_data import check_data
 from compiler_ops.compiler.kernel import Kernel, compile_kernels
 from compiler_ops.compiler.pickling import PickledAsTraced
 from compiler_ops.compiler.planning import plan_of
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.compiler.updates import arrange, overwritable
+from compiler_ops.declaration.samples import Maker
+from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import Graph, Variable
 from compiler_ops.runtime import saved
 from compiler_ops.runtime.runnable import Runnable, compiling
 from compiler_ops.targets import HOST
 from compiler_ops.targets.base import Destination
 from compiler_ops.targets.export.check import CheckData
-from compiler_ops.targets.export.project import export
+from compiler_ops.targets.export.project import Exported, export
 
 
 class Executable(Runnable, PickledAsTraced):
@@ -67,11 +70,39 @@ class Executable(Runnable, PickledAsTraced):
         own = self._standalone()
         saved.save(path, own._target, own._listing, own._constants, own._binaries, own.explain())
 
-    def export(self, folder: Destination, inputs: Sequence[Any] | None = None) -> Path:
-        """Write a project for nvcc or an NPU's toolchain; `inputs` are those of its self-check."""
-        toolkit = self._target.toolkit()
+    def export(
+        self, folder: Destination, inputs: Sequence[Any] | None = None, gradient: bool | None = None
+    ) -> Path:
+        """Write a project with a C interface and a PyTorch binding; `inputs` are those of its self-check.
+
+        An operator's project has its gradient, if it has one. With `gradient=True` it must.
+        """
+        if not isinstance(gradient, bool | None):
+            raise ArgumentError(f"export: gradient is {brief(gradient)}; expected a bool or None")
+        toolkit, forward = self._target.toolkit(), self._exported(inputs)
+        backward: Exported | str = "it was exported with gradient=False"
+        try:
+            if gradient is not False:
+                backward = self._exported_backward(forward.data)
+        except (ArgumentError, UnsupportedError) as error:
+            if gradient:
+                raise type(error)(f"export: {self._name} has no gradient: {error}") from None
+            backward = str(error)
+        return export(toolkit, forward, backward, folder)
+
+    def _exported(self, inputs: Sequence[Any] | None) -> Exported:
         data, own = self.check_data(inputs), self._standalone()
-        return export(toolkit, own._listing, own._binaries, own._constants, data, folder)
+        return Exported(own._listing, own._binaries, own._constants, data)
+
+    def _exported_backward(self, forward: CheckData) -> Exported:
+        backward, make = self._backward(), Maker("float32")
+        floats = (x for x in forward.expected if x.dtype.name in dtypes.FLOATS)
+        upstream = [make(x.shape, -1, 1, dtype=x.dtype.name) for x in floats]
+        return backward._exported([*forward.inputs, *upstream])
+
+    def _backward(self) -> "Executable":
+        """It takes the inputs and each float result's gradient, and gives each float input's."""
+        raise UnsupportedError("only a single operator has one, and this is a program")
 
     def check_data(self, inputs: Sequence[Any] | None = None) -> CheckData:
         """These inputs or else seeded ones, and what the operators' references make of them."""

@@ -18,6 +18,7 @@ from compiler_ops.errors import ArgumentError, out_of_memory
 from compiler_ops.graph import Node
 from compiler_ops.interface import learning, views
 from compiler_ops.interface.calls import Call
+from compiler_ops.interface.compiled import CompiledOperator
 from compiler_ops.interface.program import Program
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
@@ -147,9 +148,7 @@ def compile_call(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Executable:
     """The program behind a call, with that call's run-time scalars."""
-    checked = Call.of(definition, args, kwargs)
-    program = checked.program()
-    return Executable(program, program.outputs, checked.request)
+    return CompiledOperator(Call.of(definition, args, kwargs))
 
 
 def trace_call(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Node:

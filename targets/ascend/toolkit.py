@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from compiler_ops.targets.export.check import CheckData
-from compiler_ops.targets.export.interface import Interface
-from compiler_ops.targets.export.toolkit import Sources, symbol
+from compiler_ops.targets.export.device_toolkit import symbol
+from compiler_ops.targets.export.toolkit import BACKWARD, Project
 from compiler_ops.targets.launches import Launch, Module
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.toolkit import NpuToolkit
@@ -31,7 +30,8 @@ inline void device_close(Stream stream) {
 }
 
 inline bool device_allocate(void** address, size_t bytes) {
-    return aclrtMalloc(address, bytes, ACL_MEM_MALLOC_HUGE_FIRST) == ACL_SUCCESS;
+    if (aclrtMalloc(address, bytes, ACL_MEM_MALLOC_HUGE_FIRST) == ACL_SUCCESS) return true;
+    return *address = nullptr, false;
 }
 
 inline void device_free(void* address) {
@@ -57,12 +57,16 @@ cmake -B build
 cmake --build build
 build/self_check
 ```
+
+A run's `stream` is an `aclrtStream`.
 """
 
 
 class AscendToolkit(NpuToolkit):
     device_header = _DEVICE_HEADER
     instructions = _INSTRUCTIONS
+    alignment = 512
+    torch_device, torch_package = "npu", "torch_npu"
     launch_headers = '#ifdef ASCENDC_CPU_DEBUG\n#include "cpu_debug_launch.h"\n#endif\n'
 
     def launch(
@@ -78,26 +82,32 @@ class AscendToolkit(NpuToolkit):
         listed = ",\n    ".join([*pointers, *arguments[count:]])
         return f"{symbol(prefix, module, launch.name)}<<<{grid[0]}, 0, stream>>>(\n    {listed});"
 
-    def files(self, sources: Sources, interface: Interface, data: CheckData) -> dict[str, str]:
-        return _build_files(self.dialect.chip, sources)
+    def library_folders(self, folder: str) -> list[str]:
+        return ["build", *[f"../build/{BACKWARD}"] * (folder == BACKWARD)]
+
+    def build_files(self, project: Project) -> dict[str, str]:
+        return _build_files(self.dialect.chip, project)
 
 
-def _build_files(chip: Chip, sources: Sources) -> dict[str, str]:
+def _build_files(chip: Chip, project: Project) -> dict[str, str]:
+    name, check = project.name, f"{project.name}_self_check"
+    backward = f"\nadd_subdirectory({BACKWARD})\n" * project.has_backward
     text = f"""\
 # For {chip.name}.
 cmake_minimum_required(VERSION 3.16)
 set(CMAKE_ASC_ARCHITECTURES dav-2201 CACHE STRING "The NPU architecture")
 set(CMAKE_ASC_RUN_MODE npu CACHE STRING "npu, or cpu or sim to run without a device")
 find_package(ASC REQUIRED)
-project({sources.library} LANGUAGES ASC CXX)
+project({name} LANGUAGES ASC CXX)
 set(CMAKE_CXX_STANDARD 17)
 
-add_library({sources.library} SHARED {sources.launcher})
-target_include_directories({sources.library} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
+add_library({name} SHARED launcher.asc)
+target_include_directories({name} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
 
-add_executable(self_check {sources.self_check})
-target_include_directories(self_check PRIVATE "$ENV{{ASCEND_HOME_PATH}}/include")
-target_link_directories(self_check PRIVATE "$ENV{{ASCEND_HOME_PATH}}/lib64")
-target_link_libraries(self_check PRIVATE {sources.library} ascendcl)
-"""
+add_executable({check} self_check.cpp)
+set_target_properties({check} PROPERTIES OUTPUT_NAME self_check)
+target_include_directories({check} PRIVATE "$ENV{{ASCEND_HOME_PATH}}/include")
+target_link_directories({check} PRIVATE "$ENV{{ASCEND_HOME_PATH}}/lib64")
+target_link_libraries({check} PRIVATE {name} ascendcl)
+{backward}"""
     return {"CMakeLists.txt": text}

@@ -19,6 +19,13 @@ _INSTRUCTION_SETS = {
     "sse4": ("nehalem", _SSE4),
     "avx2": ("haswell", f"{_SSE4} avx avx2 bmi bmi2 f16c fma lzcnt movbe"),
 }
+_AVX512 = f"{_INSTRUCTION_SETS['avx2'][1]} avx512f avx512bw avx512cd avx512dq avx512vl"
+FAMILIES = {
+    **_INSTRUCTION_SETS,
+    "avx512": ("skylake-avx512", _AVX512),
+    "aarch64": ("generic", "neon"),
+}
+"""What a target's name may ask for, in place of this machine's processor."""
 
 # x86 features for the system, security and cryptography, which no kernel's code can contain.
 _NEVER_GENERATED = re.compile(
@@ -108,6 +115,14 @@ def host_processor() -> Processor:
     """This processor, with the features it reports: a virtual machine may hide its model's."""
     limit = os.environ.get(VARIABLE, "").strip().lower()
     return _whole_host().limited_to(limit) if limit else _whole_host()
+
+
+def processor_of(family: str) -> Processor:
+    """An early one of the `FAMILIES`: with this machine's system if it is of that kind, else Linux."""
+    (model, names), host, is_arm = FAMILIES[family], _whole_host(), family == "aarch64"
+    foreign = f"{'aarch64' if is_arm else 'x86_64'}-unknown-linux-gnu"
+    features = tuple(f"+{name}" for name in names.split())
+    return Processor(host.triple if host.is_arm == is_arm else foreign, model, features)
 
 
 @functools.cache

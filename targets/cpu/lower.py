@@ -28,6 +28,7 @@ from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.cpu.statements import StatementLowering
+from compiler_ops.targets.cpu.temporaries import Sizes
 from compiler_ops.targets.linear import Linear
 
 
@@ -35,6 +36,7 @@ from compiler_ops.targets.linear import Linear
 class Lowered:
     function: tirx.PrimFunc
     notes: tuple[str, ...]
+    sizes: Sizes
 
 
 def lower(kernel: ScheduledKernel, processor: Processor) -> Lowered:
@@ -75,7 +77,7 @@ def _lower(kernel: ScheduledKernel, processor: Processor, compact: bool) -> Lowe
 
     function = tirx.PrimFunc(parameters, sequence(code.statements), ir.PrimType(INDEX))
     function = function.with_attr({"global_symbol": ENTRY, "tirx.noalias": True})
-    return Lowered(function, tuple(code.notes))
+    return Lowered(function, tuple(code.notes), code.sizes)
 
 
 def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.Module:

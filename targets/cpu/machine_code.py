@@ -1,6 +1,6 @@
 """A kernel's code, loaded and ready to call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import load_assembly
+from compiler_ops.targets.extents import Extent
 
 
 class MachineCode:
@@ -54,5 +55,13 @@ class MachineCode:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpuBinary(Binary):
+class Assembled(Binary):
+    """A kernel for any processor."""
+
+    temporaries: Sequence[Extent] | None = None
+    """What `temporaries_of` says of it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuBinary(Assembled):
     code: MachineCode

@@ -16,6 +16,7 @@ import numpy as np
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, identity, index, ir, sequence, tirx
+from compiler_ops.targets.cpu.temporaries import Sizes
 from compiler_ops.targets.middle.values import UNBOUNDED, Value
 
 _ONE, _FIRST = [index(1)], [index(0)]
@@ -141,6 +142,7 @@ class Code:
         self._count = 0
         self._imported: set[str] = set()
         self.notes: list[str] = []
+        self.sizes = Sizes()
         self.branches = self.divisions = 0
         """How many have been emitted. The divisions are of scalars, by a variable."""
 

@@ -122,7 +122,8 @@ class StatementLowering:
         # LLVM's strength reduction would repeat a division that it can see, inside the inner loops.
         value = memory.opaque(frame.lanes.value(form)).expr
         var = self._code.bind(None, lambda: value, INDEX, is_index=True).expr
-        return frame.with_index(binding.var, Linear.variable(var, *form.bounds))
+        named = self._code.sizes.bound(Linear.variable(var, *form.bounds), form, form)
+        return frame.with_index(binding.var, named)
 
     def _allocate(self, buffer: ir.Var, scope: Sequence[tirx.Stmt], frame: Frame) -> Frame:
         if frame.lanes.count > 1:
@@ -136,7 +137,10 @@ class StatementLowering:
 
         def declared(count: Linear, scope: str) -> ir.Var:
             extent, kind = frame.lanes.value(count).expr, memory.memory_dtype(dtype)
-            return tirx.decl_buffer((extent,), kind, buffer.name, scope=scope, layout=None)
+            made = tirx.decl_buffer((extent,), kind, buffer.name, scope=scope, layout=None)
+            if scope == "global":
+                self._code.sizes.of_buffers[identity(made)] = count * dtypes.itemsize(dtype)
+            return made
 
         flat = declared(size.maximum(1), "local" if on_stack else "global")
         if math.isinf(size.bounds[1]):
@@ -265,6 +269,7 @@ class StatementLowering:
             return
         var = tirx.Var(loop.loop_var.name, INDEX)
         position = Linear.variable(var, 0, max(0, extent.bounds[1] - 1))
+        self._code.sizes.bound(position, Linear(), extent - 1)
         inner = frame.with_index(loop.loop_var, position)
         for symbol in position.symbols if PREFETCH in loop.annotations else ():
             inner = replace(inner, lookahead=(symbol, int(loop.annotations[PREFETCH])))

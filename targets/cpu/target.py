@@ -1,13 +1,13 @@
 """Builds CPU kernels, through the caches."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops.documents import require, typed
-from compiler_ops.errors import UnsupportedError
+from compiler_ops.errors import DeviceUnavailableError, UnsupportedError
 from compiler_ops.lru import Lru
 from compiler_ops.targets import disk_cache
 from compiler_ops.targets.base import (
@@ -18,8 +18,8 @@ from compiler_ops.targets.base import (
     Target,
 )
 from compiler_ops.targets.cpu import threads
-from compiler_ops.targets.cpu.hardware import Processor, host_processor
-from compiler_ops.targets.cpu.machine_code import CpuBinary, MachineCode
+from compiler_ops.targets.cpu.hardware import FAMILIES, Processor, host_processor, processor_of
+from compiler_ops.targets.cpu.machine_code import Assembled, CpuBinary, MachineCode
 from compiler_ops.targets.cpu.sequence import KernelSequence
 
 MAX_LOADED_KERNELS = 256
@@ -32,19 +32,28 @@ _DEBUG_INFORMATION = re.compile(
 
 
 class CpuTarget(Target):
-    name = "cpu"
     kind = "cpu"
     languages = ("llvm", "asm")
     is_host = True
     takes_views = True
     short_rows = (16, 4096)
 
-    def __init__(self, processor: Processor | None = None) -> None:
-        self.processor = processor or host_processor()
+    def __init__(self, processor: Processor | None = None, name: str = "cpu") -> None:
+        self.name, self.processor = name, processor or host_processor()
+        self._lacking = host_processor().lacks(self.processor) if name != self.kind else []
         self._loaded: Lru[Binary] = Lru(MAX_LOADED_KERNELS)
 
+    @classmethod
+    def names(cls) -> Sequence[str]:
+        return cls.kind, *(f"{cls.kind}:{name}" for name in FAMILIES)
+
+    @classmethod
+    def named(cls, name: str, simulated: bool) -> Target:
+        return cls() if name == cls.kind else cls(processor_of(name.partition(":")[2]), name)
+
     def describe(self) -> str:
-        return f"{self.hardware()}; runs on this machine"
+        how = "compiles, saves and exports" if self._lacking else "runs on this machine"
+        return f"{self.hardware()}; {how}"
 
     def hardware(self) -> str:
         bits = 8 * self.processor.vector_bytes
@@ -54,8 +63,8 @@ class CpuTarget(Target):
         """How many elements one vector register computes at a time."""
         return self.processor.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtype))
 
-    def linker(self) -> Linker:
-        return KernelSequence
+    def linker(self) -> Linker | None:
+        return None if self._lacking else KernelSequence
 
     def tvm_target(self) -> Any:
         return self.processor.llvm_target(threads.get_num_threads())
@@ -63,28 +72,48 @@ class CpuTarget(Target):
     def store(self) -> Store:
         return _CpuStore(self.processor)
 
+    def toolkit(self) -> Any:
+        from compiler_ops.targets.cpu.toolkit import CpuToolkit
+
+        return CpuToolkit(self.name, self.processor)
+
     def build(self, kernel: ScheduledKernel) -> Binary:
         key = disk_cache.key_of(repr(self.processor), kernel.digest())
         return self._loaded.get(key) or self._loaded.put(key, self._load(kernel, key))
 
     def _load(self, kernel: ScheduledKernel, key: str) -> Binary:
         from compiler_ops.targets.cpu.lower import generate_code, lower
+        from compiler_ops.targets.cpu.temporaries import temporaries_of
 
         entry = disk_cache.read(key)
         if entry is None:
             lowered = lower(kernel, self.processor)
             text = generate_code(lowered.function, self.processor).inspect_source("asm")
-            entry = {"assembly": _DEBUG_INFORMATION.sub("", text), "notes": lowered.notes}
+            entry = {
+                "assembly": _DEBUG_INFORMATION.sub("", text),
+                "notes": lowered.notes,
+                "temporaries": temporaries_of(lowered.function, lowered.sizes),
+            }
             disk_cache.write(key, entry)
-        code = MachineCode(entry["assembly"], self.processor)
+        assembly, notes = entry["assembly"], tuple(entry["notes"])
 
         def source(language: str) -> str:
             if language == "asm":
-                return code.assembly
+                return assembly
             module = generate_code(lower(kernel, self.processor).function, self.processor)
             return module.inspect_source("ll")
 
-        return CpuBinary(code.quick_caller(), source, tuple(entry["notes"]), code=code)
+        if self._lacking:
+            return Assembled(self._refuse, source, notes, temporaries=entry["temporaries"])
+        code = MachineCode(assembly, self.processor)
+        run = code.quick_caller()
+        return CpuBinary(run, source, notes, temporaries=entry["temporaries"], code=code)
+
+    def _refuse(self, *_: Any) -> int:
+        raise DeviceUnavailableError(
+            f"this processor lacks {', '.join(self._lacking)}, so it cannot run code for {self.name}; "
+            "use exe.export(folder) or exe.save(path), and run that on the other machine"
+        )
 
 
 class _CpuStore(Store):

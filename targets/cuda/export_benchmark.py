@@ -1,11 +1,10 @@
-"""The benchmark of an exported CUDA project: its entry point against a device-to-device copy."""
+"""The benchmark of an exported CUDA project: a run against a device-to-device copy."""
 
 import math
 
 from compiler_ops import dtypes
-from compiler_ops.targets.export.check import TEST_ARRAY, CheckData, call_of
+from compiler_ops.targets.export.check import CheckData, call_of, opening
 from compiler_ops.targets.export.interface import Interface
-from compiler_ops.targets.export.launcher import sizes
 
 _DEFAULT_BYTES = 2**28  # Several times any GPU's cache.
 
@@ -14,8 +13,9 @@ struct Buffer {
   void* device = nullptr;
   int64_t bytes;
 
-  explicit Buffer(int64_t bytes) : bytes(bytes) {
-    require(bytes >= 0 && (!bytes || device_allocate(&device, bytes)), "allocate", "an array");
+  Buffer(int64_t element_bytes, std::initializer_list<int64_t> shape)
+      : bytes(host_bytes(element_bytes, shape.begin(), shape.size())) {
+    test_require(bytes >= 0 && (!bytes || device_allocate(&device, bytes)), "allocate", "an array");
   }
   Buffer(const Buffer&) = delete;
   ~Buffer() {
@@ -24,13 +24,14 @@ struct Buffer {
 
   // Repeats the test data, so that labels and the like stay in range.
   void fill(const TestArray& pattern) {
-    int64_t done = co_min(bytes, pattern.bytes);
-    require(!bytes || (done && copy_to_device(device, pattern.host, done)), "upload", pattern.name);
+    int64_t done = host_min(bytes, pattern.bytes);
+    test_require(!bytes || (done && copy_to_device(device, pattern.host, done)), "upload", pattern.name);
     for (; done < bytes; done *= 2) {
       const cudaError_t copied = cudaMemcpy(static_cast<char*>(device) + done, device,
-                                            co_min(done, bytes - done), cudaMemcpyDeviceToDevice);
-      require(copied == cudaSuccess, "repeat", pattern.name);
+                                            host_min(done, bytes - done), cudaMemcpyDeviceToDevice);
+      test_require(copied == cudaSuccess, "repeat", pattern.name);
     }
+    test_close(pattern);
   }
 };
 
@@ -38,14 +39,14 @@ struct Buffer {
 template <typename Work>
 double milliseconds(Work work, int calls, Stream stream) {
   cudaEvent_t start, end;
-  require(cudaEventCreate(&start) == cudaSuccess && cudaEventCreate(&end) == cudaSuccess, "create",
+  test_require(cudaEventCreate(&start) == cudaSuccess && cudaEventCreate(&end) == cudaSuccess, "create",
           "events");
   bool ran = work() && cudaEventRecord(start, stream) == cudaSuccess;
   for (int call = 0; call < calls; ++call) ran = ran && work();
   float elapsed = 0;
   ran = ran && cudaEventRecord(end, stream) == cudaSuccess && device_wait(stream) &&
         cudaEventElapsedTime(&elapsed, start, end) == cudaSuccess;
-  require(ran, "time", "the calls");
+  test_require(ran, "time", "the calls");
   cudaEventDestroy(start);
   cudaEventDestroy(end);
   return elapsed / calls;
@@ -54,7 +55,7 @@ double milliseconds(Work work, int calls, Stream stream) {
 // The copy reads and writes `bytes` in all. Each side's best of five turns counts.
 template <typename Work>
 void race(Work work, int64_t bytes, int calls, Stream stream) {
-  Buffer from((bytes + 1) / 2), to(from.bytes);
+  Buffer from(1, {(bytes + 1) / 2}), to(1, {from.bytes});
   auto copy = [&] {
     return cudaMemcpyAsync(to.device, from.device, to.bytes, cudaMemcpyDeviceToDevice, stream) ==
            cudaSuccess;
@@ -76,51 +77,55 @@ void race(Work work, int64_t bytes, int calls, Stream stream) {
 """
 
 
-def benchmark(interface: Interface, data: CheckData, header: str) -> str:
+def benchmark(interface: Interface, data: CheckData, alignment: int) -> str:
     arrays = [*interface.inputs, *interface.outputs]
     extents = list(interface.extents.values())
     pointers = [f"{array.name}.device" for array in arrays]
     body = [f"const int64_t {name} = extent;" for name in extents]
-    body += [f"Buffer {array.name}({interface.bytes_of(array)});" for array in arrays]
+    body += opening(interface, extents)
+    for array in arrays:
+        shape = ", ".join(map(interface.text, array.shape))
+        body.append(f"Buffer {array.name}({dtypes.itemsize(array.dtype)}, {{{shape}}});")
     body += [
-        f'{array.name}.fill(TestArray("{array.name}", {values.nbytes}));'
+        f'{array.name}.fill(test_open("{array.name}", {values.nbytes}));'
         for array, values in zip(interface.inputs, data.inputs, strict=True)
     ]
     body += [
         "auto call = [&](co_bad_value* bad_value) {",
-        f"  return {call_of(interface, pointers, extents, 'bad_value')} == CO_SUCCESS;",
+        f"  return {call_of(interface, pointers, extents, bad_value='bad_value')} == CO_SUCCESS;",
         "};",
         "co_bad_value bad_value;",
-        f'require(call(&bad_value), "call", "{interface.name}");',
-        f"const int64_t bytes = {' + '.join(f'{array.name}.bytes' for array in arrays)};",
-        "race([&] { return call(nullptr); }, bytes, calls, stream);",
+        f'test_require(call(&bad_value), "call", "{interface.name}");',
+        f"const int64_t moved = {' + '.join(f'{array.name}.bytes' for array in arrays)};",
+        "race([&] { return call(nullptr); }, moved, calls, stream);",
+        f"{interface.name}_destroy(handle);",
     ]
     statements = "".join(f"  {line}\n" for line in body)
-    includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib"))
     return f"""\
 // Generated by compiler-ops. Times {interface.name} against a device-to-device copy.
 // Usage: benchmark [DATA_FOLDER [EXTENT [CALLS]]]. Each run-time extent, if any, is set to EXTENT.
-{includes}
 #include <initializer_list>
 
-#include "{header}"
-#include "device.h"
+#include "{interface.name}.h"
+#include "test_data.h"
+
+#define DEVICE_ALIGNMENT {alignment}
+#include "runtime.h"
 
 namespace {{
-
-{sizes(interface)}{TEST_ARRAY}{_SUPPORT}
+{_SUPPORT}
 void run(int64_t extent, int calls, Stream stream) {{
 {statements}}}
 
 }}  // namespace
 
 int main(int count, char** arguments) {{
-  if (count > 1) data_folder = arguments[1];
+  if (count > 1) test_folder = arguments[1];
   const int64_t extent = count > 2 ? atoll(arguments[2]) : {_default_extent(interface)};
   const int calls = count > 3 ? atoi(arguments[3]) : 100;
-  require(extent > 0 && calls > 0, "use", "an EXTENT or a number of CALLS below 1");
+  test_require(extent > 0 && calls > 0, "use", "an EXTENT or a number of CALLS below 1");
   Stream stream;
-  require(device_open(&stream), "open", "the device");
+  test_require(device_open(&stream), "open", "the device");
   run(extent, calls, stream);
   device_close(stream);
   return 0;

@@ -1,101 +1,12 @@
-"""The self-check of an exported project: a host program that calls the C entry point."""
+"""The self-check of an exported project: a host program, both C and C++, that calls its interface."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from compiler_ops.targets.export.interface import Interface
-
-# Only C's library is used, which every vendor's compiler has.
-TEST_ARRAY = r"""
-const char* data_folder = "data";
-
-void require(bool holds, const char* what, const char* name) {
-  if (holds) return;
-  printf("cannot %s %s\n", what, name);
-  exit(2);
-}
-
-// One of the data files, and room for as much on the device.
-struct TestArray {
-  const char* name;
-  size_t bytes;
-  char* host;
-  void* device = nullptr;
-
-  TestArray(const char* name, size_t bytes)
-      : name(name), bytes(bytes), host(static_cast<char*>(malloc(bytes + 1))) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s.bin", data_folder, name);
-    FILE* file = fopen(path, "rb");
-    require(host && file && fread(host, 1, bytes + 1, file) == bytes, "read", path);
-    fclose(file);
-    require(!bytes || device_allocate(&device, bytes), "allocate", name);
-  }
-  TestArray(const TestArray&) = delete;
-  ~TestArray() {
-    if (device) device_free(device);
-    free(host);
-  }
-  void upload() { require(!bytes || copy_to_device(device, host, bytes), "upload", name); }
-};
-"""
-
-_COMPARE = r"""
-int failures = 0;
-
-void expect(bool holds, const char* what) {
-  if (!holds) printf("FAILED: %s\n", what);
-  failures += !holds;
-}
-
-inline double from_float64(uint64_t bits) {
-  double value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
-inline double from_float32(uint64_t bits) {
-  uint32_t word = static_cast<uint32_t>(bits);
-  float value;
-  memcpy(&value, &word, sizeof value);
-  return value;
-}
-
-inline double from_bfloat16(uint64_t bits) { return from_float32(bits << 16); }
-
-inline double from_float16(uint64_t bits) {
-  int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                : exponent     ? ldexp(1024 + fraction, exponent - 25)
-                               : ldexp(fraction, -24);
-  return bits >> 15 ? -size : size;
-}
-
-// `decode` is null for integers, which must match exactly. So must NaN and each infinity.
-void compare(const TestArray& expected, const TestArray& written, size_t width,
-             double (*decode)(uint64_t), double relative, double absolute) {
-  char* found = static_cast<char*>(malloc(expected.bytes + 1));
-  require(found && (!expected.bytes || copy_to_host(found, written.device, expected.bytes)),
-          "download", expected.name);
-  size_t count = expected.bytes / width, wrong = 0;
-  for (size_t i = 0; i < count; ++i) {
-    uint64_t got_bits = 0, wanted_bits = 0;
-    memcpy(&got_bits, found + i * width, width);
-    memcpy(&wanted_bits, expected.host + i * width, width);
-    if (got_bits == wanted_bits) continue;
-    double got = decode ? decode(got_bits) : got_bits;
-    double wanted = decode ? decode(wanted_bits) : wanted_bits;
-    bool close = isfinite(wanted) && fabs(got - wanted) <= absolute + relative * fabs(wanted);
-    if (decode && (close || (isnan(got) && isnan(wanted)))) continue;
-    if (!wrong++) printf("%s[%zu] is %.9g; expected %.9g\n", expected.name, i, got, wanted);
-  }
-  printf("%s: %zu of %zu elements agree\n", expected.name, count - wrong, count);
-  failures += wrong != 0;
-  free(found);
-}
-"""
+from compiler_ops.targets.extents import evaluate
 
 
 @dataclass(frozen=True)
@@ -115,83 +26,143 @@ def data_files(interface: Interface, data: CheckData) -> dict[str, np.ndarray]:
     return dict(zip(names, [*data.inputs, *data.expected], strict=True))
 
 
-def self_check(interface: Interface, data: CheckData, header: str) -> str:
-    arrays, values = [*interface.inputs, *interface.outputs], data_files(interface, data)
-    starts = {
-        interface.outputs[number].name: interface.inputs[position].name
-        for number, position in interface.plan.overwritable.items()
-    }
-
-    def expect(
-        status: str, what: str, null: str = "", extent: int | None = None, in_place: bool = False
-    ) -> str:
-        names = (starts.get(a.name, a.name) if in_place else a.name for a in arrays)
-        call = call_of(
-            interface,
-            ["nullptr" if name == null else f"{name}.device" for name in names],
-            [str(data.extents[key] if extent is None else extent) for key in interface.extents],
-            "&bad_value",
-        )
-        return f'expect({call} == {status},\n         "{what}");'
-
-    def compared(what: str, in_place: bool) -> Iterator[str]:
-        yield from (f"{array.name}.upload();" for array in interface.inputs)
-        yield expect("CO_SUCCESS", what, in_place=in_place)
-        yield 'expect(device_wait(stream), "the kernels finish");'
-        written = [*interface.outputs, *interface.updated]
-        expected = list(values)[len(interface.inputs) :]
-        for array, name, allowed in zip(written, expected, data.tolerances, strict=True):
-            decode = f"from_{array.dtype}" if "float" in array.dtype else "nullptr"
-            found = starts.get(name, array.name) if in_place else array.name
-            limits = ", ".join(map(_double, allowed))
-            yield f"compare({name}, {found}, {values[name].itemsize}, {decode}, {limits});"
-
-    body = [f'TestArray {name}("{name}", {array.nbytes});' for name, array in values.items()]
-    body += ["co_bad_value bad_value;", *compared("the call succeeds", in_place=False)]
-    body += compared("the call succeeds in place", in_place=True) if starts else ()
-    for array in arrays:
-        if values[array.name].size:
-            body.append(expect("CO_NULL_POINTER", f"a null {array.name} is refused", array.name))
-    if interface.extents:
-        body.append(expect("CO_BAD_SHAPE", "a negative extent is refused", extent=-1))
-        zeros = dict.fromkeys(interface.extents, 0)
-        shapes = [
-            (a.shape_for(zeros), a.shape_for(data.extents)) for a in interface.arrays.values()
-        ]
-        if all(0 <= e <= most for pair in shapes for e, most in zip(*pair, strict=True)):
-            body.append(expect("CO_SUCCESS", "zero elements succeed", extent=0))
-    statements = "".join(f"  {line}\n" for line in body)
-    includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib", "string"))
+def self_check(interface: Interface, data: CheckData) -> str:
+    statements = "".join(f"  {line}\n" for line in _Checks(interface, data).statements())
     return f"""\
 // Generated by compiler-ops. Compares {interface.name} with its NumPy reference.
-// Usage: self_check [DATA_FOLDER]. The status is 0 if every check passes.
-{includes}
-#include "{header}"
-#include "device.h"
+// Usage: self_check [DATA_FOLDER [WEIGHTS]]. The status is 0 if every check passes.
+#include "{interface.name}.h"
+#include "test_data.h"
 
-namespace {{
-{TEST_ARRAY}{_COMPARE}
-void run_checks(Stream stream) {{
+static void test_all(Stream stream) {{
 {statements}}}
 
-}}  // namespace
-
 int main(int count, char** arguments) {{
-  if (count > 1) data_folder = arguments[1];
+  if (count > 1) test_folder = arguments[1];
+  if (count > 2) test_weights = arguments[2];
   Stream stream;
-  require(device_open(&stream), "open", "the device");
-  run_checks(stream);
+  test_require(device_open(&stream), "open", "the device");
+  test_all(stream);
   device_close(stream);
-  puts(failures ? "self-check FAILED" : "self-check passed");
-  return failures ? 1 : 0;
+  puts(test_failures ? "self-check FAILED" : "self-check passed");
+  return test_failures ? 1 : 0;
 }}
 """
 
 
-def call_of(interface: Interface, pointers: list[str], extents: list[str], bad_value: str) -> str:
-    """A call on `stream`, with the scalars that the program was compiled with."""
-    scalars = [_double(scalar.value) for scalar in interface.scalars.values()]
-    return f"{interface.name}({', '.join([*pointers, *extents, *scalars])}, stream, {bad_value})"
+def opening(interface: Interface, extents: Sequence[str]) -> list[str]:
+    """Statements that make a `handle`, whose own workspace has the `bytes` for these extents."""
+    name, asked = interface.name, ", ".join([*extents, "&bytes"])
+    return [
+        "size_t bytes = 0;",
+        f"{name}_handle* handle = NULL;",
+        f"co_status status = {name}_workspace_bytes({asked});",
+        f"if (!status) status = {name}_create(test_weights, bytes, &handle);",
+        'test_require(!status, "make a handle:", co_status_text(status));',
+    ]
+
+
+def call_of(
+    interface: Interface,
+    pointers: Sequence[str],
+    extents: Sequence[str],
+    handle: str | None = "handle",
+    workspace: str = "NULL, 0",
+    bad_value: str = "&bad_value",
+) -> str:
+    """A run on `stream`, or with no `handle` the plain call. Its scalars are those compiled with."""
+    scalars = [_double(x.value or float(x.is_seed)) for x in interface.scalars.values()]
+    listed = ", ".join([*pointers, *extents, *scalars, workspace, "stream", bad_value])
+    return f"{interface.name}_run({handle}, {listed})" if handle else f"{interface.name}({listed})"
+
+
+class _Checks:
+    def __init__(self, interface: Interface, data: CheckData) -> None:
+        self._interface, self._data, self._values = interface, data, data_files(interface, data)
+        self._names = [array.name for array in (*interface.inputs, *interface.outputs)]
+        self._extents = [str(data.extents[name]) for name in interface.extents]
+
+    def statements(self) -> Iterator[str]:
+        interface = self._interface
+        for name, array in self._values.items():
+            yield f'const TestArray {name} = test_open("{name}", {array.nbytes});'
+        yield "co_bad_value bad_value;"
+        yield from opening(interface, self._extents)
+        yield "void* workspace = test_allocate(bytes);"
+        yield "test_spoil(workspace, bytes);"
+        yield from self._compared("a run in the handle's workspace succeeds", {})
+        yield from self._compared(
+            "a second run, in the caller's workspace, succeeds",
+            {},
+            handle="handle" if interface.weights else None,
+            workspace="workspace, bytes",
+            bad_value="NULL",
+        )
+        if starts := {
+            interface.outputs[number].name: interface.inputs[position].name
+            for number, position in interface.plan.overwritable.items()
+        }:
+            yield from self._compared("a run in place succeeds", starts)
+        yield from self._with_bad_arguments()
+        yield 'test_expect(device_wait(stream), "the kernels finish");'
+        yield f'test_status({interface.name}_destroy(handle), CO_SUCCESS, "the handle is freed");'
+        if interface.weights:
+            missing = f'{interface.name}_create("", 0, &handle)'
+            yield f'test_status({missing}, CO_NO_WEIGHTS, "missing weights are refused");'
+        yield "if (workspace) device_free(workspace);"
+        yield from (f"test_close({name});" for name in self._values)
+
+    def _expect(
+        self,
+        status: str,
+        what: str,
+        instead: dict[str, str] | None = None,
+        extent: int | None = None,
+        **how: str | None,
+    ) -> str:
+        """`instead` has other pointers for some arrays, and `extent` is for every run-time one."""
+        pointers = [(instead or {}).get(name, f"{name}.device") for name in self._names]
+        extents = self._extents if extent is None else [str(extent)] * len(self._extents)
+        call = call_of(self._interface, pointers, extents, **how)  # type: ignore[arg-type]
+        return f'test_status({call},\n              {status}, "{what}");'
+
+    def _compared(self, what: str, starts: dict[str, str], **how: str | None) -> Iterator[str]:
+        interface = self._interface
+        yield from (f"test_upload({array.name});" for array in interface.inputs)
+        yield from (f"test_spoil({x.name}.device, {x.name}.bytes);" for x in interface.outputs)
+        instead = {name: f"{start}.device" for name, start in starts.items()}
+        yield self._expect("CO_SUCCESS", what, instead, None, **how)
+        yield 'test_expect(device_wait(stream), "the kernels finish");'
+        written = [*interface.outputs, *interface.updated]
+        expected = list(self._values)[len(interface.inputs) :]
+        for array, name, allowed in zip(written, expected, self._data.tolerances, strict=True):
+            decode = f"test_{array.dtype}" if "float" in array.dtype else "NULL"
+            found, limits = starts.get(name, array.name), ", ".join(map(_double, allowed))
+            yield f"test_compare({name}, {found}, {self._values[name].itemsize}, {decode}, {limits});"
+
+    def _with_bad_arguments(self) -> Iterator[str]:
+        interface = self._interface
+        yield self._expect("CO_NULL_POINTER", "a null handle is refused", handle="NULL")
+        small = "workspace, bytes - 1"
+        what = "a small workspace is refused"
+        yield "if (bytes) " + self._expect("CO_SMALL_WORKSPACE", what, workspace=small)
+        for name in self._names:
+            if self._values[name].size:
+                yield self._expect("CO_NULL_POINTER", f"a null {name} is refused", {name: "NULL"})
+        if not interface.extents:
+            return
+        yield self._expect("CO_BAD_SHAPE", "a negative extent is refused", extent=-1)
+        zeros, plan = dict.fromkeys(interface.extents, 0), interface.plan
+        shapes = [
+            (x.shape_for(zeros), x.shape_for(self._data.extents))
+            for x in (*plan.tensors, *plan.stages)
+        ]
+        fits = all(0 <= e <= most for pair in shapes for e, most in zip(*pair, strict=True))
+        fits = fits and all(condition.holds_at(zeros) for condition in plan.conditions)
+        # An index that remained would have nothing left to point at.
+        guards = (guard for call in plan.launches for guard in call.guards)
+        if fits and all(0 in (evaluate(e, zeros) for e in guard.shape) for guard in guards):
+            yield self._expect("CO_SUCCESS", "zero elements succeed", extent=0)
 
 
 def _double(value: float) -> str:

@@ -11,13 +11,17 @@ from pathlib import Path, PurePosixPath
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.files import keep_permissions
 
-FORMAT = 1
-"""The version of the project's layout, its C entry point and its manifest."""
+FORMAT = 2
+"""The version of the project's layout, its C interface and its manifest. An earlier one is replaced."""
 
 MANIFEST = "export.json"
 
+Contents = bytes | bytearray
 
-def write_project(folder: str | os.PathLike[str], files: Mapping[str, bytes], target: str) -> Path:
+
+def write_project(
+    folder: str | os.PathLike[str], files: Mapping[str, Contents], target: str
+) -> Path:
     """Put `files` and a manifest in `folder`.
 
     A new folder appears whole or not at all. In one that exists, only the unchanged files of an
@@ -41,7 +45,7 @@ def write_project(folder: str | os.PathLike[str], files: Mapping[str, bytes], ta
     return root
 
 
-def _create(root: Path, contents: Mapping[str, bytes]) -> None:
+def _create(root: Path, contents: Mapping[str, Contents]) -> None:
     root.parent.mkdir(parents=True, exist_ok=True)
     staging = root.with_name(_staging_name())
     try:
@@ -51,7 +55,7 @@ def _create(root: Path, contents: Mapping[str, bytes]) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _update(root: Path, contents: Mapping[str, bytes]) -> None:
+def _update(root: Path, contents: Mapping[str, Contents]) -> None:
     if not root.is_dir():
         raise ArgumentError(f"export: {root} is a file; expected a folder")
     earlier = _earlier_files(root)
@@ -90,7 +94,7 @@ def _earlier_files(root: Path) -> dict[str, str]:
             f"export: {path} is not an export's manifest, and would be lost; "
             "move it, or choose another folder"
         ) from None
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise ArgumentError(
             f"export: {root} holds an export of format {brief(version)}; this version writes "
             f"format {FORMAT}, so choose another folder"
@@ -105,14 +109,14 @@ def _holds(root: Path, name: str, digest: str) -> bool:
     return inside and path.is_file() and _digest(path.read_bytes()) == digest
 
 
-def _is_free(root: Path, name: str, data: bytes) -> bool:
+def _is_free(root: Path, name: str, data: Contents) -> bool:
     path = root / name
     if os.path.lexists(path):
         return _holds(root, name, _digest(data))
     return path.parent.is_dir() or not os.path.lexists(path.parent)
 
 
-def _write_all(folder: Path, contents: Mapping[str, bytes]) -> None:
+def _write_all(folder: Path, contents: Mapping[str, Contents]) -> None:
     for name, data in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
@@ -122,5 +126,5 @@ def _staging_name() -> str:
     return f".export.{secrets.token_hex(8)}.partial"
 
 
-def _digest(data: bytes) -> str:
+def _digest(data: Contents) -> str:
     return hashlib.sha256(data).hexdigest()

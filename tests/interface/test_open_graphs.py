@@ -191,7 +191,9 @@ def test_a_bad_index_is_reported_with_the_size_of_the_call():
 @pytest.mark.parametrize("target", ["cuda", "ascend"])
 def test_an_export_keeps_the_names_and_tests_the_conditions(target, tmp_path):
     spec = co.Spec(("batch size", "width"), "float32")
-    folder = co.reshape.compile(spec, [-1, 6], target=target).export(tmp_path / "project")
+    folder = co.reshape.compile(spec, [-1, 6], target=target).export(
+        tmp_path / "project", gradient=False
+    )
     text = "".join(path.read_text() for path in folder.rglob("*.h"))
     assert "int64_t dim_batch_size" in text and "reshape needs" in text
 

@@ -120,7 +120,9 @@ def test_a_full_disk_leaves_no_half_of_a_record(tmp_path):
 @pytest.mark.parametrize("target", ["ascend", "cuda"])
 def test_a_full_disk_during_an_export(target, tmp_path):
     executable = co.flip.compile(X, target=target)
-    assert "cannot write" in with_room_for(100, lambda: executable.export(tmp_path / "project"))
+    assert "cannot write" in with_room_for(
+        100, lambda: executable.export(tmp_path / "project", gradient=False)
+    )
     assert list(tmp_path.iterdir()) == []
 
 

@@ -292,7 +292,7 @@ def test_an_export_updates_in_place(target, tmp_path):
     sources = {file.name: file.read_text() for file in files}
     kind = CudaProgram if target == "cuda" else NpuProgram
     done = kind(sources, chip=target, include=[folder]).run(folder=folder)
-    assert done.status == 0 and done.output.count("384 of 384 elements agree") == 4, done.output
+    assert done.status == 0 and done.output.count("384 of 384 elements agree") == 6, done.output
 
 
 @pytest.mark.wide

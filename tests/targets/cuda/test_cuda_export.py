@@ -34,7 +34,7 @@ def make(folder):
 def focal_loss(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export") / "focal loss"
     command = ["emit", "focal_loss_sigmoid", "float32:5x13", "int64:5", "--target", "cuda"]
-    assert main([*command, "--project", str(folder)]) == 0
+    assert main([*command, "--project", str(folder), "--no-gradient"]) == 0
     return folder
 
 
@@ -45,13 +45,16 @@ def test_nvcc_builds_the_project_for_sm_80_and_sm_90(focal_loss):
     null_pointer, bad_shape = 1, 2
     for rows, status in ((2, null_pointer), (-1, bad_shape), (2**62, bad_shape)):
         numbers = ctypes.c_int64(rows), ctypes.c_double(0.25)
-        assert entry(None, None, None, *numbers, None, None) == status
+        assert entry(None, None, None, *numbers, None, ctypes.c_size_t(0), None, None) == status
     assert "No GPU has run this code" in (focal_loss / "README.md").read_text()
 
 
 def test_the_self_check_passes_and_finds_one_wrong_number(focal_loss, tmp_path):
     result = run_project(focal_loss)
-    assert result.output.splitlines() == ["out_0: 3341 of 3341 elements agree", "self-check passed"]
+    assert result.output.splitlines() == [
+        *["out_0: 3341 of 3341 elements agree"] * 2,
+        "self-check passed",
+    ]
     assert result.status == 0
     data = shutil.copytree(focal_loss / "data", tmp_path / "data")
     expected = np.fromfile(data / "out_0.bin", np.float32)
@@ -77,12 +80,18 @@ def test_the_entry_point_takes_extents_and_scalars_and_names_a_bad_row(focal_los
       int64_t classes[3] = {0, 13, 14};
       co_bad_value bad = {-1, -1};
       device_open(&stream);
+      size_t bytes;
+      void* workspace;
+      co_focal_loss_sigmoid_workspace_bytes(3, &bytes), device_allocate(&workspace, bytes);
       device_allocate(&logits, sizeof host), device_allocate(&loss, sizeof host);
       device_allocate(&labels, sizeof classes);
       copy_to_device(logits, host, sizeof host), copy_to_device(labels, classes, sizeof classes);
-      printf("%d ", co_focal_loss_sigmoid(logits, labels, loss, 2, 0.6, stream, &bad));
-      printf("%d ", co_focal_loss_sigmoid(logits, labels, loss, 3, 0.1, stream, nullptr));
-      printf("%d ", co_focal_loss_sigmoid(logits, labels, loss, 3, 0.1, stream, &bad));
+      auto call = [&](int64_t n, double alpha, co_bad_value* asked) {
+        printf("%d ", co_focal_loss_sigmoid(logits, labels, loss, n, alpha, workspace, bytes, stream, asked));
+      };
+      call(2, 0.6, &bad);
+      call(3, 0.1, nullptr);
+      call(3, 0.1, &bad);
       copy_to_host(host, loss, 8);
       printf("%ld %ld %.7f %.7f", bad.condition, bad.position, host[0], host[1]);
       return 0;
@@ -105,7 +114,7 @@ def awkward_graph(target):
 def test_a_graph_with_constants_and_awkward_names(tmp_path):
     awkward_graph("cuda+sim").export(tmp_path)
     result = run_project(tmp_path)
-    assert result.status == 0 and result.output.count("elements agree") == 4, result.output
+    assert result.status == 0 and result.output.count("elements agree") == 8, result.output
 
 
 def large_tiles(target):
@@ -142,5 +151,6 @@ PROGRAMS = {
 def test_other_projects_build_and_pass(tmp_path, name, arch):
     PROGRAMS[name](f"cuda:{arch}").export(tmp_path)
     assert f"-arch={arch}" in make(tmp_path)
-    result = run_project(tmp_path)
-    assert result.status == 0, result.output
+    for launcher in tmp_path.rglob("launcher.cu"):  # An operator's gradient has a project too.
+        result = run_project(launcher.parent)
+        assert result.status == 0, result.output

@@ -98,7 +98,7 @@ def test_independent_calls_share_a_barrier():
 
 @pytest.mark.parametrize("name", ["flip", "focal_mean"])
 def test_the_exported_project_passes_its_self_check(name, tmp_path):
-    folder = compiled(name).export(tmp_path / "project", CALLS[name][1])
+    folder = compiled(name).export(tmp_path / "project", CALLS[name][1], gradient=False)
     profile = project_program(folder).run(folder=folder, auto_sync=False)
     assert profile.status == 0, profile.output
     assert "elements agree" in profile.output
@@ -106,14 +106,16 @@ def test_the_exported_project_passes_its_self_check(name, tmp_path):
 
 
 def test_the_export_has_the_header_that_the_cpu_run_mode_needs(tmp_path):
-    folder = compiled("flip").export(tmp_path / "project", CALLS["flip"][1])
+    folder = compiled("flip").export(tmp_path / "project", CALLS["flip"][1], gradient=False)
     launching = [path for path in folder.glob("*.asc") if "<<<" in path.read_text()]
     needed = '#ifdef ASCENDC_CPU_DEBUG\n#include "cpu_debug_launch.h"\n#endif'
     assert launching and all(needed in path.read_text() for path in launching)
 
 
 def test_the_self_check_fails_on_a_wrong_kernel(tmp_path):
-    folder = co.exp.compile(IMAGE, target="ascend").export(tmp_path / "project", [IMAGE])
+    folder = co.exp.compile(IMAGE, target="ascend").export(
+        tmp_path / "project", [IMAGE], gradient=False
+    )
     kernels = folder / "kernels.asc"
     kernels.write_text(kernels.read_text().replace("Exp(", "Abs("))
     profile = project_program(folder).run(folder=folder, options={"poison": 1})

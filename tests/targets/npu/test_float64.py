@@ -155,7 +155,7 @@ def test_the_host_has_every_function_and_exports_it(tmp_path):
     exe = scaled.compile(x, 1e-4, target="ascend+sim")
     np.testing.assert_allclose(exe(x)[0], x * 1e-8, rtol=1e-3)
     assert "double" not in exe.source()
-    folder = exe.export(tmp_path / "project", [x])
+    folder = exe.export(tmp_path / "project", [x], gradient=False)
     sources = {name: (folder / name).read_text() for name in ("launcher.asc", "self_check.cpp")}
     assert Program(sources, chip="ascend", include=[folder]).run(folder=folder).status == 0
 

@@ -31,13 +31,16 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def focal_loss(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export") / "focal loss"
-    co.focal_loss_sigmoid.compile(LOGITS, LABELS, target="mlu").export(folder)
+    co.focal_loss_sigmoid.compile(LOGITS, LABELS, target="mlu").export(folder, gradient=False)
     return folder
 
 
 def test_the_self_check_passes(focal_loss):
     result = run_project(focal_loss)
-    assert result.output.splitlines() == ["out_0: 3341 of 3341 elements agree", "self-check passed"]
+    assert result.output.splitlines() == [
+        *["out_0: 3341 of 3341 elements agree"] * 2,
+        "self-check passed",
+    ]
     assert result.status == 0
     assert "No vendor compiler or device has run" in (focal_loss / "README.md").read_text()
 
@@ -62,11 +65,14 @@ def test_the_entry_point_takes_extents_and_scalars_and_returns_statuses(focal_lo
       int64_t classes[3] = {0, 13, 14};
       co_bad_value bad = {-1, -1};
       device_open(&stream);
+      size_t bytes;
+      void* workspace;
+      co_focal_loss_sigmoid_workspace_bytes(3, &bytes), device_allocate(&workspace, bytes);
       device_allocate(&logits, sizeof host), device_allocate(&loss, sizeof host);
       device_allocate(&labels, sizeof classes);
       copy_to_device(logits, host, sizeof host), copy_to_device(labels, classes, sizeof classes);
       auto call = [&](void* x, void* y, void* z, int64_t n) {
-        printf("%d ", co_focal_loss_sigmoid(x, y, z, n, 0.6, stream, &bad));
+        printf("%d ", co_focal_loss_sigmoid(x, y, z, n, 0.6, workspace, bytes, stream, &bad));
       };
       call(nullptr, nullptr, nullptr, 0);
       call(logits, nullptr, loss, 2);
@@ -106,19 +112,21 @@ def test_a_graph_with_constants_and_awkward_names(tmp_path):
     executable.export(tmp_path)
     result = run_project(tmp_path)
     assert result.status == 0, result.output
-    assert result.output.count("elements agree") == 4
+    assert result.output.count("elements agree") == 8
 
 
 def test_a_window_with_five_results_in_float16(tmp_path):
     image, kernel = co.Spec((11, 13), "float16"), co.Spec((2, 3), "float16")
-    co.dual_max_pool.compile(image, kernel, stride=2, padding=1, target="mlu").export(tmp_path)
-    assert run_project(tmp_path).output.count("42 of 42 elements agree") == 5
+    co.dual_max_pool.compile(image, kernel, stride=2, padding=1, target="mlu").export(
+        tmp_path, gradient=False
+    )
+    assert run_project(tmp_path).output.count("42 of 42 elements agree") == 10
 
 
 def test_a_reduction_on_given_inputs(tmp_path):
     logits, labels = np.zeros((6, 4), np.float16), np.arange(6, dtype=np.int32) % 5
     executable = co.focal_loss_sigmoid.compile(logits, labels, reduction="mean", target="mlu")
-    executable.export(tmp_path, [logits, labels])
+    executable.export(tmp_path, [logits, labels], gradient=False)
     assert (tmp_path / "data/in_labels.bin").read_bytes() == labels.tobytes()
     assert run_project(tmp_path).status == 0
     for inputs, message in (
@@ -137,7 +145,7 @@ def test_a_second_export_replaces_only_its_own_files(tmp_path):
     (tmp_path / "data/edited").write_text("mine")
     write_project(tmp_path, {"a": b"2"}, "mlu")
     found = contents(tmp_path)
-    assert json.loads(found.pop("export.json"))["format"] == 1
+    assert json.loads(found.pop("export.json"))["format"] == 2
     assert found == {"a": b"2", "notes": b"mine", "data/edited": b"mine"}
 
 
@@ -148,7 +156,7 @@ def test_a_second_export_replaces_only_its_own_files(tmp_path):
         ("b", "mine", "would be lost"),
         ("data", "a file where a folder goes", "would be lost"),
         ("export.json", "[]", "not an export's manifest"),
-        ("export.json", '{"format": 2, "files": {}}', "format 2"),
+        ("export.json", '{"format": 3, "files": {}}', "format 3"),
     ],
 )
 def test_an_export_that_would_destroy_something_changes_nothing(tmp_path, name, text, message):
@@ -188,7 +196,7 @@ def test_an_unseeded_export_draws_fresh_numbers_and_a_seed_repeats(tmp_path):
       cnrtQueueCreate(&queue);
       cnrtMalloc((void**)&device, 64 * sizeof(float));
       for (double seed : {0, 0, 7, 7}) {
-        if (co_uniform_random(device, seed, queue, nullptr)) return 1;
+        if (co_uniform_random(device, seed, nullptr, 0, queue, nullptr)) return 1;
         cnrtMemcpy(&first, device, sizeof first, cnrtMemcpyDevToHost);
         printf("%.9g\n", first);
       }
@@ -202,10 +210,10 @@ def test_an_unseeded_export_draws_fresh_numbers_and_a_seed_repeats(tmp_path):
 def test_a_product_that_clusters_share_and_an_attention(tmp_path):
     x, y = co.Spec((400, 512), "float16"), co.Spec((512, 2000), "float16")
     forced = {"schedule": "filters_in_wram", "knobs": {"rows": 32, "columns": 64}}
-    co.matmul.compile(x, y, target="mlu", **forced).export(tmp_path / "product")
+    co.matmul.compile(x, y, target="mlu", **forced).export(tmp_path / "product", gradient=False)
     assert "Union1" in (tmp_path / "product/launcher.mlu").read_text()
     q, k = co.Spec((4, 1, 32), "float16"), co.Spec((2, "keys", 32), "float16")
-    co.attention.compile(q, k, k, target="mlu").export(tmp_path / "attention")
+    co.attention.compile(q, k, k, target="mlu").export(tmp_path / "attention", gradient=False)
     for folder in tmp_path.iterdir():
         result = run_project(folder)
         assert result.status == 0, result.output
