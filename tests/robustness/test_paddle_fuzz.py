@@ -61,7 +61,10 @@ def use(tmp_path):
         results = executable(
             *(x.astype(dtypes.NUMPY[v.type()]) for x, v in zip(given, program.inputs, strict=True))
         )
-        assert [list(result.shape) for result in results] == [v.shape() for v in program.outputs]
+        shapes = [v.shape() for v in program.outputs[: len(program.outputs) - len(program.trims)]]
+        for number in program.trims:
+            shapes[number][0] = min(shapes[number][0], len(results[number]))
+        assert [list(result.shape) for result in results] == shapes
         return "used"
 
     return load_and_run
