@@ -47,7 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of files at the first option, as in `run PROGRAM --profile x.npy`.
+    if arguments.run is run.run and not any(word.startswith("-") for word in rest):
+        arguments.inputs = [*arguments.inputs, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

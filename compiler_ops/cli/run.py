@@ -28,11 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-o",
         "--output",
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="PATH",
-        help="a .npy file for each result, or one folder for output_0.npy and so on",
+        help="a .npy file, given once for each result; or one folder for output_0.npy and so on",
     )
     add("--profile", action="store_true", help="list the kernels by time, with the model's layers")
     models.add_compile_options(parser)
@@ -52,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     results = program(*inputs)
     if destinations:
         destinations[0].parent.mkdir(exist_ok=True)
-        write_arrays(destinations[: len(results)], results)
+        write_arrays(destinations, results)
     for number, result in enumerate(results):
         values = np.array2string(
             result.ravel(), max_line_width=sys.maxsize, precision=4, threshold=8

@@ -38,7 +38,7 @@ def test_a_saved_program_runs_on_files_and_is_profiled(command, saved):
     np.save("other.npy", np.asfortranarray(X.astype(">f8")))
     command("run", saved, "x=other.npy", "-o", "results")
     np.testing.assert_allclose(np.load("results/output_0.npy"), EXPECTED, atol=1e-5)
-    printed = command("run", saved, "x.npy", "--profile").out
+    printed = command("run", saved, "--profile", "x.npy").out
     assert f"result 0: float32{list(EXPECTED.shape)}" in printed
     assert "layers" in printed and "matmul_v2_0" in printed
 
@@ -97,6 +97,6 @@ def test_slips_are_refused(command, saved):
         (["compile", "model", "--dtype", "float16", "--keep-float32", "z*"], 2, "a layer's name"),
         (["run", saved], 2, "a .npy file for each of ['x']"),
         (["run", saved, "x.npy", "--target", "mlu+sim"], 2, "--target is for a model"),
-        (["run", saved, "x.npy", "-o", *"abcdefg"], 2, "a different file for each"),
+        (["run", saved, "x.npy", "-o", "a.npy", "-o", "b.npy"], 2, "a different file for each"),
     ):
         assert message in command(*arguments, status=status).err
