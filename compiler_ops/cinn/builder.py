@@ -16,7 +16,7 @@ from compiler_ops.importers import images
 from compiler_ops.interface import builder
 from compiler_ops.operators.convolutions import convolution
 from compiler_ops.operators.creation import sources
-from compiler_ops.operators.elementwise import binary, logic, unary
+from compiler_ops.operators.elementwise import binary, logic, pointwise, unary
 from compiler_ops.operators.movement import axes
 from compiler_ops.operators.pooling import pools, resizing
 
@@ -110,6 +110,13 @@ class NetBuilder(builder.NetBuilder):
         return self._arithmetic(binary.add, logic.logical_or, args, kwargs)
 
     elementwise_mul, elementwise_add = multiply, add
+
+    def scale(self, *args: Any, **kwargs: Any) -> Variable:
+        """For integers, the scale and the bias are truncated first."""
+        inputs, given = self._bound(pointwise.scale.definition, args, kwargs)
+        for name in ("scale", "bias") if inputs["x"].type() in dtypes.INTEGERS else ():
+            given[name] = int(arguments.finite_number(f"scale: {name}", given[name]))
+        return self.apply(pointwise.scale, **inputs, **given)
 
     def is_nan(self, x: Any) -> Variable:
         return self.apply(unary.is_nan, self._as_float(x))

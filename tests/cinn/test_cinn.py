@@ -196,7 +196,7 @@ def test_pools_count_as_cinns_do():
 
 def test_the_other_readings_of_cinn():
     row = np.arange(26, dtype=np.int32).reshape(1, 1, 1, 26)
-    columns, number, quotient, truncated, flat, nearest = results_of(
+    columns, number, quotient, truncated, flat, nearest, scaled = results_of(
         lambda builder: [
             builder.broadcast_to([1, 2, 3], (3, 3)),
             builder.constant(1.5),
@@ -204,8 +204,10 @@ def test_the_other_readings_of_cinn():
             builder.resize(3 * row[..., :2], [1, 4]),
             builder.resize(np.full((1, 1, 5, 7), 100, np.int32), [11, 13], "bicubic"),
             builder.resize(row, [1, 22], "nearest"),
+            builder.scale(np.int32([3]), 2.9, -1.5),
         ]
     )
+    assert scaled.tolist() == [5]
     assert columns.tolist() == [[1, 1, 1], [2, 2, 2], [3, 3, 3]]
     assert (number.tolist(), quotient.tolist()) == ([1.5], [10])
     assert truncated.ravel().tolist() == [0, 0, 2, 3] and (flat == 100).all()
