@@ -47,16 +47,16 @@ def graph_pass(
     return add
 
 
-def optimise(program: Graph, target: Target, prefer: str = PREFERENCES[1]) -> Graph:
+def optimise(program: Graph, target: Target | None, prefer: str = PREFERENCES[1]) -> Graph:
+    """With no `target`, only the passes that are for all run."""
     plugins.load(plugins.PASSES)
-    load_extensions(target)
+    if target is not None:
+        load_extensions(target)
+    kinds = (None,) if target is None else (None, target.kind, target.family)
     # To a pass, the new value of an input is one more output.
     original, program = program, program.without_updates()
     for each in sorted(_passes, key=lambda each: each.order):
-        is_wanted = each.target in (None, target.kind, target.family) and each.prefer in (
-            None,
-            prefer,
-        )
+        is_wanted = each.target in kinds and each.prefer in (None, prefer)
         if is_wanted and (each.when is None or each.when(program)):
             program = each.rewrite(program, target) if each.target else each.rewrite(program)
     return program.with_updates_of(original)

@@ -13,12 +13,11 @@ import ml_dtypes
 import numpy as np
 
 from compiler_ops import dtypes
+from compiler_ops.compiler.passes import optimise
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.graph import Node, Variable
 from compiler_ops.interface.program import Program
-from compiler_ops.rewrites.passes.folding import fold_constants
-from compiler_ops.rewrites.passes.scaling import fold_scalings
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite, without_dead_code
 from compiler_ops.runtime.arrays import aligned
 from compiler_ops.schedules.pattern import Pattern
@@ -69,9 +68,9 @@ def cast_model(program: Program, dtype: Any, *, keep: Collection[str] = ()) -> P
             example = f", such as {layers[0]!r}" if layers else ""
             raise arguments.refuse("cast_model: keep", pattern, f"a layer's name{example}")
         kept.update(found)
-    # Weights are rounded once, after the batch norms have been folded into them.
+    # Batch norms are folded before the weights are rounded, and casts would hide a spelled-out norm.
     original = program.returning(None)
-    folded = fold_constants(fold_scalings(without_dead_code(original.without_updates())))
+    folded = optimise(without_dead_code(original.without_updates()), None)
     return cast(Program, rewrite(folded, _Caster(half, kept)).with_updates_of(original))
 
 
@@ -170,7 +169,10 @@ class _Caster:
 
     def _gives_large(self, node: Node, floats: Collection[Variable]) -> bool:
         name = node.definition.name
-        if name in _SHRINKING or _is_product(node):
+        is_logged = (
+            node.attributes.get("mode") == "log"
+        )  # The logarithm of a softmax keeps its mask.
+        if (name in _SHRINKING and not is_logged) or _is_product(node):
             return False
         if (
             name == "divide"
