@@ -13,6 +13,7 @@ import re
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +29,6 @@ from compiler_ops.torch.backend import backend
 # KernelBench's own, for float32.
 _TOLERANCE = 1e-4
 _TARGET_SPEED = 1.2
-_TRIES = 4
 
 
 class Limits(NamedTuple):
@@ -38,7 +38,7 @@ class Limits(NamedTuple):
     features: int
     images: int
     channels: int
-    pixels: tuple[int, int, int]
+    pixels: tuple[int, ...]
     """Along each axis, for images of 1, 2 and 3 axes."""
 
 
@@ -50,10 +50,10 @@ SIZES = {
 _PIXELS = re.compile(r"(?<!kernel_)(height|width|depth|length)|^([DHW]|dim[123])$")
 
 
-def _limit_of(name: str, names: Sequence[str], limits: Limits, slack: int) -> int:
+def _limit_of(name: str, names: Sequence[str], limits: Limits) -> int:
     axes = sum(bool(_PIXELS.search(other)) for other in names)
     if _PIXELS.search(name):
-        return limits.pixels[min(axes, 3) - 1] * slack
+        return limits.pixels[min(axes, 3) - 1]
     if name == "batch_size":
         return limits.images if axes else limits.rows
     if "groups" in name or "heads" in name:
@@ -70,7 +70,7 @@ def _shrunk(value: Any, limit: int) -> Any:
     return value
 
 
-def _definitions(path: Path, limits: Limits, slack: int) -> dict[str, Any]:
+def _definitions(path: Path, limits: Limits) -> dict[str, Any]:
     """Run the file one statement at a time, and shrink each size that it states as a number."""
     statements, scope = ast.parse(path.read_text()).body, {"__name__": path.stem}
     stated: dict[ast.stmt, list[str]] = {
@@ -88,24 +88,22 @@ def _definitions(path: Path, limits: Limits, slack: int) -> dict[str, Any]:
     for statement in statements:
         exec(compile(ast.Module([statement], []), path, "exec"), scope)
         for name in stated.get(statement, ()):
-            scope[name] = _shrunk(scope[name], _limit_of(name, names, limits, slack))
+            scope[name] = _shrunk(scope[name], _limit_of(name, names, limits))
     return scope
 
 
 def load_task(path: Path, limits: Limits) -> tuple[torch.nn.Module, list[Any]]:
-    """Images grow again if PyTorch refuses them, as it does when a window no longer fits."""
-    for attempt in range(_TRIES):
-        scope = _definitions(path, limits, 2**attempt)
+    """Sizes grow again if PyTorch refuses them: when a window no longer fits, or a matrix must be square."""
+    larger = (tuple(n * factor for n in limits.pixels) for factor in (2, 4, 8))
+    tried = [limits, *(limits._replace(pixels=own) for own in larger)]
+    for own in (*tried, limits._replace(rows=limits.features)):
+        scope = _definitions(path, own)
         torch.manual_seed(0)
         model, inputs = scope["Model"](*scope["get_init_inputs"]()), scope["get_inputs"]()
-        try:
+        with suppress(RuntimeError):
             _seeded(copy.deepcopy(model), inputs)
-        except RuntimeError:
-            if attempt == _TRIES - 1:
-                raise
-        else:
-            break
-    return model, inputs
+            return model, inputs
+    raise co.ArgumentError("PyTorch refuses it at every reduced size")
 
 
 @torch.no_grad()
