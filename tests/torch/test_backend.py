@@ -127,8 +127,13 @@ def transformer():
     return model, lambda batch: torch.randint(0, 9, (batch, 6))
 
 
-@pytest.mark.wide
-@pytest.mark.parametrize(("make", "dynamic"), [(convolutions, True), (transformer, False)])
+@pytest.mark.parametrize(
+    ("make", "dynamic"),
+    [
+        pytest.param(transformer, False, marks=pytest.mark.wide),
+        pytest.param(convolutions, True, marks=pytest.mark.slow),
+    ],
+)
 def test_training_follows_eager(make, dynamic, segments):
     def curve(model, wrap):
         torch.manual_seed(1)
@@ -147,7 +152,7 @@ def test_training_follows_eager(make, dynamic, segments):
     assert len(segments) == 2
 
 
-@pytest.mark.wide
+@pytest.mark.slow
 def test_an_npu_runs_what_it_can(segments):
     def function(x, w):
         return (x @ w).relu().double().exp()

@@ -22,6 +22,12 @@ def reshaped(net: TorchNet, x: Variable, *_: Any) -> Variable:
     return net.shaped(x, net.result.shape)
 
 
+@converts("sym_size.int")
+def size(net: TorchNet, x: Variable, dim: int) -> Variable:
+    """Only reached if the size is none that follows from the inputs' shapes."""
+    return net.literal(x.shape()[dim], "int64")
+
+
 @converts("permute")
 def permute(net: TorchNet, x: Variable, dims: Sequence[int]) -> Variable:
     order = [dim % len(dims) for dim in dims]
