@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import functools
 import gc
-import importlib.util
 import math
 import multiprocessing
 import os
@@ -22,6 +21,7 @@ from typing import Any
 import numpy as np
 
 import compiler_ops as co
+from compiler_ops import extras
 from compiler_ops.benchmarks.memory import extra_megabytes
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
@@ -104,11 +104,7 @@ def memory(rounds: int) -> Iterator[Row]:
 
 @functools.cache
 def exported(name: str) -> Path:
-    for module in ("paddle", "paddle2onnx", "onnxruntime"):
-        if importlib.util.find_spec(module) is None:
-            raise UnsupportedError(
-                f"the networks need {module}; install it with: pip install 'compiler-ops[bench]'"
-            )
+    extras.require("the benchmark of networks", "bench", "paddle", "paddle2onnx", "onnxruntime")
     root = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, root)
     script = Path(__file__).with_name("paddle_networks.py")

@@ -5,6 +5,7 @@ Names are imported on first use, because importing TVM takes seconds.
 
 import importlib
 import importlib.util
+import sys
 import time
 from typing import Any
 
@@ -15,6 +16,9 @@ from compiler_ops.errors import (
     SimulationError,
     UnsupportedError,
 )
+
+if sys.platform == "win32":  # File locks, the thread pool and the simulators are POSIX's.
+    raise ImportError("compiler-ops needs Linux or macOS; on Windows, install it under WSL")
 
 __version__ = "0.1.0"
 _IMPORT_TIME = time.time()

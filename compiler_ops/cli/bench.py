@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 from pathlib import Path
 
+from compiler_ops import extras
 from compiler_ops.benchmarks import GROUPS, SLOW_GROUPS
 from compiler_ops.cli.console import FAILED, OK, positive, progress
 from compiler_ops.errors import ArgumentError, UnsupportedError
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PEERS)
     except importlib.metadata.PackageNotFoundError as error:
         raise UnsupportedError(
-            f"bench needs {error.name}; install it with: pip install 'compiler-ops[bench]'"
+            f"bench needs {error.name}; {extras.how_to_install('bench')}"
         ) from None
 
     from compiler_ops import get_num_threads

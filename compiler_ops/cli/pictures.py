@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from compiler_ops import extras
 from compiler_ops.errors import ArgumentError, UnsupportedError, cause_of
 
 MAX_PIXELS = 2**26
@@ -30,7 +31,7 @@ def read_image(path: Path) -> np.ndarray:
         from PIL import Image, ImageOps
     except ImportError:
         raise UnsupportedError(
-            "reading an image needs Pillow; install it with: pip install 'compiler-ops[demo]'"
+            f"reading an image needs Pillow; {extras.how_to_install('demo')}"
         ) from None
     try:
         with Image.open(path) as image:

@@ -1,13 +1,9 @@
 """Our operators for PyTorch: differentiable, and registered with `torch.library`."""
 
-import importlib.util
+# ruff: noqa: E402
+from compiler_ops import extras
 
-from compiler_ops.errors import UnsupportedError
-
-if importlib.util.find_spec("torch") is None:
-    raise UnsupportedError(
-        "compiler_ops.torch needs PyTorch; install it with: pip install 'compiler-ops[torch]'"
-    )
+extras.require("compiler_ops.torch", "torch", "torch")
 
 from compiler_ops.torch.detection import FocalLoss, dense_sigmoid_focal_loss
 from compiler_ops.torch.functions import dual_max_pool, flip

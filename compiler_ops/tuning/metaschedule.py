@@ -1,8 +1,8 @@
 """TVM's MetaSchedule as a search. It writes the schedules; we build, check and time them."""
 
-import importlib.util
 from typing import Any
 
+from compiler_ops import extras
 from compiler_ops._tvm import tirx, tvm
 from compiler_ops.compiler import traces
 from compiler_ops.compiler.records import Choice
@@ -19,11 +19,7 @@ _FAILED_SECONDS = 1e10  # What MetaSchedule's own runner reports.
 def require(target: Target) -> None:
     if target.tvm_target() is None:
         raise UnsupportedError(f'engine="{traces.NAME}" needs the {HOST} target')
-    for module in ("xgboost", "psutil"):
-        if importlib.util.find_spec(module) is None:
-            raise UnsupportedError(
-                f"MetaSchedule needs {module}; install it with: pip install 'compiler-ops[metaschedule]'"
-            )
+    extras.require("MetaSchedule", "metaschedule", "xgboost", "psutil")
 
 
 class MetaSearch:

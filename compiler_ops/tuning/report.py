@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compiler_ops import extras
 from compiler_ops.compiler.records import MEASURED, Entry
 from compiler_ops.errors import ArgumentError, UnsupportedError, cause_of
 from compiler_ops.files import write_atomically
@@ -109,7 +110,7 @@ def new_figure(path: Path) -> Any:
         from matplotlib.figure import Figure
     except ImportError:
         raise UnsupportedError(
-            "a plot needs matplotlib; install it with: pip install 'compiler-ops[plot]'"
+            f"a plot needs matplotlib; {extras.how_to_install('plot')}"
         ) from None
     figure = Figure(figsize=(10, 4), layout="constrained")
     if _format_of(path) not in figure.canvas.get_supported_filetypes():

@@ -1,18 +1,18 @@
 """Workers on other machines, through TVM's RPC tracker. Whoever can connect can run any code."""
 
-import importlib.util
+import importlib
 import pickle
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from compiler_ops import extras
 from compiler_ops._tvm import tvm_ffi
 from compiler_ops.errors import (
     ArgumentError,
     DeviceUnavailableError,
     Error,
-    UnsupportedError,
     brief,
     cause_of,
 )
@@ -21,7 +21,7 @@ from compiler_ops.tuning.workers import Failure, LocalWorker, WorkerLost
 _FUNCTION = "compiler_ops.tuning.call"
 _CONNECT_SECONDS = 30
 _SLACK_SECONDS = 120
-"""For the network, and for a server to start a worker."""
+"""For the network, and for a server to start a session or a worker."""
 
 
 class RemoteWorker:
@@ -53,13 +53,13 @@ def connect(tracker: str, key: str) -> list[RemoteWorker]:
     """A session on each server that is free."""
     rpc, address = _import_rpc(), _address(tracker)
 
-    def sessions() -> list[RemoteWorker]:
-        client = rpc.connect_tracker(*address)
-        free = client.summary()["queue_info"].get(key, {}).get("free", 0)
-        return [RemoteWorker(client.request(key)) for _ in range(free)]
-
     try:
-        workers = _within(_CONNECT_SECONDS, sessions)
+        client = _within(_CONNECT_SECONDS, lambda: rpc.connect_tracker(*address))
+        queues = _within(_CONNECT_SECONDS, client.summary)["queue_info"]
+        workers = [
+            _within(_SLACK_SECONDS, lambda: RemoteWorker(client.request(key)))
+            for _ in range(queues.get(key, {}).get("free", 0))
+        ]
     except Exception as error:
         raise DeviceUnavailableError(
             f"the tracker {tracker} or one of its servers cannot be used: {cause_of(error)}"
@@ -77,13 +77,23 @@ def start_server(tracker: str, key: str, host: str) -> Any:
     rpc, address = _import_rpc(), _address(tracker)
     try:
         return rpc.Server(
-            host, tracker_addr=address, key=key, silent=True, server_init_callback=_offer
+            host,
+            tracker_addr=address,
+            key=key,
+            silent=True,
+            no_fork=True,
+            server_init_callback=_own_sessions,
         )
     except (OSError, ValueError) as error:
         raise ArgumentError(f"cannot listen on {brief(host)}: {cause_of(error)}") from None
 
 
-def _offer() -> None:
+def _own_sessions() -> None:
+    """Each session is a new process, on every system, so it inherits nothing that is registered here."""
+    _import_rpc().server._serve_loop = _serve_session
+
+
+def _serve_session(*arguments: Any) -> None:
     worker = LocalWorker()
 
     def call(request: bytes) -> bytearray:
@@ -97,6 +107,7 @@ def _offer() -> None:
         return bytearray(pickle.dumps(answer))
 
     tvm_ffi.register_global_func(_FUNCTION, call, override=True)
+    _import_rpc().server._serve_loop(*arguments)
 
 
 def _address(tracker: Any) -> tuple[str, int]:
@@ -107,11 +118,7 @@ def _address(tracker: Any) -> tuple[str, int]:
 
 
 def _import_rpc() -> Any:
-    for module in ("tornado", "psutil"):
-        if importlib.util.find_spec(module) is None:
-            raise UnsupportedError(
-                f"RPC needs {module}; install it with: pip install 'compiler-ops[rpc]'"
-            )
+    extras.require("RPC", "rpc", "tornado", "psutil")
     return importlib.import_module("tvm.rpc")
 
 

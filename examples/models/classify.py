@@ -1,6 +1,6 @@
 """Classify a photograph with a pretrained ResNet-18, built with NetBuilder.
 
-    pip install 'compiler-ops[examples]'
+    pip install '.[examples]'    # in a clone
     python examples/models/classify.py [PHOTOGRAPH]
 
 The first run downloads 45 MB of weights from the Hugging Face hub.

@@ -1,6 +1,6 @@
 """Embed sentences with all-MiniLM-L6-v2, compiled once for every batch and length.
 
-    pip install 'compiler-ops[examples,onnx]'
+    pip install '.[examples,onnx]'    # in a clone
     python examples/models/embed_sentences.py [QUERY SENTENCE ...]
 
 It ranks the sentences by their likeness to the query. The model comes from Hugging Face.

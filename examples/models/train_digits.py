@@ -1,6 +1,6 @@
 """Train a classifier on imbalanced digits, with our focal loss and with the plain PyTorch formula.
 
-    pip install 'compiler-ops[examples,torch]'
+    pip install '.[examples,torch]'    # in a clone
     python examples/models/train_digits.py
 
 The data is the UCI set of handwritten digits that comes with scikit-learn. The digits 0, 1 and 2 are

@@ -1,7 +1,6 @@
 """What the processor offers."""
 
 import functools
-import math
 import os
 import re
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from compiler_ops import _ffi
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.targets.cpu import cgroups
 
 VARIABLE = "COMPILER_OPS_MAX_ISA"
 
@@ -93,8 +93,9 @@ class Processor:
 
     @property
     def _platform(self) -> list[str]:
+        """Without the system's version, as in "darwin24.1.0": an update leaves the ABI as it was."""
         architecture, _vendor, *system = self.triple.split("-")
-        return [architecture, *system]
+        return [architecture, *(name.rstrip("0123456789.") for name in system[:1]), *system[1:]]
 
     def llvm_config(self) -> dict[str, Any]:
         return {
@@ -136,20 +137,10 @@ def _whole_host() -> Processor:
     )
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores this process may use, given its affinity mask and its container's quota."""
+def usable_cores() -> int:
+    """The cores this process may use, given its affinity mask and its control groups' quotas."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = allowed or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(
-                int, " ".join((cgroup / name).read_text() for name in files).split()
-            )
-        except (OSError, ValueError):  # No such hierarchy, or the quota is "max".
-            continue
-        if quota > 0 and period > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return cores
+    return min([allowed or 1, *cgroups.quotas()])
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler_ops import extras
 from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.targets.cuda import nvrtc, strided
 from compiler_ops.targets.cuda.chips import Gpu
@@ -197,7 +198,8 @@ def _start() -> None:
         from cuda.bindings import driver
     except ImportError:
         raise DeviceUnavailableError(
-            f"running on a GPU needs: pip install 'compiler-ops[cuda]'; without one, {_WAYS_OUT}"
+            f"running on a GPU needs NVIDIA's cuda-bindings; {extras.how_to_install('cuda')}; "
+            f"without a GPU, {_WAYS_OUT}"
         ) from None
     try:
         (status,) = driver.cuInit(0)

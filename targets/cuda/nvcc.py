@@ -6,25 +6,26 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from compiler_ops import extras
 from compiler_ops.errors import UnsupportedError
 
 
 def find_nvcc() -> Path:
     """The first nvcc on PATH, under CUDA_HOME or CUDA_PATH, or in NVIDIA's wheel."""
-    return _find("nvcc", "'compiler-ops[nvcc]'")
+    return _find("nvcc", extras.how_to_install("nvcc"))
 
 
 def find_nvdisasm() -> Path:
-    return _find("nvdisasm", "nvidia-cuda-nvdisasm")
+    return _find("nvdisasm", "install it with: pip install nvidia-cuda-nvdisasm")
 
 
-def _find(tool: str, package: str) -> Path:
+def _find(tool: str, remedy: str) -> Path:
     for candidate in _candidates(tool):
         if found := shutil.which(candidate):
             return Path(found).absolute()
     raise UnsupportedError(
-        f"{tool} is not on PATH or under CUDA_HOME; install the CUDA toolkit, "
-        f"or NVIDIA's wheel with: pip install {package}"
+        f"{tool} is not on PATH or under CUDA_HOME; it is in the CUDA toolkit, "
+        f"and in a wheel of NVIDIA's; {remedy}"
     )
 
 

@@ -5,10 +5,11 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from compiler_ops import extras
 from compiler_ops.errors import DeviceUnavailableError, UnsupportedError, cause_of
 from compiler_ops.targets import disk_cache, versions
 
-_INSTALL = "install it with: pip install 'compiler-ops[cuda]'"
+_INSTALL = extras.how_to_install("cuda")
 _MAX_LOG_LINES = 20
 
 saved: dict[str, dict[int, bytes]] = {}

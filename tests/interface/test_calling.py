@@ -9,7 +9,6 @@ import torch
 
 import compiler_ops as co
 from compiler_ops.interface import learning
-from compiler_ops.targets.cpu.hardware import usable_cores
 
 
 def grid(rows=5, columns=7):
@@ -208,11 +207,3 @@ def test_a_forked_child_runs_compiles_and_exits(python):
 def test_a_bad_thread_count_is_refused(count):
     with pytest.raises(co.ArgumentError, match="from 1 to 1024"):
         co.set_num_threads(count)
-
-
-def test_a_containers_quota_limits_the_cores(tmp_path):
-    unlimited = usable_cores(tmp_path)
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert usable_cores(tmp_path) == unlimited
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert usable_cores(tmp_path) == 1

@@ -4,10 +4,9 @@
 for each operator, or else the function body that ONNX or the model gives it.
 """
 
-import importlib.util
 from typing import Any
 
-from compiler_ops.errors import UnsupportedError
+from compiler_ops import extras
 from compiler_ops.importers.core.inputs import Shapes
 from compiler_ops.importers.core.problems import loading
 from compiler_ops.interface.program import Program
@@ -28,7 +27,4 @@ def load_onnx_model(path_or_proto: Any, input_shapes: Shapes | None = None) -> P
 
 
 def require_onnx() -> None:
-    if importlib.util.find_spec("onnx") is None:
-        raise UnsupportedError(
-            "ONNX models need the onnx package: pip install 'compiler-ops[onnx]'"
-        )
+    extras.require("an ONNX model", "onnx", "onnx")

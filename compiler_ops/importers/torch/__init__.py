@@ -1,9 +1,8 @@
 """PyTorch's models. `torch.export` traces one into ATen's operators, and a table converts those."""
 
-import importlib.util
 from typing import Any
 
-from compiler_ops.errors import UnsupportedError
+from compiler_ops import extras
 from compiler_ops.importers.core import problems
 from compiler_ops.interface.program import Program
 
@@ -18,10 +17,7 @@ def load_torch_model(model: Any, example_inputs: Any = None, dynamic_shapes: Any
         example_inputs: The arguments of one call: a tuple, a dict of keywords, or one tensor.
         dynamic_shapes: As for `torch.export.export`. Those extents stay open.
     """
-    if importlib.util.find_spec("torch") is None:
-        raise UnsupportedError(
-            "load_torch_model needs PyTorch; install it with: pip install 'compiler-ops[torch]'"
-        )
+    extras.require("load_torch_model", "torch", "torch")
     from compiler_ops.importers.torch import exported
 
     with problems.loading("load_torch_model"):

@@ -84,5 +84,5 @@ def test_nvcc_is_found_on_the_path_then_in_cuda_home_then_in_the_wheel(tmp_path,
     for place in places:
         assert nvcc.find_nvcc() == place
         place.unlink()
-    with pytest.raises(co.UnsupportedError, match=r"compiler-ops\[nvcc\]"):
+    with pytest.raises(co.UnsupportedError, match=r"pip install .*\[nvcc\]"):
         nvcc.find_nvcc()
