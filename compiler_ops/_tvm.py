@@ -1,5 +1,6 @@
 """The one place that imports TVM, and small helpers over its IR."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,11 @@ from typing import Any
 
 # Importing TVM installs a hook that kills every multiprocessing child on an uncaught exception.
 _excepthook = sys.excepthook
+# tvm_ffi's add-on for older PyTorch asks whether there is a GPU. That starts NVIDIA's driver, and no
+# child that is forked afterwards could use CUDA.
+_NO_ADDON = "TVM_FFI_DISABLE_TORCH_C_DLPACK"
+_was_set = _NO_ADDON in os.environ
+os.environ.setdefault(_NO_ADDON, "1")
 import tvm  # noqa: E402
 import tvm_ffi  # noqa: E402
 from tvm import ir, s_tir, sym, te, tirx, topi  # noqa: E402
@@ -14,6 +20,8 @@ from tvm.script import tirx as T  # noqa: E402
 from tvm.script.parser.core.parser import ScriptMacro  # noqa: E402
 
 sys.excepthook = _excepthook
+if not _was_set:
+    del os.environ[_NO_ADDON]
 
 __all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "topi", "tvm", "tvm_ffi"]
 

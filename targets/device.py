@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Protocol, Self
@@ -122,8 +122,8 @@ class Device(ABC):
         """`values` is contiguous. Unless it is in pinned memory, it may change once this returns."""
 
     @abstractmethod
-    def download(self, values: np.ndarray, address: int, stream: int) -> np.ndarray:
-        """Fill a contiguous array, after the work that is queued on `stream`."""
+    def download(self, values: np.ndarray, address: int, stream: int) -> None:
+        """Queue a copy to a contiguous array, which must last until a `wait`."""
 
     @abstractmethod
     def copy(self, view: View, dense: int, stream: int, scatters: bool = False) -> None:
@@ -133,8 +133,13 @@ class Device(ABC):
     def wait(self, stream: int) -> None: ...
 
     @abstractmethod
-    def wait_for_every_stream(self) -> None: ...
+    def mark(self, stream: int) -> Callable[[], None]:
+        """A function that waits for the work queued so far, even once `stream` has gone."""
 
     @abstractmethod
     def is_capturing(self, stream: int) -> bool:
         """Whether `stream` is recording a graph, and so runs nothing."""
+
+    @abstractmethod
+    def keep_for_capture(self, stream: int, owner: object) -> None:
+        """Keep `owner` for as long as the graph that `stream` is recording can run."""

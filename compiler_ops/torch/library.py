@@ -18,13 +18,23 @@ from compiler_ops.targets.cpu import threads
 NAMESPACE = "compiler_ops"
 
 
-def custom_op(name: str, schema: str, body: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """`fake` gives empty results, for `torch.compile`."""
+def custom_op(
+    name: str, schema: str, body: Callable[..., Any], fake: Callable[..., Any], waits: bool = False
+) -> Any:
+    """`fake` gives empty results, for `torch.compile`, which keeps a call that `waits` out of CUDA graphs."""
+    tags = [torch.Tag.cudagraph_unsafe] if waits else []
     registered = torch.library.custom_op(
-        f"{NAMESPACE}::{name}", body, mutates_args=(), schema=schema
+        f"{NAMESPACE}::{name}", body, mutates_args=(), schema=schema, tags=tags
     )
     registered.register_fake(fake)
     return registered
+
+
+def set_waits(name: str, waits: bool) -> None:
+    """Inductor reads the tags after it has traced a graph's calls, so a `fake` may change them."""
+    tags = getattr(getattr(torch.ops, NAMESPACE), name).default.tags
+    others = [tag for tag in tags if tag != torch.Tag.cudagraph_unsafe]
+    tags[:] = others + [torch.Tag.cudagraph_unsafe] * waits
 
 
 def require_tensors(**given: Any) -> None:

@@ -50,12 +50,15 @@ def register_loss(
     def differentiate(ctx: Any, upstream: Any) -> tuple[Any, ...]:
         return gradient_op(upstream, *ctx.saved_tensors, *ctx.options), *[None] * 5
 
-    loss_op = custom_op(forward.name, f"({_INPUTS}, {_OPTIONS}) -> Tensor", loss, fake_loss)
+    loss_op = custom_op(
+        forward.name, f"({_INPUTS}, {_OPTIONS}) -> Tensor", loss, fake_loss, waits=True
+    )
     gradient_op = custom_op(
         backward.name,
         f"(Tensor upstream, {_INPUTS}, {_OPTIONS}) -> Tensor",
         gradient,
         lambda upstream, logits, *_: logits.new_empty(logits.shape),
+        waits=True,
     )
     loss_op.register_autograd(differentiate, setup_context=remember)
 

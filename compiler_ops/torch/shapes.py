@@ -26,8 +26,8 @@ _OPERATIONS = {
 
 def inferred(
     operator: Operator, tensors: Sequence[Any], attributes: Mapping[str, Any]
-) -> list[tuple[list[Any], str]]:
-    """The shape and dtype of each result. What the operator assumes of a size becomes a guard."""
+) -> tuple[Node, list[tuple[list[Any], str]]]:
+    """The call, and each result's shape and dtype. What it assumes of a size becomes a guard."""
     symbols = {
         str(size): size for x in tensors_in(tensors) for size in x.shape if _is_symbolic(size)
     }
@@ -50,7 +50,7 @@ def inferred(
     node = traced(free)
     for each in node.trace.assumptions:
         torch._check(RELATIONS[each.relation](_evaluated(each.form.as_data(), symbols), 0))
-    return [
+    return node, [
         ([_evaluated(form_of(extent).as_data(), symbols) for extent in x.shape()], x.type())
         for x in node.outputs
     ]

@@ -21,6 +21,7 @@ from compiler_ops.torch.library import (
     custom_op,
     require_tensors,
     run,
+    set_waits,
     tensors_in,
     with_tensors,
 )
@@ -77,7 +78,9 @@ class _Registered:
         ]
         schema = ", ".join(f"{kind} a{number}" for number, kind in enumerate(types))
         self._count = len(definition.inputs)
-        self.op = custom_op(name, f"({schema}) -> Tensor[]", self._run, self._fake)
+        # Only a trace shows whether it checks values. Until one has, it is taken to.
+        self._has_waited = False
+        self.op = custom_op(name, f"({schema}) -> Tensor[]", self._run, self._fake, waits=True)
         self.op.register_autograd(self._for_autograd, setup_context=self.remember)
         if target is None:
             converts(f"{NAMESPACE}::{name}")(self._convert)
@@ -162,9 +165,12 @@ class _Registered:
 
     def _fake(self, *given: Any) -> list[Any]:
         inputs, attributes = self._arguments(given)
+        node, layouts = inferred(self._operator, inputs, attributes)
+        self._has_waited |= bool(node.trace.conditions or node.trace.trims or node.draws)
+        set_waits(self._name, self._has_waited)
         return [
             tensors_in(inputs)[0].new_empty(shape, dtype=getattr(torch, dtype))
-            for shape, dtype in inferred(self._operator, inputs, attributes)
+            for shape, dtype in layouts
         ]
 
 

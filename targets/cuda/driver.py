@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from compiler_ops import extras
 from compiler_ops.errors import DeviceUnavailableError
 from compiler_ops.targets.cuda import nvrtc, strided
 from compiler_ops.targets.cuda.chips import Gpu
+from compiler_ops.targets.cuda.graphs import Keeper
 from compiler_ops.targets.device import Device, View
 from compiler_ops.targets.launches import Module
 
@@ -33,6 +34,7 @@ _lock = threading.RLock()
 _devices: dict[int, "CudaDevice"] = {}
 _started_in: int | None = None  # The process that started the driver.
 _api: Any = None
+_keeper = Keeper()
 
 
 class CudaDevice(Device):
@@ -71,6 +73,7 @@ class CudaDevice(Device):
         _api.cuCtxPopCurrent()
 
     def allocate(self, size: int) -> "Memory":
+        _keeper.drop_unused()
         return Memory(self, size)
 
     def function(self, module: Module, name: str, target: str) -> Any:
@@ -94,13 +97,15 @@ class CudaDevice(Device):
 
     def upload(self, address: int, values: np.ndarray, stream: int) -> None:
         if values.nbytes:
-            _call(_api.cuMemcpyHtoDAsync, address, values.ctypes.data, values.nbytes, stream)
+            _call_relaxed(
+                _api.cuMemcpyHtoDAsync, address, values.ctypes.data, values.nbytes, stream
+            )
 
-    def download(self, values: np.ndarray, address: int, stream: int) -> np.ndarray:
+    def download(self, values: np.ndarray, address: int, stream: int) -> None:
         if values.nbytes:
-            _call(_api.cuMemcpyDtoHAsync, values.ctypes.data, address, values.nbytes, stream)
-        self.wait(stream)
-        return values
+            _call_relaxed(
+                _api.cuMemcpyDtoHAsync, values.ctypes.data, address, values.nbytes, stream
+            )
 
     def copy(self, view: View, dense: int, stream: int, scatters: bool = False) -> None:
         if view.nbytes and view.strides is None:
@@ -112,13 +117,29 @@ class CudaDevice(Device):
             self.launch(function, (blocks, 1, 1), (strided.THREADS, 1, 1), stream, words)
 
     def wait(self, stream: int) -> None:
-        _call(_api.cuStreamSynchronize, stream)
+        _call_relaxed(_api.cuStreamSynchronize, stream)
 
-    def wait_for_every_stream(self) -> None:
-        _call(_api.cuCtxSynchronize)
+    def mark(self, stream: int) -> Callable[[], None]:
+        event = _call(_api.cuEventCreate, _api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+        def wait() -> None:
+            _call_relaxed(_api.cuEventSynchronize, event)
+
+        weakref.finalize(wait, _release, self, _api.cuEventDestroy, event).atexit = False
+        _call(_api.cuEventRecord, event, stream)
+        return wait
 
     def is_capturing(self, stream: int) -> bool:
-        return bool(_call(_api.cuStreamIsCapturing, stream))
+        # The legacy stream cannot capture, and to ask it is an error while a blocking stream does.
+        return stream != self.default_stream and bool(_call(_api.cuStreamIsCapturing, stream))
+
+    def keep_for_capture(self, stream: int, owner: object) -> None:
+        # The later results differ between CUDA 12 and 13.
+        _, _, graph, *_ = _results(_api.cuStreamGetCaptureInfo, stream)
+        unsynchronised = _api.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+        user_object = _call(_api.cuUserObjectCreate, *_keeper.keep(owner), 1, unsynchronised)
+        move = _api.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+        _call(_api.cuGraphRetainUserObject, graph, user_object, 1, move)
 
     def _function(self, source: str, arch: str | None, name: str, shared_bytes: int = 0) -> Any:
         """A kernel of `source`, compiled for `arch` or else for this device, and its shared memory."""
@@ -126,7 +147,7 @@ class CudaDevice(Device):
         if key not in self._functions:
             with _lock:
                 module = self._module(source, self._capability_for(source, arch))
-                handle = _call(_api.cuModuleGetFunction, module, name.encode())
+                handle = _call_relaxed(_api.cuModuleGetFunction, module, name.encode())
                 if shared_bytes > Gpu.default_shared_bytes:
                     self._allow_shared(handle, name, shared_bytes)
                 self._functions[key] = handle, shared_bytes
@@ -149,7 +170,7 @@ class CudaDevice(Device):
             if cubin is None:
                 _require_a_driver_for(nvrtc.version()[0])
                 cubin = nvrtc.cubin_of(source, capability)
-            self._modules[source, capability] = _call(_api.cuModuleLoadData, cubin)
+            self._modules[source, capability] = _call_relaxed(_api.cuModuleLoadData, cubin)
         return self._modules[source, capability]
 
     def _capability_for(self, source: str, arch: str | None) -> int:
@@ -172,8 +193,9 @@ class CudaDevice(Device):
 
 class Memory:
     def __init__(self, device: CudaDevice, size: int) -> None:
-        self.address = int(_call(_api.cuMemAlloc, max(size, 1)))
-        weakref.finalize(self, _free, device, self.address).atexit = False
+        self.address = int(_call_relaxed(_api.cuMemAlloc, max(size, 1)))
+        # cuMemFree itself waits for any stream on which another library may be reading it.
+        weakref.finalize(self, _release, device, _api.cuMemFree, self.address).atexit = False
 
 
 def get_device(ordinal: int | None = None) -> CudaDevice:
@@ -219,24 +241,40 @@ def _require_a_driver_for(needed: int) -> None:
     if version // 1000 < needed:
         raise DeviceUnavailableError(
             f"NVIDIA's driver is for CUDA {version // 1000}, and the installed NVRTC needs one "
-            f"for CUDA {needed}; update the driver, or {_WAYS_OUT}"
+            f"for CUDA {needed}; update the driver, or use NVRTC 12 "
+            f"({extras.how_to_install('cuda12')}), or {_WAYS_OUT}"
         )
 
 
-def _free(device: CudaDevice, address: int) -> None:
-    if _started_in != os.getpid():  # The memory is the parent's.
+def _release(device: CudaDevice, function: Any, handle: Any) -> None:
+    """A finaliser, which may run on any thread and in the middle of anyone's capture."""
+    if _started_in != os.getpid():  # It is the parent's.
         return
     # After a kernel's fault every call fails, and the call that met it has said so.
     with contextlib.suppress(DeviceUnavailableError), device:
-        device.wait_for_every_stream()  # Another library may have been reading it on any of them.
-        _call(_api.cuMemFree, address)
+        _call_relaxed(function, handle)
+
+
+def _call_relaxed(function: Any, *arguments: Any) -> Any:
+    """For what is no part of a graph. In the default mode it would end every capture in the process."""
+    relaxed = _api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    mode = _call(_api.cuThreadExchangeStreamCaptureMode, relaxed)
+    try:
+        return _call(function, *arguments)
+    finally:
+        _api.cuThreadExchangeStreamCaptureMode(mode)
 
 
 def _call(function: Any, *arguments: Any) -> Any:
     """The function's result, if it has one."""
+    results = _results(function, *arguments)
+    return results[0] if results else None
+
+
+def _results(function: Any, *arguments: Any) -> list[Any]:
     status, *results = function(*arguments)
     if not status:
-        return results[0] if results else None
+        return results
     if status == _api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError(f"the GPU has no memory left for {function.__name__}")
     explanation = _api.cuGetErrorString(status)[1] or b"unknown error"

@@ -86,3 +86,32 @@ def test_the_weight_of_a_focal_loss_broadcasts(shape, given, meant):
     entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     expected = entropy * (0.75 - 0.5 * targets) * miss**2 * weight.reshape(meant)
     torch.testing.assert_close(FocalLoss(reduction="none")(logits, targets, weight), expected)
+
+
+def test_only_what_checks_values_is_kept_out_of_cuda_graphs():
+    from torch._inductor.utils import is_cudagraph_unsafe_fx_node
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    @co.operator(reference=lambda x, rows=None: x * x if rows is None else x[rows])
+    def squared_or_picked(x, rows=None):
+        if rows is None:
+            return te.compute(x.shape, lambda i, j: x[i, j] * x[i, j])
+        co.require(rows, lambda row: (row >= 0) & (row < x.shape[0]), expected="a row")
+        return te.compute((*rows.shape, x.shape[1]), lambda i, j: x[rows[i], j])
+
+    def unsafe(function, *inputs):
+        """What Inductor says of our operators in a forward and its backward."""
+
+        def step(x, *others):
+            return torch.autograd.grad(function(x, *others).sum(), x)
+
+        nodes = make_fx(step, tracing_mode="fake")(*inputs).graph.nodes
+        return [is_cudagraph_unsafe_fx_node(n) for n in nodes if "compiler_ops" in str(n.target)]
+
+    x, labels = torch.zeros(3, 4, requires_grad=True), torch.zeros(3, dtype=torch.int64)
+    function = differentiable(squared_or_picked)
+    assert torch.Tag.cudagraph_unsafe in torch.ops.compiler_ops.user_squared_or_picked.default.tags
+    assert unsafe(function, x) == unsafe(co.torch.flip, x) == [False, False]
+    assert unsafe(function, x, labels) == unsafe(function, x) == [True, True]
+    for loss in (co.torch.sigmoid_focal_loss, co.torch.softmax_focal_loss):
+        assert unsafe(loss, x, labels) == [True, True]

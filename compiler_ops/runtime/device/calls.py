@@ -46,6 +46,8 @@ def run(
             waits = not all(map(library.owns, (*tensors.values(), *outs)))
             views = {label: _borrow(library, f"{name}: {label}", v) for label, v in tensors.items()}
             plan, inputs, layouts = prepare({**given, **views})
+            if waits:
+                plan.refuse_capture(library)
             # A copy from pinned memory would read the caller's number after the call had returned.
             inputs = [value if type(value) is View else value.copy() for value in inputs]
             if out is None:

@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,12 @@ from compiler_ops.runtime.device import dlpack
 from compiler_ops.targets.device import Device, View, unless_contiguous
 
 _BYTE = np.dtype(np.uint8)
+_ALIGNMENT = 256  # That of a separate allocation.
+
+
+def padded(size: int) -> int:
+    """The bytes that a tensor takes in a shared block. An empty one has room for a guarded load."""
+    return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT
 
 
 class Library:
@@ -47,6 +53,21 @@ class Library:
         """A program can have set one for any library only through `tvm_ffi`."""
         ffi = sys.modules.get("tvm_ffi")
         return ffi.get_raw_stream(ffi.device(self.device.kind, self.device.ordinal)) if ffi else 0
+
+
+class Reserved(Library):
+    """Cuts what it is asked for from one allocation, which has room for tensors of these `sizes`."""
+
+    def __init__(self, device: Device, sizes: Iterable[int]) -> None:
+        super().__init__(device)
+        self._used, self._size = 0, sum(map(padded, sizes))
+        self._memory = device.allocate(self._size)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> View:
+        start, end = self._used, self._used + padded(math.prod(shape) * dtype.itemsize)
+        assert end <= self._size, "too little was reserved"
+        self._used = end
+        return View(self._memory.address + start, shape, dtype, None, self._memory)
 
 
 class _Torch(Library):

@@ -10,11 +10,12 @@ import numpy as np
 from compiler_ops.errors import ArgumentError, DeviceUnavailableError, UnsupportedError
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
-from compiler_ops.runtime.device.deferred import defer
-from compiler_ops.runtime.device.libraries import Library
+from compiler_ops.runtime.device.deferred import current_block
+from compiler_ops.runtime.device.libraries import Library, Reserved, padded
 from compiler_ops.runtime.overwriting import Overwriting
 from compiler_ops.runtime.plan import place_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
+from compiler_ops.targets.arena import Lifetime, place
 from compiler_ops.targets.base import Layout, Target
 from compiler_ops.targets.device import Device, View
 from compiler_ops.targets.execution_plan import ExecutionPlan, KernelCall
@@ -33,6 +34,7 @@ class _Queued(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Step:
+    number: int
     call: KernelCall
     module: Module
     launches: tuple[_Queued, ...]
@@ -42,18 +44,19 @@ class _Step:
     """The bytes of each, but for the status."""
     status: Mapping[str, int]
     """Its offset among the words of the whole program, if there is one."""
-    frees: tuple[int, ...]
 
-    def queue(self, library: Library, target: str, views: Mapping[Any, View], status: int) -> None:
-        """`views` has the plan's tensors by position, and the workspaces by name."""
+    def queue(
+        self, library: Library, target: str, addresses: Mapping[Any, int], status: int
+    ) -> None:
+        """`addresses` has the plan's tensors by position, and workspaces by step and name."""
         module, device = self.module, library.device
         slots = zip(module.parameters, (*self.call.reads, *self.call.writes), strict=True)
         doubles = np.array(with_fresh_seeds(self.scalars), np.float64).view(np.uint64).tolist()
         words = {
             **self.extents,
             **dict(zip(module.scalars, doubles, strict=True)),
-            **{tensor.name: views[slot].address for tensor, slot in slots},
-            **{name: views[name].address for name in self.workspaces},
+            **{tensor.name: addresses[slot] for tensor, slot in slots},
+            **{name: addresses[self.number, name] for name in self.workspaces},
             **{name: status + offset for name, offset in self.status.items()},
         }
         for launch, grid, parameters in self.launches:
@@ -87,13 +90,13 @@ class DevicePlan:
         """For each condition, the number of its call and its own number there."""
         self._steps: list[_Step] = []
         self.overwriting: Overwriting | None = None
-        last_uses = plan.last_uses()
         for number, (call, module) in enumerate(zip(plan.launches, modules, strict=True)):
             own = module.extents_for([layouts[slot][0] for slot in (*call.reads, *call.writes)])
             offset = len(self._checks) * _STATUS.itemsize
             status = {launch.status: offset for launch in module.launches if launch.status}
             self._steps.append(
                 _Step(
+                    number,
                     call,
                     module,
                     tuple(
@@ -105,10 +108,10 @@ class DevicePlan:
                     call.scalar_values(scalars),
                     {t.name: bytes_of(t, own) for t in module.workspaces if t.name not in status},
                     status,
-                    tuple(last_uses[number]),
                 )
             )
             self._checks += [(number, guard) for guard in range(len(call.guards))]
+        self._offsets, self._block_bytes = self._place_intermediates()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = [arrays.allocator(*layout)() for layout in self.layouts]
@@ -118,19 +121,22 @@ class DevicePlan:
     def run_into(self, inputs: Sequence[np.ndarray], outs: Sequence[np.ndarray]) -> None:
         try:
             with self._target.device() as device:
-                library = Library(device)
+                own = [arrays.size_in_bytes(*layout) for layout in self.layouts]
+                own += self._block_bytes, len(self._checks) * _STATUS.itemsize
+                library = Reserved(device, [*own, *(array.nbytes for array in inputs)])
+                self.refuse_capture(library)
+                given = [_uploaded(library, array) for array in inputs]
                 results = [library.empty(*layout) for layout in self.layouts]
-                given: list[View | np.ndarray] = list(inputs)
-                outs = [*outs, *(inputs[position] for position in self._plan.updated)]
-                updated = [_uploaded(library, inputs[position]) for position in self._plan.updated]
-                for position, view in zip(self._plan.updated, updated, strict=True):
-                    given[position] = view
                 self.queue(library, given, results, may_defer=False)
-                for result, out in zip([*results, *updated], outs, strict=True):
-                    if arrays.is_direct(out):
-                        device.download(out, result.address, library.stream)
-                    else:
-                        np.copyto(out, _downloaded(library, result))
+                results += [given[position] for position in self._plan.updated]
+                outs = [*outs, *(inputs[position] for position in self._plan.updated)]
+                dense = [x if arrays.is_direct(x) else np.empty(x.shape, x.dtype) for x in outs]
+                for result, array in zip(results, dense, strict=True):
+                    device.download(array, result.address, library.stream)
+                device.wait(library.stream)
+            for array, out in zip(dense, outs, strict=True):
+                if array is not out:
+                    np.copyto(out, array)
         except DeviceUnavailableError as error:
             raise DeviceUnavailableError(f"{self.name}: {error}") from None
 
@@ -145,21 +151,18 @@ class DevicePlan:
         self._require_changeable(inputs)
         draws = any(None in step.scalars for step in self._steps)
         if self._checks or draws or any(type(value) is not View for value in inputs):
-            self._refuse_capture(library)
-        views: dict[Any, View] = {n: _dense(library, value) for n, value in enumerate(inputs)}
-        views |= zip(self._plan.results, results, strict=True)
-        if self._constants:
-            views |= self._uploaded.get(library.device) or self._upload_constants(library)
+            self.refuse_capture(library)
+        addresses, _owners = self._addresses(library, inputs, results)
         status = library.empty((len(self._checks), 1), _STATUS) if self._checks else None
-        for number, step in enumerate(self._steps):
-            if status and self._plan.checks_first and number > self._checks[-1][0]:
+        for step in self._steps:
+            if status and self._plan.checks_first and step.number > self._checks[-1][0]:
                 self._check(library, status, inputs)
                 status = None
-            self._allocate(library, step, views)
-            step.queue(library, self._target.name, views, status.address if status else 0)
-            for key in (*step.frees, *step.workspaces):
-                del views[key]
-        if status and not (may_defer and defer(partial(self._settle, library.device, status))):
+            step.queue(library, self._target.name, addresses, status.address if status else 0)
+        if status and may_defer and (block := current_block()):
+            device = library.device
+            block.add(partial(self._settle, device, device.mark(library.stream), status))
+        elif status:
             self._check(library, status, inputs)
 
     def queue_into(
@@ -192,25 +195,59 @@ class DevicePlan:
         """For timing: a function that runs so many times and waits, with all memory set up before."""
         with self._target.device() as device:
             library = Library(device)
-            views: dict[Any, View] = {n: _dense(library, value) for n, value in enumerate(inputs)}
-            views |= self._upload_constants(library)
+            results = [library.empty(*layout) for layout in self.layouts]
             status = library.empty((len(self._checks) + 1,), _STATUS)
-            prepared = [(step, self._allocate(library, step, views).copy()) for step in self._steps]
+            memory = self._addresses(library, inputs, results)
 
         def repeat(runs: int) -> None:
             with device:
-                for step, own in prepared * runs:
-                    step.queue(library, self._target.name, own, status.address)
+                for step in self._steps * runs:
+                    step.queue(library, self._target.name, memory[0], status.address)
                 device.wait(library.stream)
 
         return repeat
 
-    def _allocate(self, library: Library, step: _Step, views: dict[Any, View]) -> dict[Any, View]:
-        for slot in step.call.writes:
-            if slot not in views:
-                views[slot] = library.scratch(arrays.size_in_bytes(*self._layouts[slot]))
-        views |= {name: library.scratch(size) for name, size in step.workspaces.items()}
-        return views
+    def refuse_capture(self, library: Library) -> None:
+        """For a call that waits, or that would do something else if it were made again."""
+        if library.device.is_capturing(library.stream):
+            raise UnsupportedError(
+                f"{self.name}: a CUDA graph cannot capture a call that checks values, such as "
+                "labels, draws a fresh seed, copies numbers or its first constants from the host, "
+                "or has tensors that are not PyTorch's or CuPy's; make this call outside the graph"
+            )
+
+    def _place_intermediates(self) -> tuple[dict[Any, int], int]:
+        """The offset of each intermediate and workspace in one block, and its size."""
+        given = self._plan.input_count + len(self._constants)
+        lifetimes: dict[Any, Lifetime] = {}
+        for step in self._steps:
+            now = step.number
+            for slot in (*step.call.reads, *step.call.writes):
+                if slot >= given and slot not in self._plan.results:
+                    size = padded(arrays.size_in_bytes(*self._layouts[slot]))
+                    first = lifetimes[slot].first if slot in lifetimes else now
+                    lifetimes[slot] = Lifetime(size, first, now)
+            for name, size in step.workspaces.items():
+                lifetimes[now, name] = Lifetime(padded(size), now, now)
+        offsets, size = place(list(lifetimes.values())) if lifetimes else ([], 0)
+        return dict(zip(lifetimes, offsets, strict=True)), size
+
+    def _addresses(
+        self, library: Library, inputs: Sequence[View | np.ndarray], results: Sequence[View]
+    ) -> tuple[dict[Any, int], list[View]]:
+        """What the steps take, and what must last until they have been queued."""
+        views = {slot: _dense(library, value) for slot, value in enumerate(inputs)}
+        views |= zip(self._plan.results, results, strict=True)
+        if self._constants:
+            constants = self._uploaded.get(library.device) or self._upload_constants(library)
+            if library.device.is_capturing(library.stream):
+                library.device.keep_for_capture(library.stream, constants)
+            views |= constants
+        addresses, owners = {slot: view.address for slot, view in views.items()}, [*views.values()]
+        if self._offsets:
+            owners.append(block := library.scratch(self._block_bytes))
+            addresses |= {key: block.address + offset for key, offset in self._offsets.items()}
+        return addresses, owners
 
     def _require_changeable(self, inputs: Sequence[View | np.ndarray]) -> None:
         views = [value for value in inputs if isinstance(value, View)]
@@ -220,18 +257,10 @@ class DevicePlan:
             if not is_fit or sum(map(cast(View, view).may_overlap, views)) > 1:
                 raise arrays.not_changeable(f"{self.name}: {self._plan.tensors[position].name}")
 
-    def _refuse_capture(self, library: Library) -> None:
-        if library.device.is_capturing(library.stream):
-            raise UnsupportedError(
-                f"{self.name}: a CUDA graph cannot capture a call that checks values, such as "
-                "labels, draws a fresh seed, or copies numbers from the host; make this call "
-                "outside the graph"
-            )
-
     def _upload_constants(self, library: Library) -> dict[int, View]:
         """Once for each device, and for every stream."""
-        self._refuse_capture(library)
-        own = Library(library.device)
+        self.refuse_capture(library)
+        own = Reserved(library.device, [values.nbytes for values in self._constants])
         numbered = enumerate(self._constants, start=self._plan.input_count)
         views = {slot: _dense(own, values) for slot, values in numbered}
         own.device.wait(own.stream)
@@ -250,12 +279,13 @@ class DevicePlan:
         ]
         self._fail(number, position * len(guards) + guard, on_host)
 
-    def _settle(self, device: Device, status: View) -> None:
+    def _settle(self, device: Device, wait: Callable[[], None], status: View) -> None:
         """A deferred check. By now the inputs may have changed, and the stream may have gone."""
         with self._target.device(device.ordinal):
-            device.wait_for_every_stream()
+            wait()
             words = np.empty(status.shape, _STATUS)
             device.download(words, status.address, device.default_stream)
+            device.wait(device.default_stream)
         if (found := first_bad(words)) is None:
             return
         number, own = self._checks[found[0]]
@@ -269,7 +299,8 @@ class DevicePlan:
 
 def _dense(library: Library, value: View | np.ndarray) -> View:
     """An input as a kernel can read it; only the address of the result has a meaning."""
-    if isinstance(value, View) and value.is_direct and 0 not in value.shape:
+    is_spacious = isinstance(library, Reserved)  # Even its empty tensors have an address.
+    if isinstance(value, View) and value.is_direct and (0 not in value.shape or is_spacious):
         return value
     copy = library.scratch(value.nbytes)
     if isinstance(value, View):
@@ -297,5 +328,7 @@ def _apart(library: Library, value: Any, target: View) -> Any:
 
 
 def _downloaded(library: Library, view: View) -> np.ndarray:
-    dense = _dense(library, view)
-    return library.device.download(np.empty(view.shape, view.dtype), dense.address, library.stream)
+    dense, values = _dense(library, view), np.empty(view.shape, view.dtype)
+    library.device.download(values, dense.address, library.stream)
+    library.device.wait(library.stream)
+    return values

@@ -50,6 +50,20 @@ def test_without_a_device_the_error_names_the_simulator(python):
     assert "cuda+sim" in python(script, CUDA_VISIBLE_DEVICES="")
 
 
+@pytest.mark.wide
+def test_importing_leaves_the_driver_alone_for_a_later_fork(python):
+    """In a CUDA build of PyTorch, each of these calls cuInit."""
+    script = """
+    import os, torch
+    asked = []
+    torch.cuda.is_available = torch.cuda._lazy_init = lambda: asked.append(1)
+    before = dict(os.environ)
+    import compiler_ops.torch
+    print(asked, [name for name in os.environ if "DLPACK" in name and name not in before])
+    """
+    assert python(script) == "[] []"
+
+
 def test_nvrtc_finds_the_header_of_16_bit_floats():
     source = co.exp.compile(co.Spec((7,), "float16"), target="cuda").source()
     assert nvrtc.cubin_of(source, 90).startswith(b"\x7fELF")

@@ -1,8 +1,10 @@
 """What only a stand-in can see: the calls that reach the driver, and its failures."""
 
 import ctypes
+import gc
 import os
 import sys
+import threading
 import types
 
 import ml_dtypes
@@ -64,7 +66,7 @@ def read(result, device=0):
 
 
 def waits(driver):
-    return driver.calls["cuStreamSynchronize"] + driver.calls["cuCtxSynchronize"]
+    return sum(count for name, count in driver.calls.items() if name.endswith("Synchronize"))
 
 
 def test_a_cached_call_is_one_launch_on_the_tensors_own_memory(driver):
@@ -231,12 +233,88 @@ def test_cubins_come_from_the_disk_cache(monkeypatch):
 
 def test_a_graph_capture_takes_only_calls_that_need_no_wait(driver):
     stream = torch.cuda.Stream()
-    driver.capturing.add(stream.cuda_stream)
-    with torch.cuda.stream(stream):
+    with driver.capture(stream.cuda_stream), torch.cuda.stream(stream):
         flip(gpu(X))
         with pytest.raises(co.UnsupportedError, match="a CUDA graph cannot capture"):
             loss(gpu(X), gpu(LABELS))
+        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 0), stream.cuda_stream):
+            for x in (X, Foreign(on_device(X))):
+                with pytest.raises(co.UnsupportedError, match="a CUDA graph cannot capture"):
+                    flip(x)
     assert len(driver.launches) == 1
+
+
+def adding_rows(count):
+    """So many kernels, each with a constant. The first result is read again by the last."""
+    builder = co.NetBuilder()
+    first = x = builder.flip(builder.create_input("float32", X.shape), 1)
+    for row in range(count):
+        x = builder.add(x, X[row % len(X)])
+    results = [builder.add(x, first), x]
+    return builder.build().compile("cuda", results, fuse=False)
+
+
+def test_a_graph_on_numpy_arrays_allocates_once_and_waits_once(driver):
+    executable, expected = adding_rows(6), X[:, ::-1] + X.sum(0)
+    executable(X)
+    assert driver.calls["cuMemAlloc"] == 2  # One is for all the constants.
+    driver.calls.clear()
+    results = executable(X)
+    np.testing.assert_allclose(results, [expected + X[:, ::-1], expected], atol=1e-5)
+    assert driver.calls["cuLaunchKernel"] > 3
+    assert (driver.calls["cuMemAlloc"], waits(driver), driver.calls["cuMemFree"]) == (1, 1, 1)
+
+
+def test_a_captured_graph_keeps_its_constants_until_it_is_destroyed(driver):
+    executable, x, stream = adding_rows(1), gpu(X), torch.cuda.Stream()
+    executable(x)
+    with driver.capture(stream.cuda_stream) as graph, torch.cuda.stream(stream):
+        _, result = executable(x)
+    del executable
+    gc.collect()
+    flip(X)
+    graph.replay()
+    assert np.array_equal(host(result), X[:, ::-1] + X[0])
+    graph.destroy()
+    flip(X)
+    assert not any(allocation.is_ours for allocation in driver.allocations.values())
+
+
+def test_other_calls_and_finalisers_leave_a_capture_whole(driver):
+    result = flip(Foreign(on_device(X)))
+    with driver.capture(torch.cuda.Stream().cuda_stream):
+        del result
+        assert driver.calls["cuMemFree"] == 1
+        assert np.array_equal(flip(X), X[:, ::-1])
+        with co.deferred_checks():
+            loss(gpu(X), gpu(LABELS))
+    assert not driver.faults
+
+
+def test_deferred_checks_reach_a_backward_on_autograds_thread(driver):
+    threads = []
+
+    class Nested(torch.autograd.Function):
+        """With no GPU, autograd changes thread only for a backward that is nested over 60 deep."""
+
+        forward = staticmethod(lambda ctx, x: x.clone())
+
+        @staticmethod
+        def backward(ctx, upstream):
+            if threading.current_thread() is threading.main_thread():
+                descend()
+            else:
+                co.focal_loss_sigmoid_backward(gpu(X), gpu(BAD_LABELS), target="cuda")
+                threads.append(waits(driver))
+            return upstream
+
+    def descend():
+        with torch.enable_grad():
+            Nested.apply(torch.zeros((), requires_grad=True)).backward()
+
+    with pytest.raises(co.ArgumentError, match=r"row 4 .* was deferred"), co.deferred_checks():
+        descend()
+    assert threads == [0]
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,22 @@
 
 Work stays queued until its own stream is waited for, and new memory is poisoned, so a missing wait
 or a wrong stream gives wrong values. Whatever a real driver forbids goes to `faults`.
+
+The rules of capture are those of the CUDA Programming Guide, "Prohibited and Unhandled Operations"
+and "CUDA User Objects", and of `cuThreadExchangeStreamCaptureMode` in cuda.h. A capture is in the
+global mode and on a non-blocking stream, as PyTorch's is.
 """
 
+import contextlib
 import ctypes
+import itertools
 import re
 import subprocess
 import tempfile
 import threading
 from collections import Counter, defaultdict
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +27,7 @@ from compiler_ops.targets.cuda.writer import TYPES
 CAPABILITIES = (86, 90)
 SHARED_LIMITS = (99 * 1024, 227 * 1024)
 LEGACY_STREAM = 1
+RELAXED = 2
 OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, ILLEGAL_ADDRESS, UNKNOWN = 2, 100, 201, 700, 999
 
 _LIBRARY = """
@@ -43,9 +50,25 @@ class Allocation:
     is_ours: bool  # From cuMemAlloc, and not from a library's own allocator.
 
 
-def entry(*types):
+@dataclass
+class Graph:
+    work: list = field(default_factory=list)
+    destructors: list = field(default_factory=list)
+
+    def replay(self):
+        for work in self.work:
+            work()
+
+    def destroy(self):
+        for destructor in self.destructors:
+            destructor()
+
+
+def entry(*types, unsafe=False):
+    """An `unsafe` one may be called during any thread's capture only in the relaxed mode."""
+
     def mark(method):
-        method.types = types
+        method.types, method.unsafe = types, unsafe
         return method
 
     return mark
@@ -56,7 +79,9 @@ class Driver:
         self.allocations, self.sources, self.modules, self.functions = {}, {}, [], []
         self.queues = defaultdict(list)
         self.calls, self.launches, self.faults = Counter(), [], []
-        self.failures, self.capturing = {}, set()
+        self.failures, self.capturing = {}, {}
+        self.events, self._user_objects, self._handles = {}, {}, itertools.count(1)
+        self.modes = Counter()  # Of capture, by thread.
         self._thread, self._lock, self._callbacks = threading.local(), threading.RLock(), {}
         self._stacks, self._simulated, self._shared_allowed = defaultdict(list), {}, {}
 
@@ -86,6 +111,8 @@ class Driver:
             with self._lock:
                 self.calls[name] += 1
                 try:
+                    is_relaxed = self.modes[threading.get_ident()] == RELAXED
+                    assert is_relaxed or not (method.unsafe and self.capturing), "it ends a capture"
                     return self.failures.get(name) or method(*arguments) or 0
                 except Exception as error:
                     self.faults.append(f"{name}: {error!r}")
@@ -124,7 +151,16 @@ class Driver:
         return allocation.memory[offset : offset + size]
 
     def queue(self, device, stream, work):
-        self.queues[device, stream or LEGACY_STREAM].append(work)
+        graph = self.capturing.get(stream)
+        (graph.work if graph else self.queues[device, stream or LEGACY_STREAM]).append(work)
+
+    @contextlib.contextmanager
+    def capture(self, stream):
+        self.capturing[stream] = Graph()
+        try:
+            yield self.capturing[stream]
+        finally:
+            del self.capturing[stream]
 
     def drain(self, device, stream=None):
         with self._lock:
@@ -179,9 +215,10 @@ class Driver:
 
     @entry()
     def cuCtxSynchronize(self):
+        assert not self.capturing, "it ends a capture, in any mode"
         self.drain(self.device)
 
-    @entry(c_uint64)
+    @entry(c_uint64, unsafe=True)
     def cuStreamSynchronize(self, stream):
         assert stream not in self.capturing, "a stream that is capturing was waited for"
         self.drain(self.device, stream or LEGACY_STREAM)
@@ -190,22 +227,64 @@ class Driver:
     def cuStreamIsCapturing(self, stream, status):
         status[0] = stream in self.capturing
 
-    @entry(Out, c_size_t)
+    @entry(c_uint64, POINTER(c_int), Out, Out)
+    def cuStreamGetCaptureInfo(self, stream, status, number, graph):
+        """CUDA 12 and 13 differ in the parameters that follow these."""
+        status[0], number[0], graph[0] = stream in self.capturing, 1, stream
+
+    @entry(POINTER(c_int))
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        thread = threading.get_ident()
+        mode[0], self.modes[thread] = self.modes[thread], mode[0]
+
+    @entry(Out, c_void_p, c_void_p, c_uint, c_uint)
+    def cuUserObjectCreate(self, handle, argument, destructor, references, flags):
+        assert (references, flags) == (1, 1)
+        handle[0] = next(self._handles)
+        self._user_objects[handle[0]] = lambda: ctypes.CFUNCTYPE(None, c_void_p)(destructor)(
+            argument
+        )
+
+    @entry(c_uint64, c_uint64, c_uint, c_uint)
+    def cuGraphRetainUserObject(self, graph, handle, count, flags):
+        assert (count, flags) == (1, 1), "the caller's reference would never be released"
+        self.capturing[graph].destructors.append(self._user_objects.pop(handle))
+
+    @entry(Out, c_uint)
+    def cuEventCreate(self, event, flags):
+        event[0] = next(self._handles)
+        self.events[event[0]] = None
+
+    @entry(c_uint64, c_uint64)
+    def cuEventRecord(self, event, stream):
+        assert event in self.events and stream not in self.capturing
+        self.events[event] = self.device, stream or LEGACY_STREAM
+
+    @entry(c_uint64, unsafe=True)
+    def cuEventSynchronize(self, event):
+        self.drain(*self.events[event])
+
+    @entry(c_uint64)
+    def cuEventDestroy(self, event):
+        del self.events[event]
+
+    @entry(Out, c_size_t, unsafe=True)
     def cuMemAlloc(self, address, size):
         assert size, "no bytes were asked for"
         address[0] = self.allocate(self.device, size, is_ours=True).ctypes.data
 
-    @entry(c_uint64)
+    @entry(c_uint64, unsafe=True)
     def cuMemFree(self, address):
+        self.drain(self.device)
         allocation = self.allocations.pop(address)
         assert allocation.is_ours and allocation.device == self.device
 
-    @entry(c_uint64, c_void_p, c_size_t, c_uint64)
+    @entry(c_uint64, c_void_p, c_size_t, c_uint64, unsafe=True)
     def cuMemcpyHtoDAsync(self, to, source, size, stream):
         device, staged = self.device, np.frombuffer(ctypes.string_at(source, size), np.uint8)
         self.queue(device, stream, lambda: np.copyto(self.bytes_at(device, to, size), staged))
 
-    @entry(c_void_p, c_uint64, c_size_t, c_uint64)
+    @entry(c_void_p, c_uint64, c_size_t, c_uint64, unsafe=True)
     def cuMemcpyDtoHAsync(self, to, source, size, stream):
         def copy(device=self.device):
             ctypes.memmove(to, self.bytes_at(device, source, size).ctypes.data, size)
@@ -221,7 +300,7 @@ class Driver:
 
         self.queue(self.device, stream, copy)
 
-    @entry(Out, c_void_p)
+    @entry(Out, c_void_p, unsafe=True)
     def cuModuleLoadData(self, module, image):
         def is_loaded(cubin):  # The header first, which gives the size.
             return all(ctypes.string_at(image, n) == cubin[:n] for n in (64, len(cubin)))

@@ -29,4 +29,5 @@ def driver():
     faults, DRIVER.faults = DRIVER.faults, []
     leaks = [a.memory.size for a in DRIVER.allocations.values() if a.is_ours]
     DRIVER.allocations.clear()
+    assert not DRIVER.events and not any(DRIVER.modes.values())
     assert (faults, leaks, DRIVER.contexts) == ([], [], [])
