@@ -306,7 +306,8 @@ class Driver:
             return all(ctypes.string_at(image, n) == cubin[:n] for n in (64, len(cubin)))
 
         cubin = next(filter(is_loaded, self.sources))
-        built_for, own = cubin[49], CAPABILITIES[self.device]  # In the flags of the ELF header.
+        # In the flags of the ELF header, where CUDA 12's ABI version, 7, has it a byte earlier.
+        built_for, own = cubin[48 if cubin[8] == 7 else 49], CAPABILITIES[self.device]
         assert cubin[:4] == b"\x7fELF" and own // 10 * 10 <= built_for <= own
         self.modules.append((self.device, built_for, cubin))
         module[0] = len(self.modules)
