@@ -80,7 +80,7 @@ class _Nest:
         self._panels = ceil_divide(self._columns, plan.tile.columns)
         self._passes = most(ceil_divide(found.reduced[0].extent, plan.block_steps), 1)
         self._inner_depth = size(found.reduced[1:])
-        self._left_runs_deep = _runs_deep(found, plan)
+        self._left_runs_deep = _is_left_along_the_depth(found, plan)
 
     def write(self) -> tirx.Stmt:
         plan, out, dtype = self._plan, self._out, self._found.dtype
@@ -265,7 +265,8 @@ class _Nest:
 
     def _depth_vectors(self, operand: Operand) -> Iterator[tuple[Place, ir.Expr]]:
         """The steps of a pass, a vector at a time."""
-        if self._found.stride(operand.loads, self._found.reduced) != 1:
+        reduced = self._found.reduced
+        if len(reduced) > 1 and self._found.stride(operand.loads, reduced) != 1:
             yield from self._vectors_of_the_last_axis()
             return
         out, lanes, depth = self._out, self._tile.lanes, self._steps * self._inner_depth
@@ -468,7 +469,7 @@ class _Nest:
                 out.emit(at(self._found.finish, place))
 
 
-def _runs_deep(found: Contraction, plan: Plan) -> bool:
+def _is_left_along_the_depth(found: Contraction, plan: Plan) -> bool:
     """Whether the left operand lies along the depth: wholly, or in runs as an attention's heads do."""
     loads, last, lanes = plan.roles.left.loads, found.reduced[-1], plan.tile.lanes
     if found.stride(loads, found.reduced) == 1:
