@@ -31,10 +31,6 @@ from compiler_ops.gradients.rewriting import (
 from compiler_ops.gradients.stages import Formulas
 
 
-class NotDifferentiable(UnsupportedError):
-    """A gradient cannot be derived. The message names the stage."""
-
-
 def gradients(
     declare: Callable[[], Any], inputs: Sequence[te.Tensor], upstream: Iterable[te.Tensor | None]
 ) -> list[te.Tensor]:
@@ -110,7 +106,7 @@ class _Walk:
             for formulas in found:
                 self._add_reads(formulas)
         except UnsupportedError as error:
-            raise NotDifferentiable(
+            raise UnsupportedError(
                 f"the stage {maker.name} cannot be differentiated, as {error}; give it a backward "
                 "with co.with_backward"
             ) from None

@@ -27,7 +27,6 @@ from compiler_ops.declaration.samples import (
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.dtypes import ALL
 from compiler_ops.errors import ArgumentError, Error, MissingDtypeError, UnsupportedError
-from compiler_ops.gradients.reverse import NotDifferentiable
 from compiler_ops.interface.operator import Operator
 from compiler_ops.schedules.candidate import Candidate, registered_for
 from compiler_ops.schedules.pattern import Pattern
@@ -53,7 +52,7 @@ class Outcome:
     differentiated: int = 0
     """The calls whose derived gradient was compared with finite differences of the reference."""
     no_gradient: str | None = None
-    """Why none could be derived, if that is so."""
+    """Why none could be derived, or the target could not run it, if that is so."""
 
     rejected: int = 0
     """The invalid calls that raised the right error."""
@@ -151,7 +150,7 @@ class Case:
         """An operator need not have a gradient, but one that it has must be right."""
         try:
             outcome.differentiated += check_gradient(self.operator, sample, self.target, self.seed)
-        except NotDifferentiable as error:
+        except UnsupportedError as error:
             outcome.no_gradient = str(error)
         except (AssertionError, ArgumentError) as error:
             raise AssertionError(f"{self}{sample}, in its gradient: {error}") from None
