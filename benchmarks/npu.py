@@ -1,6 +1,6 @@
 """Generated NPU kernels against their targets, in the simulators' estimated cycles.
 
-Run it from a checkout: python -m compiler_ops.benchmarks.npu [pool] [focal] [assumptions]
+Run it from a checkout: python -m compiler_ops.benchmarks.npu [pool] [focal] [launches] [assumptions]
 """
 
 import sys
@@ -41,7 +41,12 @@ def profiled(
         results = operator(*sample.args, **sample.kwargs, target=f"{chip.name}+sim", **options)
     checked = co.Sample(*(array[::every] for array in sample.args), **sample.kwargs)
     expected = as_tuple(operator.definition.reference(*checked.args, **checked.kwargs))
-    assert_agrees(operator, checked, [part[::every] for part in as_tuple(results)], expected)
+    assert_agrees(
+        operator,
+        checked,
+        [part[::every] if part.ndim else part for part in as_tuple(results)],
+        expected,
+    )
     return in_sequence(chip, seen.profiles, timeline=False)
 
 
@@ -105,5 +110,37 @@ def focal() -> Iterator[Row]:
         yield Row(f"fast over high_precision on {chip.name}", ratio, at_most=0.9)
 
 
+def _classifier(target: str) -> tuple[Any, list[np.ndarray], float]:
+    """A small network with its loss, its inputs and the CPU's answer: 256 bags of 16 words."""
+    random, builder = np.random.default_rng(0), co.NetBuilder()
+    inputs = [random.integers(0, 1000, (256, 16)), random.integers(0, 10, 256)]
+    words, labels = (builder.create_input("int64", array.shape) for array in inputs)
+    shapes = (1000, 64), (64, 128), (128, 10)
+    table, first, second = (random.standard_normal(shape, np.float32) / 8 for shape in shapes)
+    bags = builder.reduce_sum(builder.lookup_table(table, words), [1])
+    logits = builder.matmul(builder.relu(builder.matmul(bags, first)), second)
+    outputs = [builder.cross_entropy(logits, labels)]
+    program = builder.build(outputs=outputs)
+    return program.compile(target), inputs, program.compile("cpu")(*inputs)[0]
+
+
+def launches() -> Iterator[Row]:
+    def row(work: str, chip: Chip, found: Profile) -> Row:
+        detail = f"{found.launch_cycles:,} of {found.cycles:,} are to launch"
+        return Row(f"{work} on {chip.name}", found.cycles / 1000, unit="kcycles", detail=detail)
+
+    random = np.random.default_rng(0)
+    for chip in map(find_chip, ("ascend", "mlu")):
+        for rows in (256, 34200):
+            logits = random.standard_normal((rows, CLASSES), np.float32)
+            sample = co.Sample(logits, random.integers(0, CLASSES, rows), reduction="sum")
+            found = profiled(co.focal_loss_sigmoid, sample, chip)
+            yield row(f"Summed focal loss [{rows}, {CLASSES}]", chip, found)
+        executable, inputs, expected = _classifier(f"{chip.name}+sim")
+        with recording() as seen:
+            np.testing.assert_allclose(executable(*inputs)[0], expected, rtol=1e-3)
+        yield row("A small classifier", chip, in_sequence(chip, seen.profiles, timeline=False))
+
+
 if __name__ == "__main__":
-    sys.exit(print_groups((pool, focal, assumptions), sys.argv[1:] or ("pool", "focal")))
+    sys.exit(print_groups((pool, focal, launches, assumptions), sys.argv[1:] or ("pool", "focal")))

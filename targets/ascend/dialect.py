@@ -15,6 +15,7 @@ from compiler_ops.targets.ascend import (
 from compiler_ops.targets.ascend.cube import attention, phases, products, tiling
 from compiler_ops.targets.ascend.printer import AscendPrinter
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect, Scratch
 from compiler_ops.targets.npu.lower import Lowering
 from compiler_ops.targets.npu.nests import Nest
@@ -27,6 +28,11 @@ class AscendDialect(Dialect):
     has_queues = True
     folds_floats_sooner = True
     scalar_dtypes = frozenset(("float32", "bool", *dtypes.INTEGERS))
+    phases_reuse_memory = True  # Each has a TPipe of its own.
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__(chip)
+        self.meeting_cores = chip.cores
 
     def supports(self, op: str, dtype: str) -> bool:
         if op == "rearrange":

@@ -57,7 +57,6 @@ class AscendPrinter(Printer):
         super().__init__()
         self._chip = chip
         self._own_helpers: dict[str, None] = {}
-        self._cores = 0
         self._dtypes: dict[tir.Buffer, str] = {}
         self._types: dict[tir.Buffer, str] = {}
         self._staged: set[tir.Buffer] = set()
@@ -125,6 +124,17 @@ class AscendPrinter(Printer):
             case _:
                 raise TypeError(f"{type(statement).__name__} has not been legalised")
 
+    def phase(self, function: tir.Function) -> None:
+        # The data cache may have kept a line, which another phase's copy has since written.
+        reads = tir.find(function.body, (tir.Read, tir.Fetch, tir.Put))
+        touched = (x.target if isinstance(x, tir.Put) else x.source for x in reads)
+        if cached := [x for x in touched if isinstance(x, tir.GlobalArray) and x.role != "input"]:
+            self._flush_data_cache(cached[0])
+        self._on_vector_cores(function)
+
+    def barrier(self) -> None:
+        self.line("SyncAll();" if self.launched.cores > 1 else "PipeBarrier<PIPE_ALL>();")
+
     def _kernel(self, function: tir.Function) -> None:
         extents = [tir.name_of(extent) for extent in function.extents]
         parameters = [
@@ -142,8 +152,10 @@ class AscendPrinter(Printer):
             head = f"{'__schedmode__(1) ' * meets}__global__ __mix__(1, {function.partners})"
         else:
             self.line(f"// Launch on {cores}. Each uses {function.on_chip_bytes} bytes on chip.")
+            if function.phases and function.cores > 1:  # SyncAll does not work in a __vector__ one.
+                head = "__schedmode__(1) __global__ __mix__(0, 1)"
         signature = _wrapped(f"{head} void {function.name}", parameters, _WIDTH - 2)
-        self._cores = function.cores
+        self.launched = function
         with self.block("\n".join(signature)):
             self.line(f"const int64_t {tir.name_of(function.core)} = GetBlockIdx();")
             for name in extents:
@@ -157,7 +169,7 @@ class AscendPrinter(Printer):
             if function.check:
                 with self.checking():
                     self._on_vector_cores(function.check)
-            if function.partners:
+            if function.partners or function.phases:
                 self.body(function.body)
             else:
                 self._on_vector_cores(function)
@@ -165,7 +177,7 @@ class AscendPrinter(Printer):
     def _phase(self, function: tir.Function, is_cube: bool) -> None:
         """Each has the on-chip memory to itself."""
         test = "if ASCEND_IS_AIC" if is_cube else "if ASCEND_IS_AIV"
-        is_for_all = function.cores == self._cores * (1 if is_cube else calls.VECTOR_CORES)
+        is_for_all = function.cores == self.launched.cores * (1 if is_cube else calls.VECTOR_CORES)
         some = f"if ({tir.name_of(function.core)} < {function.cores})"
         with self.block(test), nullcontext() if is_for_all else self.block(some):
             (self._on_cube if is_cube else self._on_vector_cores)(function)
@@ -195,8 +207,11 @@ class AscendPrinter(Printer):
         self.line()
         self.body(function.body)
         if cached := [put.target for put in tir.find(function.body, tir.Put) if not put.is_shared]:
-            scope = f"{self._element(cached[0].dtype)}, CacheLine::ENTIRE_DATA_CACHE"
-            self._call(f"DataCacheCleanAndInvalid<{scope}>", [cached[0].name])
+            self._flush_data_cache(cached[0])
+
+    def _flush_data_cache(self, any_tensor: tir.GlobalArray) -> None:
+        scope = f"{self._element(any_tensor.dtype)}, CacheLine::ENTIRE_DATA_CACHE"
+        self._call(f"DataCacheCleanAndInvalid<{scope}>", [any_tensor.name])
 
     def _address(self, tensor: tir.GlobalArray, index: Linear, dtype: str) -> str:
         start = f"reinterpret_cast<__gm__ {self.type(dtype)}*>({tensor.name}_address)"

@@ -31,6 +31,9 @@ class BangDialect(Dialect):
     has_queues = False
     stores_keep_order = True
     longest_quick_table = 256
+    # One cluster. Only the cores of a job can meet, and the largest job that a device allows is
+    # known only at run time.
+    meeting_cores = meeting_group = 4
 
     def __init__(self, chip: Chip) -> None:
         super().__init__(chip)

@@ -98,7 +98,15 @@ class BangPrinter(Printer):
             case _:
                 raise TypeError(f"a {type(statement).__name__} was not legalised")
 
+    def phase(self, function: tir.Function) -> None:
+        self._declare_buffers(function)
+        self.body(function.body)
+
+    def barrier(self) -> None:
+        self.line("__sync_all_ipu_within_cluster();" if self.launched.cores > 1 else "__sync();")
+
     def _kernel(self, function: tir.Function) -> None:
+        self.launched = function
         extents = [tir.name_of(extent) for extent in function.extents]
         parameters = [
             *(f"{pointer_type(tensor)}{tensor.name}" for tensor in function.tensors),
@@ -122,7 +130,10 @@ class BangPrinter(Printer):
                     self._declare_buffers(function.check)
                     self.body(function.check.body)
                     self.line("__sync();")
-            self._declare_buffers(function)
+            if not function.phases:
+                self._declare_buffers(function)
+            elif function.group > 1:
+                self.line("if (__is_mpu()) return;")
             self.body(function.body)
 
     def _declare_buffers(self, function: tir.Function) -> None:

@@ -6,6 +6,7 @@
 | `legalise`: each instruction to what the chip has, with temporaries | dialect |
 | Temporaries merged by liveness, and the on-chip budget | shared |
 | `Sync`s from the dependences, by `pipe` and `is_ordered` | shared |
+| Launches joined as the phases of one, up to `meeting_cores` | shared |
 | Source, through a subclass of `printer.Printer` | dialect |
 | Running the launches on the simulator | shared |
 | The exported project, from the vendor's `NpuToolkit` | shared |
@@ -67,6 +68,15 @@ class Dialect(ABC):
     stores_keep_order = False
     """Whether the later of two stores to one place wins, with no `Sync` between them."""
 
+    meeting_cores = 1
+    """The most cores that can meet at a `Barrier`."""
+
+    meeting_group = 1
+    """The `Function.group` of a launch in which several do."""
+
+    phases_reuse_memory = False
+    """Whether on-chip memory is free again at the end of a `Phase`."""
+
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
 
@@ -90,7 +100,7 @@ class Dialect(ABC):
         return ()
 
     def joined(self, functions: Sequence[Function]) -> Sequence[Function]:
-        """A kernel's finished launches, as fewer if its cores can meet between them."""
+        """A kernel's finished launches, as fewer in some way that `phases.joined` does not know."""
         return functions
 
     def combine(self, body: Body) -> Body:

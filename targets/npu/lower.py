@@ -1,4 +1,4 @@
-"""From a scheduled kernel to a module of the tile IR, with a launch for each loop nest."""
+"""From a scheduled kernel to a module of the tile IR, with a launch or a phase for each loop nest."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, ScheduledKernel
 from compiler_ops.targets.launches import Module
 from compiler_ops.targets.linear import Linear, linear_form
-from compiler_ops.targets.npu import annotations, passes
+from compiler_ops.targets.npu import annotations, passes, phases
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.emitter import Emitter
@@ -46,7 +46,14 @@ def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
     lowering, chip = Lowering(kernel.name, kernel.main, kernel.input_count, dialect), dialect.chip
     checks = [list(lowering.launches(check, is_check=True)) for check in kernel.checks]
     planned = list(lowering.launches(kernel.main))
-    if checks and planned and (both := lowering.checked(planned[0], kernel.checks[-1], checks[-1])):
+    # A check that every core makes needs no barrier, but its launch can have no other phase.
+    has_phases = len(planned) > 1 and phases.can_join(planned[:2], dialect)
+    if (
+        checks
+        and planned
+        and not has_phases
+        and (both := lowering.checked(planned[0], kernel.checks[-1], checks[-1]))
+    ):
         planned[0], checks = both, checks[:-1]
     planned[:0] = itertools.chain.from_iterable(checks)
     for function, (space, figure) in itertools.product(planned, chip.spaces.items()):
@@ -55,7 +62,8 @@ def lower(kernel: ScheduledKernel, dialect: Dialect) -> Lowered:
                 f"the tiles of {function.name} take {function.bytes_in(space):,} bytes of {space} "
                 f"memory; {chip.name} has {chip[figure]:,.0f} on each core"
             )
-    functions = tuple(dialect.joined([passes.synchronised(x, dialect) for x in planned]))
+    finished = [passes.synchronised(function, dialect) for function in planned]
+    functions = tuple(phases.joined(dialect.joined(finished), dialect))
     used = dict.fromkeys(tensor for function in functions for tensor in function.tensors)
     module = Module(
         kernel.name,
@@ -167,13 +175,8 @@ class Lowering:
         if [launch.cores for launch in alone] != [1] or self._has_own_launches:
             return None
         own = _LaunchBuilder(self, read_nests(check, self.extents)[-1]).check(first.cores)
-        both = replace(
-            first,
-            tensors=tuple(dict.fromkeys((*first.tensors, *own.tensors))),
-            extents=tuple(dict.fromkeys((*first.extents, *own.extents))),
-            scalars=tuple(dict.fromkeys((*first.scalars, *own.scalars))),
-            status=own.status,
-            check=own,
+        both = phases.merged(
+            [first, own], first, status=own.status, check=own, needs_its_numbers=True
         )
         return both if both.on_chip_bytes <= self.dialect.chip.on_chip_bytes else None
 

@@ -23,6 +23,8 @@ class Printer(CPrinter, ABC):
         self.lines: list[str] = []
         self._depth = 0
         self._emulated: set[str] = set()
+        self.launched: tir.Function
+        """The one that is being printed."""
 
     def helpers(self, qualifiers: str) -> list[str]:
         emulated = float64.definitions(self._emulated, qualifiers)
@@ -54,6 +56,13 @@ class Printer(CPrinter, ABC):
     @abstractmethod
     def instruction(self, statement: tir.Instruction | tir.Sync | tir.Pipeline) -> None:
         """Print a statement that is not plain C++."""
+
+    @abstractmethod
+    def phase(self, function: tir.Function) -> None:
+        """Print its buffers and its body, in a scope of their own."""
+
+    @abstractmethod
+    def barrier(self) -> None: ...
 
     def fetch(self, fetch: tir.Fetch) -> str:
         return self.read(fetch.source, self.index(fetch.index))
@@ -112,5 +121,14 @@ class Printer(CPrinter, ABC):
                     test = " && ".join(map(self.positive, positive))
                     with self.block(f"if ({test})" if test else ""):
                         self.body(inner)
+                case tir.Phase(function):
+                    core = tir.name_of(self.launched.core)
+                    assert tir.name_of(function.core) == core
+                    is_for_all = function.cores == self.launched.cores
+                    with self.block("" if is_for_all else f"if ({core} < {function.cores})"):
+                        self.line(f"// The phase {function.name.removesuffix('_kernel')}.")
+                        self.phase(function)
+                case tir.Barrier():
+                    self.barrier()
                 case _:
                     self.instruction(statement)

@@ -327,8 +327,33 @@ class Pipeline:
     store: Body
 
 
+@dataclass(frozen=True)
+class Phase:
+    """What might have been a launch of its own, on the first `function.cores` cores. It has its `Sync`s."""
+
+    function: Function
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Every core of the launch waits until all have finished their earlier work, and its stores."""
+
+
 Statement = (
-    Instruction | Let | Define | Declare | Assign | Fetch | Put | For | While | If | Sync | Pipeline
+    Phase
+    | Barrier
+    | Instruction
+    | Let
+    | Define
+    | Declare
+    | Assign
+    | Fetch
+    | Put
+    | For
+    | While
+    | If
+    | Sync
+    | Pipeline
 )
 Body = tuple[Statement, ...]
 
@@ -339,7 +364,7 @@ class Function:
 
     Its parameters are `tensors`, then `extents` as int32, then `scalars`.
 
-    A check has a `status`, with an int32 for each core. After a bad value the host launches no more.
+    A check has a `status`, with an int32 for each of its cores. After a bad value no result is written.
     """
 
     name: str
@@ -358,12 +383,20 @@ class Function:
     """If `cores` counts matrix units that are cores of their own: the vector cores beside each."""
     needs_its_numbers: bool = False
     """Whether vector arithmetic steers its loops, so that an estimate of its cycles cannot skip that."""
+    reuses_memory: bool = False
+    """Whether each `Phase` has the on-chip memory to itself."""
+
+    @property
+    def phases(self) -> list[Function]:
+        return [phase.function for phase in find(self.body, Phase)]
 
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(view.buffer for view in find(self.body, View)))
 
     def bytes_in(self, space: str) -> int:
+        if self.reuses_memory:
+            return max(phase.bytes_in(space) for phase in self.phases)
         own = sum(buffer.size * buffer.slots for buffer in self.buffers if buffer.space == space)
         return own + (self.check.bytes_in(space) if self.check else 0)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from compiler_ops.targets.ascend.calls import BARRIER, ON_CUBE, ON_VECTORS, VECTOR_CORES, pieces
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.npu.phases import merged
 
 
 def joined(functions: Sequence[tir.Function]) -> list[tir.Function]:
@@ -31,17 +32,8 @@ def _as_one(functions: list[tir.Function]) -> list[tir.Function]:
             body.append(_phase(ON_CUBE, replace(function, cores=cores, body=part.arguments)))
             function = replace(function, body=tuple(x for x in function.body if x is not part))
         body += [_phase(ON_VECTORS, function)] * bool(function.body)
-    whole = tir.Function(
-        main.name,
-        max(pieces(function.cores, VECTOR_CORES) for function in functions),
-        main.core,
-        tuple(dict.fromkeys(tensor for function in functions for tensor in function.tensors)),
-        tuple(dict.fromkeys(extent for function in functions for extent in function.extents)),
-        tuple(dict.fromkeys(scalar for function in functions for scalar in function.scalars)),
-        tuple(body),
-        partners=VECTOR_CORES,
-    )
-    return [whole]
+    cores = max(pieces(function.cores, VECTOR_CORES) for function in functions)
+    return [merged(functions, main, cores=cores, body=tuple(body), partners=VECTOR_CORES)]
 
 
 def _phase(where: str, function: tir.Function) -> tir.Native:

@@ -48,8 +48,9 @@ def standardised(x, gain, *, axis):
     return te.compute(x.shape, element), te.compute(rest, lambda *i: centre(*i).astype(x.dtype))
 
 
-def launches(exe):
-    return len(exe.kernels[0].binary.module.launches)
+def passes(exe):
+    """Its launches, or the phases of those that have several."""
+    return sum(len(x.phases) or 1 for x in exe.kernels[0].binary.lowered.functions)
 
 
 @pytest.mark.slow
@@ -66,13 +67,13 @@ def test_rows_that_fit_are_read_once(shape, axis, target):
     for found, wanted in zip(exe(x, gain), standardised_reference(x, gain, axis=axis), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5, rtol=1e-5)
     profile = exe.profile(x, gain)
-    assert launches(exe) == 1
+    assert passes(exe) == 1
     assert profile.bytes_read <= x.nbytes + profile.cores * gain.nbytes
 
 
-def test_rows_that_do_not_fit_take_a_launch_for_each_stage():
+def test_rows_that_do_not_fit_take_a_pass_for_each_stage():
     exe = standardised.compile(make((2, 70_000)), make((70_000,)), axis=1, target="ascend")
-    assert launches(exe) >= 3
+    assert passes(exe) >= 3
 
 
 @co.operator(reference=lambda x: x - x.max(axis=1)[:, None] + x.max(axis=1)[None, :])
@@ -85,7 +86,7 @@ def crossed(x):
 def test_a_block_that_reads_other_rows_waits_for_them():
     x = make((70, 70))
     exe = crossed.compile(x, target="mlu+sim")
-    assert launches(exe) == 2
+    assert passes(exe) == 2
     np.testing.assert_array_equal(exe(x)[0], crossed.definition.reference(x))
 
 
@@ -106,7 +107,7 @@ def test_im2col_is_one_launch_with_a_copy_for_each_window():
     expected = co.dual_max_pool.definition.reference(image, kernel)
     for found, wanted in zip(exe(image, kernel), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
-    assert launches(exe) == 1
+    assert passes(exe) == 1
     assert "for each element" not in exe.explain()
     calls = exe.profile(image, kernel).calls
     assert max(call.executed for call in calls if call.name == "DataCopyPad") == 38 * 39
