@@ -47,10 +47,13 @@ def check_data(
     values: dict[Variable, np.ndarray] = dict(zip(program.inputs, arrays, strict=True))
     values |= {v: v.constant for v in program.constants if v.constant is not None}
     nodes = [node.seeded() for node in needed_nodes(program.nodes, results)]
-    allowed: dict[Variable, Tolerance] = {}
+    own: dict[Variable, Tolerance] = {}
+    # The values whose errors reach each. One that does so by two paths counts once, or every
+    # residual connection would double the tolerance, until a network's check could not fail.
+    sources: dict[Variable, dict[Variable, None]] = {}
     for node in nodes:
         sample = call_of(node, values, extents)
-        inherited = [allowed[v] for v in node.inputs.values() if v in allowed]
+        inherited = {x: None for v in node.inputs.values() for x in sources.get(v, ())}
         for number, (variable, result) in enumerate(
             zip(node.outputs, _reference(node, sample), strict=True)
         ):
@@ -58,8 +61,11 @@ def check_data(
             with np.errstate(all="ignore"):
                 whole = with_padding(result, shape) if number in node.trace.trims else result
                 values[variable] = whole.astype(dtypes.NUMPY[variable.type()]).reshape(shape)
-            allowed[variable] = _tolerance(node, number, sample, inherited)
-    limits = [(x.relative, x.absolute) for x in (allowed.get(v, EXACT) for v in results)]
+            earlier = inherited if variable.type() in dtypes.FLOATS else {}
+            own[variable] = _tolerance(node, number, sample, bool(earlier))
+            sources[variable] = earlier | {variable: None}
+    parts = ([own[x] for x in sources.get(v, ())] for v in results)
+    limits = [(sum(p.relative for p in x), sum(p.absolute for p in x)) for x in parts]
     return CheckData(extents, arrays, [values[v] for v in results], limits)
 
 
@@ -130,11 +136,11 @@ def _reference(node: Node, sample: Sample) -> list[np.ndarray]:
     return [np.asarray(x) for x in (*results, *counts, *changed)]
 
 
-def _tolerance(node: Node, number: int, sample: Sample, inherited: list[Tolerance]) -> Tolerance:
-    """The operator's own, widened by the errors of the operators before it."""
+def _tolerance(node: Node, number: int, sample: Sample, inherits: bool) -> Tolerance:
+    """The operator's own, and more if its inputs have errors of their own."""
     dtype = node.outputs[number].type()
     own = (node.definition.tolerance or usual_tolerance)(dtype, sample)
     parts = [own if isinstance(own, Tolerance) else (*own, *[EXACT] * len(node.outputs))[number]]
-    if inherited and dtype in dtypes.FLOATS:
-        parts += [*inherited, usual_tolerance(dtype, sample)]
+    if inherits:
+        parts.append(usual_tolerance(dtype, sample))
     return Tolerance(sum(p.relative for p in parts), sum(p.absolute for p in parts))

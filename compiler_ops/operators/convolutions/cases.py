@@ -101,7 +101,8 @@ def conv(
         weights = np.split(filters, groups)[group][..., row, column]
         sums = np.split(result, groups, 1)[group]
         if conv_type == "forward":
-            sums += np.einsum("nchw,oc->nohw", under, weights)
+            is_large = under.size * len(weights) > 2**20  # BLAS is then worth its copies.
+            sums += np.einsum("nchw,oc->nohw", under, weights, optimize=is_large)
         elif conv_type == "backward_data":
             under += np.einsum("nohw,oc->nchw", sums, weights)
         else:

@@ -54,3 +54,13 @@ def test_a_project_of_format_1_is_replaced_and_its_edits_are_spared(tmp_path):
     assert json.loads((folder / "export.json").read_text())["format"] == 2
     assert "co_relu_create" in (folder / "co_relu.h").read_text()
     assert (folder / "notes").read_text() == "mine"
+
+
+def test_residual_connections_do_not_multiply_a_self_checks_tolerance():
+    builder = co.NetBuilder("deep")
+    x = builder.create_input("float32", (4,), "x")
+    for _ in range(20):
+        x = builder.add(x, builder.tanh(x))
+    executable = builder.build().compile("cuda", fuse=False)
+    ((relative, absolute),) = executable.check_data().tolerances
+    assert 0 < relative < 2e-3 and absolute < 2e-3
