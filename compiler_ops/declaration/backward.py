@@ -93,6 +93,11 @@ def held_constant(tensor: te.Tensor) -> te.Tensor:
     return with_backward(tensor, [], lambda _: [])
 
 
+def is_differentiated() -> bool:
+    """Whether the declaration runs for `co.grad`, which also reads stages that the forward hides."""
+    return _hints.get() is not None
+
+
 def ties_to_first(extremes: te.Tensor) -> te.Tensor:
     """The first of equal terms gets all the gradient of this maximum, as it would in a window."""
     if (hints := _hints.get()) is not None:

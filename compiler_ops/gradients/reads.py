@@ -210,6 +210,7 @@ def _padded(
         reach = analyzer.int_set(steps[identity(axis.var)], ranges)
         ends = analyzer.simplify(reach.min_value), analyzer.simplify(reach.max_value)
         is_bounded = all(identity(var) in known for var in find_all([*ends], ir.Var))
+        is_bounded &= all(map(is_index, ends))  # TVM may spell a remainder's bounds with uint64.
         if not (is_bounded and readers and all(is_whole for *_, is_whole in readers)):
             return None
         for n, k, _ in readers:

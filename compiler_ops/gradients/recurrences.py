@@ -19,6 +19,7 @@ from compiler_ops.gradients.chain_rule import Adjoint, backpropagate
 from compiler_ops.gradients.rewriting import (
     Rewriter,
     axes_over,
+    constant,
     converted,
     is_float,
     tensor_of,
@@ -71,7 +72,7 @@ class Recurrence:
         axes = axes_over(states[0].shape)
         floats = [n for n, state in enumerate(states) if is_float(state)]
         dtype = max((dtypes.computed_in(str(states[n].dtype)) for n in floats), key=dtypes.itemsize)
-        zero, one = (tirx.FloatImm(dtype, value) for value in (0, 1))
+        zero = tirx.FloatImm(dtype, 0)
         here, (earlier, has_earlier), (later, has_later) = (
             variables(axes),
             self._neighbour(axes, -1),
@@ -82,7 +83,7 @@ class Recurrence:
             return self.rewriter.compute(axes, value, self.name)
 
         onward = self._operands([x(*here) for x in states], [x(*later) for x in self.terms])
-        slopes = [self._pulled_back({n: one}, onward, zero) for n in floats]
+        slopes = [self._slopes(n, onward, zero) for n in floats]
         lefts = [self.reducer.left[n] for n in floats]
         matrix = [where([has_later], row(left)) for left in lefts for row in slopes]
         offsets = [
@@ -94,7 +95,12 @@ class Recurrence:
 
         pairs = zip(states, self.reducer.identities, strict=True)
         before = [tirx.Select(has_earlier, state(*earlier), unit) for state, unit in pairs]
-        of = self._pulled_back(own, self._operands(before, [x(*here) for x in self.terms]), zero)
+        inward = self._operands(before, [x(*here) for x in self.terms])
+        of_terms = [self._slopes(n, inward, zero) for n in floats]
+
+        def of(right: ir.Var) -> ir.Expr:
+            return _dot([row(right) for row in of_terms], [own[n] for n in floats])
+
         return [
             tensor(of(right) if self.from_identity else tirx.Select(has_earlier, of(right), own[n]))
             if n in floats
@@ -112,16 +118,16 @@ class Recurrence:
         names = (*self.reducer.left, *self.reducer.right)
         return dict(zip(map(identity, names), (*states, *terms), strict=True))
 
-    def _pulled_back(
-        self, upstream: dict[int, ir.Expr], operands: dict[int, ir.Expr], zero: ir.Expr
+    def _slopes(
+        self, number: int, operands: dict[int, ir.Expr], zero: ir.Expr
     ) -> Callable[[ir.Var], ir.Expr]:
-        """For an operand of the reducer, its gradient, given those of some results."""
+        """For an operand of the reducer, the derivative of one result by it."""
         rewriter, results = self.rewriter, list(self.reducer.results)
         if self.reducer.builtin in (tirx.Min, tirx.Max):  # As in PyTorch, the last of equals wins.
             (state,), (term,) = self.reducer.left, self.reducer.right
             stays = state > term if self.reducer.builtin is tirx.Max else state < term
             results = [tirx.Select(stays, state, term)]
-        seeds = [(rewriter.substitute(results[n], {}), Adjoint(g)) for n, g in upstream.items()]
+        seeds = [(rewriter.substitute(results[number], {}), Adjoint(constant(1, zero)))]
         found = {
             identity(var): converted(where(own.conditions, own.value), dtype_of(zero))
             for var, own in backpropagate(seeds, lambda x: identity(x) in operands, rewriter.hints)
@@ -129,12 +135,24 @@ class Recurrence:
         return lambda var: rewriter.substitute(found.get(identity(var), zero), operands)
 
 
+def _dot(row: Sequence[ir.Expr], column: Sequence[ir.Expr]) -> ir.Expr:
+    """A zero stops even an infinity, such as an overflow further along a running product."""
+
+    def times(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        product, zero = tirx.Mul(a, b), constant(0, a)
+        has_zero = tirx.Or(tirx.EQ(a, zero), tirx.EQ(b, zero))
+        # Only a NaN is replaced, so that a zero keeps its second derivative.
+        return tirx.Select(tirx.And(has_zero, tirx.NE(product, product)), zero, product)
+
+    return functools.reduce(tirx.Add, map(times, row, column))
+
+
 def _composing(size: int) -> Callable[..., Any]:
     """The reducer of affine maps, each a row-major matrix and then an offset."""
     span = range(size)
 
     def dot(outer: Sequence[ir.Expr], row: int, column: Sequence[ir.Expr]) -> ir.Expr:
-        return functools.reduce(tirx.Add, (outer[row * size + k] * column[k] for k in span))
+        return _dot(outer[row * size : (row + 1) * size], column)
 
     def compose(inner: Sequence[ir.Expr], outer: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
         matrix = (dot(outer, r, inner[c : size * size : size]) for r in span for c in span)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import choice_of, identity, ir, static, te, tirx
+from compiler_ops._tvm import identity, ir, static, te, tirx
 from compiler_ops.declaration.backward import Hints, OwnBackward, collecting_hints
 from compiler_ops.declaration.extents import is_same
 from compiler_ops.declaration.formulas import is_load, tensors_read
@@ -25,8 +25,9 @@ from compiler_ops.gradients.rewriting import (
     axes_over,
     converted,
     is_float,
-    is_index,
+    tensor_of,
     variables,
+    where,
 )
 from compiler_ops.gradients.stages import Formulas
 
@@ -36,8 +37,21 @@ def gradients(
 ) -> list[te.Tensor]:
     """The gradient of each input, in its dtype, from that of each tensor that `declare` returns."""
     with collecting_hints() as hints:
-        results = [x.padded if isinstance(x, Trimmed) else x for x in as_tuple(declare())]
-        return _Walk(inputs, hints).run(results, list(upstream))
+        declared = as_tuple(declare())
+        results = [x.padded if isinstance(x, Trimmed) else x for x in declared]
+        given = [
+            _with_rows(g, x.padded) if isinstance(x, Trimmed) and g is not None else g
+            for x, g in zip(declared, upstream, strict=True)
+        ]
+        return _Walk(inputs, hints).run(results, given)
+
+
+def _with_rows(gradient: te.Tensor, padded: te.Tensor) -> te.Tensor:
+    """The gradient of a trimmed result may be trimmed too."""
+    if not is_float(padded) or _is_like(gradient, padded):
+        return gradient
+    rows = gradient.shape[0]
+    return tensor_of(padded.shape, lambda *i: where([i[0] < rows], gradient(*i)), "padded_grad")
 
 
 class _Walk:
@@ -146,25 +160,12 @@ class _Walk:
         hints = self._rewriter.hints
         for load, adjoint in backpropagate(formulas.seeds, varies, hints, formulas.stored):
             tensor, *positions = load.args
-            if (padding := self._padding_at(tensor, positions)) is not None:
+            has_backward = key_of(tensor) in self._backwards
+            if not has_backward and (padding := self._rewriter.without_padding(load)) is not load:
                 # Straight to the image, so that no gradient is computed for its border.
                 self._add_reads(Formulas(formulas.nest, [(padding, adjoint)]))
             else:
                 self._reads[key_of(tensor)].append(Read(formulas.nest, positions, adjoint))
-
-    def _padding_at(self, tensor: te.Tensor, positions: Sequence[ir.Expr]) -> ir.Expr | None:
-        """The formula of that element, if the tensor is just another with a border."""
-        op = self._maker(tensor)
-        choice = (
-            choice_of(op.body[0]) if isinstance(op, te.ComputeOp) and len(op.body) == 1 else None
-        )
-        if choice is None or tensors_read(choice[0]) or not isinstance(choice[2], tirx.FloatImm):
-            return None
-        load = choice[1].value if isinstance(choice[1], tirx.Cast) else choice[1]
-        if not is_load(load) or not all(map(_is_shift, [*load.args][1:])):
-            return None
-        pairs = zip(op.axis, positions, strict=True)
-        return self._rewriter.substitute(op.body[0], {identity(a.var): p for a, p in pairs})
 
     def _adjoint(self, tensor: te.Tensor) -> te.Tensor | None:
         """Its gradient in the dtype of its arithmetic, once all its readers have been walked."""
@@ -196,11 +197,6 @@ def _sources_of(maker: Any) -> Sequence[te.Tensor]:
     if isinstance(maker, te.PlaceholderOp):
         return []
     return list(maker.inputs)
-
-
-def _is_shift(position: ir.Expr) -> bool:
-    is_sum = isinstance(position, tirx.Add | tirx.Sub) and isinstance(position.a, ir.Var)
-    return is_index(position) and (is_sum or isinstance(position, ir.Var))
 
 
 def _is_like(gradient: object, tensor: te.Tensor) -> bool:

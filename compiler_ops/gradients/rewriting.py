@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, static, sym, te, tirx
+from compiler_ops._tvm import INDEX, choice_of, dtype_of, identity, index, ir, static, sym, te, tirx
 from compiler_ops.declaration.backward import Hints, OwnDerivative
 from compiler_ops.declaration.bounds import COMPARISONS, INDEX_ARITHMETIC
-from compiler_ops.declaration.formulas import children, distinct_nodes, is_load
+from compiler_ops.declaration.formulas import children, distinct_nodes, is_load, tensors_read
 from compiler_ops.declaration.stage import Axis
 from compiler_ops.declaration.translate import key_of
 
@@ -74,6 +74,20 @@ class Rewriter:
 
         return tensor_of(extents(kept), total, name)
 
+    def without_padding(self, value: ir.Expr) -> ir.Expr:
+        """For a read of a tensor that is just another with a border, its formula. Else `value`."""
+        op = value.args[0].op if is_load(value) else None
+        if not isinstance(op, te.ComputeOp) or len(op.body) != 1:
+            return value
+        choice = choice_of(op.body[0])
+        if choice is None or tensors_read(choice[0]) or not isinstance(choice[2], tirx.FloatImm):
+            return value
+        load = choice[1].value if isinstance(choice[1], tirx.Cast) else choice[1]
+        if not is_load(load) or not all(map(_is_shift, [*load.args][1:])):
+            return value
+        pairs = zip(op.axis, [*value.args][1:], strict=True)
+        return self.substitute(op.body[0], {identity(axis.var): at for axis, at in pairs})
+
     def _position(self, expr: ir.Expr) -> ir.Expr:
         if not is_index(expr):
             return expr
@@ -103,6 +117,11 @@ def _with_parts(node: ir.Expr, parts: Sequence[ir.Expr]) -> ir.Expr:
     if isinstance(node, tirx.Cast):
         return tirx.Cast(dtype_of(node), *parts)
     return type(node)(*parts) if parts else node
+
+
+def _is_shift(position: ir.Expr) -> bool:
+    is_sum = isinstance(position, tirx.Add | tirx.Sub) and isinstance(position.a, ir.Var)
+    return is_index(position) and (is_sum or isinstance(position, ir.Var))
 
 
 def is_index(expr: ir.Expr) -> bool:

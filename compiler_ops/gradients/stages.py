@@ -1,11 +1,23 @@
 """For each kind of stage, the gradients of the formulas in it, from those of its results."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, dtype_of, identity, index, ir, literal, static, te, tirx
+from compiler_ops._tvm import (
+    INDEX,
+    choice_of,
+    dtype_of,
+    identity,
+    index,
+    ir,
+    literal,
+    static,
+    te,
+    tirx,
+)
 from compiler_ops.declaration.formulas import distinct_nodes, is_load, tensors_read
 from compiler_ops.declaration.irregular import Scan, Scatter, scatter
 from compiler_ops.declaration.stage import Axis, Reducer
@@ -171,6 +183,7 @@ class _Reduction:
         dtype = position_dtype(self.swept)
         tap, none = converted(flat_position(self.swept), dtype), te.max_value(dtype)
         first = self._total(te.min, tirx.Select(self._is_extreme(), tap, none), "first_extreme")
+        first = self._past_the_border(first, tap)
         nest, term = [*self.kept, *self.swept], self.terms[0]
         sizes = [typical_size(load.args[0].shape) for load in distinct_nodes(term) if is_load(load)]
         if typical_size(extents(nest)) <= max(sizes, default=0):
@@ -185,6 +198,23 @@ class _Reduction:
             self.kept,
             [(at_winner(term, winner), Adjoint(own.value).under(first < none, *conditions))],
         )
+
+    def _past_the_border(self, first: ir.Expr, tap: ir.Expr) -> ir.Expr:
+        """A border of infinities only stands for missing taps, so it must not win a tie."""
+        rewriter = self._rewriter
+        is_pixel, _, border = choice_of(rewriter.without_padding(self.terms[0])) or [None] * 3
+        neutral = -math.inf if self.reducer.builtin is tirx.Max else math.inf
+        if not isinstance(border, tirx.FloatImm) or border.value != neutral:
+            return first
+        tests = all_of([*self._conditions, is_pixel])
+        if tensors_read(tests):
+            return first
+        # This is the same for every channel, and so costs less than a test of each tap would.
+        axes = [axis for axis in self.kept if uses(tests, [axis])]
+        inside = rewriter.reduce(te.min, axes, self.swept, tap, [tests], "first_inside")
+        result = self._op.output(0)(*variables(self.kept))
+        value = tirx.Select(tirx.EQ(result, border), inside(*variables(axes)), first)
+        return rewriter.compute(self.kept, value, "first_pixel")(*variables(self.kept))
 
     def _unravelled(self, step: ir.Expr) -> Values:
         """The reduced axes, so many steps into their row-major order."""

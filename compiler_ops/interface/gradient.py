@@ -165,8 +165,8 @@ class _Backward:
 
     def _traced(
         self, specs: Mapping[str, Spec], attributes: Mapping[str, Any]
-    ) -> tuple[Any, list[Spec]]:
-        """The forward's attributes after its check, and its results."""
+    ) -> tuple[Any, list[Spec], Sequence[int]]:
+        """The forward's attributes after its check, its results, and which of them are trimmed."""
         shapes = [spec.shape for spec in specs.values()]
         extents = open_extents_in(*shapes, *attributes.values())
         names = {str(name) for extent in extents for name in extent.form.leaves()}
@@ -176,13 +176,15 @@ class _Backward:
             buffer = declare_buffer([*map(tracer.table.variable, spec.shape)], spec.dtype, name)
             inputs[name] = Variable(name, buffer, table=tracer.table)
         node = Node.of(self.forward, inputs, normal, lambda: "result", tracer)
-        return normal, [x.spec for x in node.outputs[: len(node.outputs) - len(node.trace.trims)]]
+        trims = node.trace.trims
+        return normal, [x.spec for x in node.outputs[: len(node.outputs) - len(trims)]], trims
 
     def _check(self, **given: Any) -> dict[str, Any]:
         forward = self.forward
         upstream, wrt, of = given.pop(self.upstream) or [], given.pop(self.wrt), given.pop(self.of)
         specs = _flat(forward, given)
-        normal, results = self._traced(specs, {name: given[name] for name in forward.attributes})
+        attributes = {name: given[name] for name in forward.attributes}
+        normal, results, trims = self._traced(specs, attributes)
         for each in normal.assumptions:  # They become conditions of this call too.
             if not RELATIONS[each.relation](OpenExtent(each.form), 0):
                 raise ArgumentError(f"the shapes do not fit; expected {each.expected}")
@@ -192,7 +194,7 @@ class _Backward:
         numbers = _numbered(len(upstream), of, results)
         for number, spec in zip(numbers, upstream, strict=True):
             result = results[number]
-            if result.dtype in dtypes.FLOATS and not _fits(spec, result):
+            if result.dtype in dtypes.FLOATS and not _fits(spec, result, number in trims):
                 raise ArgumentError(
                     f"the gradient of result {number} is {spec}; expected floats of the result's "
                     f"shape, {list(result.shape)}"
@@ -289,8 +291,9 @@ def _numbered(count: int, flags: Any, results: Sequence[Spec]) -> list[int]:
     return [number for number, flag in zip(numbers, flags, strict=True) if flag]
 
 
-def _fits(gradient: Spec, result: Spec) -> bool:
-    return gradient.dtype in dtypes.FLOATS and gradient.shape == result.shape
+def _fits(gradient: Spec, result: Spec, is_trimmed: bool) -> bool:
+    rows = gradient.shape[:1] if is_trimmed and gradient.ndim else result.shape[:1]
+    return gradient.dtype in dtypes.FLOATS and gradient.shape == (*rows, *result.shape[1:])
 
 
 def _floats(names: Sequence[str]) -> tuple[str, ...]:

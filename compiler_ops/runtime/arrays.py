@@ -200,7 +200,7 @@ def refuse_gradient(name: str, tensor: Any) -> None:
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ArgumentError(
             f"{name} requires a gradient, which this call would lose; pass {name}.detach(), "
-            "or use compiler_ops.torch, whose differentiable() takes any operator and its backward"
+            "or use compiler_ops.torch, whose differentiable() takes any operator"
         )
 
 

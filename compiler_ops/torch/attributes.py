@@ -17,7 +17,7 @@ LITERAL = "literal"
 """An attribute of no one type. It is carried as the text of a Python literal."""
 
 _ACCEPTED: dict[str, tuple[type, ...]] = {
-    "bool": (int, np.bool_),
+    "bool": (int,),
     "int": (int, numbers.Integral, torch.SymInt),
     "float": (int, float, numbers.Real, torch.SymInt, torch.SymFloat),
     "str": (str,),
@@ -43,28 +43,29 @@ def schema_type(parameter: inspect.Parameter) -> str:
     return LITERAL
 
 
-def checked(name: str, value: Any, kind: str) -> Any:
+def plain(name: str, value: Any) -> Any:
     """PyTorch would cut a tensor down to the schema's type, and drop its gradient, in silence."""
     if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
         raise ArgumentError(
             f"{name} requires a gradient, and an attribute gets none; make it an input"
         )
-    if isinstance(value, torch.Tensor | np.ndarray):
-        value = value.tolist()
-    if kind == LITERAL:
-        return _as_text(name, value)
-    if value is None and kind.endswith("?"):
-        return None
-    element, is_list = kind.rstrip("[]?"), "[]" in kind
-    items = value if isinstance(value, list | tuple) else [value]
-    if is_list != (items is value) or not all(isinstance(i, _ACCEPTED[element]) for i in items):
-        expected = f"a sequence of {element}s" if is_list else f"a value of type {element}"
-        raise arguments.refuse(name, value, f"{expected}, as its annotation or its default says")
-    return value
+    return value.tolist() if isinstance(value, torch.Tensor | np.ndarray | np.bool_) else value
+
+
+def fits(value: Any, kind: str) -> bool:
+    if kind == LITERAL or (value is None and kind.endswith("?")):
+        return True
+    accepted, is_list = _ACCEPTED[kind.rstrip("[]?")], isinstance(value, list | tuple)
+    items = value if is_list else [value]
+    return is_list == ("[]" in kind) and all(isinstance(item, accepted) for item in items)
+
+
+def carried(name: str, value: Any, kind: str) -> Any:
+    return _as_text(name, value) if kind == LITERAL else value
 
 
 def restored(value: Any, kind: str) -> Any:
-    """Undo `checked`."""
+    """Undo `carried`."""
     return ast.literal_eval(value) if kind == LITERAL else value
 
 

@@ -15,7 +15,7 @@ from compiler_ops.importers.torch.table import converts
 from compiler_ops.interface.gradient import grad
 from compiler_ops.interface.operator import Operator
 from compiler_ops.targets import get_target
-from compiler_ops.torch.attributes import LITERAL, checked, restored, schema_type
+from compiler_ops.torch.attributes import LITERAL, carried, fits, plain, restored, schema_type
 from compiler_ops.torch.library import (
     NAMESPACE,
     custom_op,
@@ -44,6 +44,8 @@ def differentiable(
         if not isinstance(given, Operator) or given.definition.mutates:
             expected = "an operator made by @co.operator, which changes no input"
             raise arguments.refuse(f"differentiable: {name}", given, expected)
+    if not forward.definition.inputs:
+        raise arguments.refuse("differentiable: forward", forward, "an operator that has an input")
     own, other = forward.definition, (backward or forward).definition
     if backward and (
         len(other.inputs) <= len(own.inputs)
@@ -168,6 +170,9 @@ class _Registered:
         node, layouts = inferred(self._operator, inputs, attributes)
         self._has_waited |= bool(node.trace.conditions or node.trace.trims or node.draws)
         set_waits(self._name, self._has_waited)
+        for number in node.trace.trims:
+            layouts[number][0][0] = torch.library.get_ctx().new_dynamic_size()
+            layouts.pop()  # Its count.
         return [
             tensors_in(inputs)[0].new_empty(shape, dtype=getattr(torch, dtype))
             for shape, dtype in layouts
@@ -192,6 +197,12 @@ class _Transformable(torch.autograd.Function):
         return None, *ctx.registered.gradients(ctx, upstream, ctx.needs_input_grad[1:])
 
     @staticmethod
+    def jvp(*_: Any) -> Any:
+        raise UnsupportedError(
+            "there is no forward-mode derivative; for a Hessian, use torch.func.jacrev twice"
+        )
+
+    @staticmethod
     def vmap(info: Any, axes: Any, how: Any, *tensors: torch.Tensor) -> Any:
         """A call for each item of the batch."""
         registered, layout, options = how
@@ -213,7 +224,12 @@ def _function_of(
     inputs, lists, parameters = definition.inputs, definition.lists, definition.signature.parameters
     kinds = {name: schema_type(parameters[name]) for name in definition.attributes}
     name = _free_name(f"user_{identifier(forward.name)}")
-    registered, names = _Registered(forward, name, kinds, target, backward), (*inputs, *kinds)
+    typed, names = _Registered(forward, name, kinds, target, backward), (*inputs, *kinds)
+    # An operator may take more than its annotations say, such as one number for a list of axes.
+    # This is registered now, as that cannot be done while `torch.compile` traces a call.
+    texts, untyped = dict.fromkeys(kinds, LITERAL), typed
+    if texts != kinds:
+        untyped = _Registered(forward, _free_name(f"{name}_untyped"), texts, target, backward)
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     arrange = definition.arrange
 
@@ -235,7 +251,10 @@ def _function_of(
         for name, own in zip(inputs, tensors, strict=True):
             for tensor in tensors_in([own]) if name in lists or own is None else [own]:
                 require_tensors(**{name: tensor})
-        options = [checked(name, given[name], kind) for name, kind in kinds.items()]
+        values = {name: plain(name, given[name]) for name in kinds}
+        is_typed = all(fits(values[name], kind) for name, kind in kinds.items())
+        registered, own_kinds = (typed, kinds) if is_typed else (untyped, texts)
+        options = [carried(name, values[name], kind) for name, kind in own_kinds.items()]
         results = registered.call(tensors, options)
         return results[0] if len(results) == 1 else tuple(results)
 

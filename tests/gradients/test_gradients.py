@@ -87,6 +87,19 @@ def test_a_row_shares_its_maximum_and_a_window_does_not():
         assert_as_autograd(co.pool2d, pool, [x], pooling_type="max", kernel_size=size)
 
 
+def test_padding_wins_no_tie():
+    x = np.array([[[-np.inf, -np.inf, -np.inf, 1, 1]]])
+    pool = torch.nn.MaxPool1d(3, 2, 1)
+    assert_as_autograd(co.max_pool, pool, [x], kernel_size=3, stride=2, padding=1)
+
+
+def test_a_scan_passes_no_infinity_through_a_zero():
+    x = np.array([2, 3, 0, 1e200, 1e200, 1e200])
+    assert co.grad(co.cumprod)(x, np.ones(6))[0].tolist() == [4, 2, np.inf, 0, 0, 0]
+    x, upstream = np.array([0, 0, 2, 1, 3.0]), np.array([1, np.inf, 1, 1, np.nan])
+    np.testing.assert_array_equal(co.grad(co.cummax)(x, upstream)[0], [1, np.inf, 2, 0, np.nan])
+
+
 def test_an_unused_arm_gives_nothing():
     root = declared(
         lambda x: te.compute(x.shape, lambda i: tirx.Select(x[i] > 0, te.sqrt(x[i]), x[i]))
@@ -251,6 +264,25 @@ def test_one_kernel_serves_every_size():
         x, upstream = normal(*shape), normal(*shape)
         expected = autograd(lambda x: x.softmax(-1), [x], [upstream])
         np.testing.assert_allclose(executable(x, upstream), expected, atol=1e-14)
+
+
+def test_a_circular_convolution_of_any_length():
+    def circular(x, w):
+        k = te.reduce_axis((0, x.shape[0]))
+        return te.compute(x.shape, lambda i: te.sum(x[(i - k) % x.shape[0]] * w[k], k))
+
+    executable = co.grad(declared(circular)).compile(*[co.Spec(("n",), "float64")] * 3)
+    for n in (0, 1, 5):
+        x, w, upstream = normal(3, n)
+        at = (np.arange(n)[:, None] - np.arange(n)) % max(n, 1)
+        np.testing.assert_allclose(executable(x, w, upstream), [upstream @ w[at], upstream @ x[at]])
+
+
+def test_a_query_that_sees_no_key_gives_no_gradient():
+    mask = np.array([[0, -np.inf, 1], [-np.inf] * 3])
+    given = normal(1, 1, 2, 4), normal(1, 1, 3, 4), normal(1, 1, 3, 4), mask
+    assert_as_autograd(co.attention, F.scaled_dot_product_attention, given)
+    assert np.isfinite(co.grad(co.attention)(*given, normal(1, 1, 2, 4))[2]).all()
 
 
 def running_total(x):

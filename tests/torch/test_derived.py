@@ -115,3 +115,30 @@ def test_only_what_checks_values_is_kept_out_of_cuda_graphs():
     assert unsafe(function, x, labels) == unsafe(function, x) == [True, True]
     for loss in (co.torch.sigmoid_focal_loss, co.torch.softmax_focal_loss):
         assert unsafe(loss, x, labels) == [True, True]
+
+
+def test_attributes_that_the_operator_takes_and_its_annotations_do_not_say():
+    (x,) = tensors((3, 5))
+    results = differentiable(co.reduce_sum)(x, -1), x.sum(-1)
+    torch.testing.assert_close(*(torch.autograd.grad(y.exp().sum(), x) for y in results))
+    with pytest.raises(co.ArgumentError, match="axis"):
+        differentiable(co.reduce_sum)(x, 0.5)
+
+
+def test_a_length_from_data():
+    (x,), trim = tensors((5, 2)), differentiable(co.trim)
+    for count in (3, 0):
+        results = trim(x, torch.tensor(count)), x[:count]
+        torch.testing.assert_close(*(torch.autograd.grad(y.exp().sum(), x) for y in results))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_length_from_data_under_torch_compile(fullgraph):
+    nonzero, total = differentiable(co.nonzero), differentiable(co.reduce_sum)
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x: nonzero(total(x, 0)) + 1, backend="aot_eager", fullgraph=fullgraph
+    )
+    for x in (torch.eye(3)[1:], torch.eye(3)[:2] * 0):
+        torch.testing.assert_close(compiled(x), x.sum(0).nonzero() + 1)

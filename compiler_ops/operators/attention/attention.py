@@ -7,7 +7,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.backward import held_constant
+from compiler_ops.declaration.backward import held_constant, is_differentiated
 from compiler_ops.declaration.extents import extents_of, is_fixed_at, is_same, larger
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.operator import operator
@@ -127,7 +127,15 @@ def attention(
     )
     scores = te.compute(square, score, "scores")
     peak = held_constant(over_keys(te.max, rows, lambda i, j: scores(*i, j), "peak"))
-    powers = te.compute(square, lambda *i: te.exp(below_peak(scores(*i), peak(*i[:-1]))), "powers")
+
+    def power(*i: Any) -> ir.Expr:
+        shift = peak(*i[:-1])
+        if mask is not None and is_differentiated():
+            # The NaN powers of a query that sees no key would reach the gradients of all the keys.
+            shift = tirx.Select(tirx.EQ(shift, number(-math.inf, shift)), number(0, shift), shift)
+        return te.exp(below_peak(scores(*i), shift))
+
+    powers = te.compute(square, power, "powers")
     norm = over_keys(te.sum, rows, lambda i, j: powers(*i, j), "norm")
     shape = [*rows, v.shape[-1]]
     totals = over_keys(
