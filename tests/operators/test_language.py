@@ -3,6 +3,8 @@
 The generic suite holds each kernel to its NumPy reference. Here the references meet PyTorch.
 """
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import compiler_ops as co
+from compiler_ops._tvm import find_all, tirx
 from compiler_ops.operators.linear_algebra.equations import read_equation
 
 
@@ -108,7 +111,9 @@ def test_the_equation_may_come_first():
     assert co.einsum.infer("ij->ji", a) == co.Spec((3, 2), "int64")
 
 
-def test_cross_entropy_never_stores_the_softmax():
+@pytest.mark.parametrize("target", ["cpu", "cuda", "ascend", "mlu"])
+def test_cross_entropy_never_stores_the_softmax(target):
     specs = co.Spec((300, 7001), "float32"), co.Spec((300,), "int64")
-    (node,) = co.cross_entropy.compile(*specs, label_smoothing=0.1).program.nodes
-    assert max(len(stage.outputs[0].ty.shape) for stage in node.trace.stages) == 1
+    (kernel,) = co.cross_entropy.compile(*specs, label_smoothing=0.1, target=target).kernels
+    written = (store.buffer for store in find_all(kernel.decision.function.body, tirx.BufferStore))
+    assert max(math.prod(map(int, buffer.ty.shape)) for buffer in written) < 300 * 100
