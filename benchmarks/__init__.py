@@ -63,6 +63,9 @@ SLOW_GROUPS = {
     "fasttext-training": "fasttext.training",
     "fasttext-prediction": "fasttext.prediction",
     "fasttext-scaling": "fasttext.scaling",
+    "fasttext-quantising": "fasttext.quantising",
+    "fasttext-autotune": "fasttext.autotuning",
+    "fasttext-start": "fasttext.starting",
     "tuning-search": "tuning.against_exhaustive_search",
     "tuning-metaschedule": "tuning.against_metaschedule",
 }

@@ -10,6 +10,7 @@ import functools
 import importlib.util
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,7 @@ import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[2:], stdout=open(sys.argv[1], "wb"), check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
 """
 _AFTER_IMPORT = """
 import sys, time
@@ -45,11 +47,25 @@ start = time.perf_counter()
 labels, _ = fasttext.load_model(sys.argv[1], mmap=True).predict(lines)
 print(time.perf_counter() - start, *(found[0] for found in labels), sep="\\n")
 """
+_FROM_AN_EMPTY_CACHE = """
+import os, sys, time
+os.environ["COMPILER_OPS_CACHE"] = "off"
+import compiler_ops.interface.operator, compiler_ops.schedules.cpu, compiler_ops.targets.cpu.lower
+from compiler_ops import fasttext
+start = time.perf_counter()
+if sys.argv[1].endswith((".bin", ".ftz")):
+    assert fasttext.load_model(sys.argv[1]).predict("a small bird")[0]
+else:
+    assert fasttext.train_supervised(sys.argv[1], epoch=1, verbose=0).contents.output.any()
+print(time.perf_counter() - start)
+"""
+_AUTOTUNE_SECONDS = 60
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
     output: str
 
 
@@ -120,13 +136,69 @@ def prediction(rounds: int) -> Iterator[Row]:
         work = f"predicting a million lines with {name}"
         detail = f"ours {seconds:.1f} s, official {theirs.seconds:.1f} s"
         yield Row(
-            f"{work}, one thread, after import: speed", theirs.seconds / seconds, 3, detail=detail
+            f"{work}, one thread, after import: speed",
+            theirs.seconds / seconds,
+            3 if name == "wnlex" else 4,
+            detail=detail,
         )
         yield Row(f"{work}, one thread, whole command: speed", theirs.seconds / ours.seconds)
         threaded = _run(*_OURS, "predict", model, lines)
         yield Row(f"{work}, all threads, whole command: speed", theirs.seconds / threaded.seconds)
         yield _memory(work, ours, theirs)
         yield from _one_string(name, str(model), rounds)
+
+
+def quantising(rounds: int) -> Iterator[Row]:
+    """On one thread, which is all that the original's k-means uses."""
+    (train, test), prefix = _wnlex(), _folder() / "model"
+    _train(_official(), "supervised", train)
+    flags = "quantize", "-input", train, "-output", prefix, "-thread", 1
+    _run(*_OURS, *flags, "-cutoff", 256)
+    costs, sizes, scores = [], [], []
+    for tool in (_OURS, _official()):
+        costs.append(_run(*tool, *flags, threads=1).cpu_seconds)
+        sizes.append(os.path.getsize(f"{prefix}.ftz"))
+        scores.append(float(_run(*_official(), "test", f"{prefix}.ftz", test).output.split()[3]))
+    work = "quantising the wnlex classifier"
+    detail = "ours {:.1f} s, official {:.1f} s".format(*costs)
+    yield Row(f"{work}: speed, by CPU time", costs[1] / costs[0], 3, detail=detail)
+    gap, detail = 100 * abs(scores[0] - scores[1]), "ours {}, official {}".format(*scores)
+    yield Row(f"{work}: gap in P@1", gap, at_most=1, unit="points", detail=detail)
+    gap, detail = 100 * abs(sizes[0] / sizes[1] - 1), "ours {:,}, official {:,}".format(*sizes)
+    yield Row(f"{work}: gap in size", gap, at_most=2, unit="%", detail=detail)
+
+
+def autotuning(rounds: int) -> Iterator[Row]:
+    """Both tools' models are scored by the official one. Only trials that finished are counted."""
+    (train, test), scores, trials = _wnlex(), [], []
+    flags = "-autotune-validation", test, "-verbose", 3, "-autotune-duration"
+    _train(_OURS, "supervised", train, *flags, 10)
+    for tool, finished in ((_OURS, r": score \d"), (_official(), r"currentScore = \d")):
+        # The shell sends the log of either to the standard output.
+        logged = "sh", "-c", '"$@" 2>&1', "sh", *tool
+        log = _train(logged, "supervised", train, *flags, _AUTOTUNE_SECONDS).output
+        trials.append(len(re.findall(finished, log)))
+        scores.append(
+            float(_run(*_official(), "test", _folder() / "model.bin", test).output.split()[3])
+        )
+    work = f"autotune on wnlex for {_AUTOTUNE_SECONDS} s"
+    detail = "ours {}, official {}"
+    yield Row(f"{work}: trials", trials[0] / trials[1], 3, detail=detail.format(*trials))
+    yield Row(f"{work}: validation score", scores[0] / scores[1], 1, detail=detail.format(*scores))
+
+
+def starting(rounds: int) -> Iterator[Row]:
+    """With no kernel cache, after the import of the compiler."""
+    (small := _folder() / "small").write_bytes(_wnlex()[0].read_bytes()[:50_000])
+    _train(_official(), "supervised", small)
+    for work, path, limit in (
+        ("prediction with a softmax model", _folder() / "model.bin", 2),
+        ("prediction with lid.176.ftz", os.environ.get("COMPILER_OPS_LID"), 2),
+        ("training, on 50 kB", small, 4),
+    ):
+        if path is not None:
+            seconds = float(_run(sys.executable, "-c", _FROM_AN_EMPTY_CACHE, path).output)
+            yield Row(f"from an empty cache, the first {work}", seconds, at_most=limit, unit="s")
 
 
 def _one_string(name: str, model: str, rounds: int) -> Iterator[Row]:
@@ -163,14 +235,14 @@ def _memory(work: str, ours: Cost, theirs: Cost) -> Row:
     return Row(f"{work}: peak memory, import aside", share, at_most=1, detail=detail)
 
 
-def _quality(model: fasttext.FastText) -> Any:
+def _quality(model: fasttext.Model) -> Any:
     if model.contents.dictionary.args.is_supervised:
         return model.test(_wnlex()[1])[1]
     path = os.environ.get("COMPILER_OPS_WORDSIM")
     return path and word_similarity(model, path)
 
 
-def word_similarity(model: fasttext.FastText, path: str) -> float:
+def word_similarity(model: fasttext.Model, path: str) -> float:
     """Spearman's correlation with people's judgements of pairs of words."""
     pairs = [
         line.split("\t") for line in Path(path).read_text().lower().splitlines() if line[0] != "#"
@@ -203,8 +275,8 @@ def _run(*command: Any, threads: int | None = None) -> Cost:
     output = _folder() / "output"
     environment = {**os.environ, "COMPILER_OPS_NUM_THREADS": str(threads or co.get_num_threads())}
     measure = [sys.executable, "-S", "-c", _MEASURE, str(output), *map(str, command)]
-    seconds, megabytes = map(float, subprocess.check_output(measure, env=environment).split())
-    return Cost(seconds, megabytes, output.read_text())
+    seconds, megabytes, cpu = map(float, subprocess.check_output(measure, env=environment).split())
+    return Cost(seconds, megabytes, cpu, output.read_text())
 
 
 def _official() -> list[str]:

@@ -1,6 +1,7 @@
 """A model's settings, under the original's names."""
 
 import dataclasses
+import enum
 import math
 import numbers
 import os
@@ -8,10 +9,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.errors import ArgumentError, brief
 
-LOSSES = ("hs", "ns", "softmax", "ova")
-MODELS = ("cbow", "skipgram", "supervised")
+
+class loss_name(str, enum.Enum):  # noqa: UP042  It prints as the original's does.
+    hs, ns, softmax, ova = "hs", "ns", "softmax", "ova"
+
+
+class model_name(str, enum.Enum):  # noqa: UP042
+    cbow, skipgram, supervised = "cbow", "skipgram", "supervised"
+
+
+LOSSES, MODELS = (tuple(member.name for member in names) for names in (loss_name, model_name))
 """Both in the order of their codes in a file, from 1."""
 
 LIMITS = {
@@ -29,7 +38,12 @@ LIMITS = {
     "thread": (1, 2**31 - 1),
     "verbose": (0, 2**31 - 1),
     "seed": (-(2**31), 2**31 - 1),
+    "autotunePredictions": (-1, 2**31 - 1),
+    "cutoff": (0, 2**63 - 1),
+    "dsub": (1, 2**31 - 1),
 }
+REALS = ("lr", "t", "autotuneDuration")
+SWITCHES = ("qnorm", "qout", "retrain")
 _ALIASES = {
     "min_count": "minCount",
     "word_ngrams": "wordNgrams",
@@ -37,7 +51,7 @@ _ALIASES = {
     "label_prefix": "label",
     "pretrained_vectors": "pretrainedVectors",
 }
-_SUPERVISED = {
+_SUPERVISED: dict[str, Any] = {
     "model": "supervised",
     "lr": 0.1,
     "minCount": 1,
@@ -72,6 +86,16 @@ class Args:
     verbose: int = 2
     pretrainedVectors: str = ""
     seed: int = 0
+    autotuneValidationFile: str = ""
+    autotuneMetric: str = "f1"
+    autotunePredictions: int = 1
+    autotuneDuration: float = 300
+    autotuneModelSize: str = ""
+    cutoff: int = 0
+    dsub: int = 2
+    qnorm: bool = False
+    qout: bool = False
+    retrain: bool = False
 
     @property
     def is_supervised(self) -> bool:
@@ -85,21 +109,34 @@ class Args:
 NAMES = tuple(field.name for field in dataclasses.fields(Args))
 
 
-def training_args(given: Mapping[str, Any], is_supervised: bool) -> Args:
-    """Check what a caller gave, and fill in the defaults."""
-    values: dict[str, Any] = dict(_SUPERVISED) if is_supervised else {}
-    named = set()
+class UnknownArgumentError(ArgumentError, TypeError):
+    """The official package raises `TypeError`."""
+
+
+class TrainingError(ArgumentError, RuntimeError):
+    """These settings gave no model. The official package raises `RuntimeError`."""
+
+
+def checked_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a caller gave, under the names of `Args`."""
+    values = {}
     for key, value in given.items():
         name = _ALIASES.get(key, key)
-        if name.startswith("autotune"):
-            raise UnsupportedError(f"{name}: autotune is not supported; use the original for it")
-        if name not in NAMES or name in named:
-            raise ArgumentError(
+        if name not in NAMES or name in values:
+            raise UnknownArgumentError(
                 f"{brief(key)} is unknown or given twice; expected {', '.join(NAMES)}"
             )
-        named.add(name)
-        values[name] = _checked(name, value)
-    args = Args(**values)
+        values[name] = _checked(name, value.name if isinstance(value, enum.Enum) else value)
+    return values
+
+
+def training_args(given: Mapping[str, Any], is_supervised: bool) -> Args:
+    """Check what a caller gave, and fill in the defaults."""
+    args = Args(**(_SUPERVISED if is_supervised else {}) | checked_values(given))
+    if args.autotuneValidationFile and not is_supervised:
+        raise ArgumentError(
+            "autotune scores labels, which word vectors lack; use it with supervised"
+        )
     allowed = MODELS[2:] if is_supervised else MODELS[:2]
     if args.model not in allowed:
         raise ArgumentError(f"model is {brief(args.model)}; expected {' or '.join(allowed)}")
@@ -132,9 +169,13 @@ def file_name(name: str, value: Any) -> str:
 def _checked(name: str, value: Any) -> Any:
     if name in LIMITS:
         return whole_number(name, value, *LIMITS[name])
-    if name in ("input", "pretrainedVectors"):
+    if name in ("input", "pretrainedVectors", "autotuneValidationFile"):
         return file_name(name, value)
-    if name in ("lr", "t"):
+    if name in SWITCHES:
+        return bool(value)
+    if name == "autotuneModelSize":
+        return str(value)
+    if name in REALS:
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
             raise ArgumentError(f"{name} is {brief(value)}; expected a finite number, at least 0")
         return float(value)

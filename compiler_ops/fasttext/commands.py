@@ -10,17 +10,36 @@ from typing import Any
 
 import numpy as np
 
-from compiler_ops.errors import ArgumentError, UnsupportedError, brief
+from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.fasttext import corpus, files, matrices, vectors
-from compiler_ops.fasttext.args import LIMITS, NAMES, training_args
+from compiler_ops.fasttext.args import (
+    LIMITS,
+    NAMES,
+    REALS,
+    SWITCHES,
+    Args,
+    checked_values,
+    training_args,
+)
 from compiler_ops.fasttext.dictionary import encoded, joined
-from compiler_ops.fasttext.model import FastText, load_model
+from compiler_ops.fasttext.FastText import trained
+from compiler_ops.fasttext.model import Model, load_model
 from compiler_ops.fasttext.prediction import in_order
 from compiler_ops.fasttext.printing import label_lines, vector_lines
-from compiler_ops.fasttext.training import train
 
-_FLAGS = [name for name in NAMES if name != "model"]
-_OF_QUANTIZE = ("cutoff", "retrain", "qnorm", "qout", "dsub")
+_OF_AUTOTUNE = {
+    "autotuneValidationFile": "autotune-validation",
+    "autotuneMetric": "autotune-metric",
+    "autotunePredictions": "autotune-predictions",
+    "autotuneDuration": "autotune-duration",
+    "autotuneModelSize": "autotune-modelsize",
+}
+_FLAGS = {
+    f"-{_OF_AUTOTUNE.get(name, name)}": name
+    for name in ("output", *NAMES, "saveOutput")
+    if name != "model"
+}
+_OF_QUANTIZE = ("input", "cutoff", "dsub", *SWITCHES, "epoch", "lr", "thread", "verbose")
 _DUMPED_ARGS = (
     *("dim", "ws", "epoch", "minCount", "neg", "wordNgrams"),
     *("loss", "model", "bucket", "minn", "maxn", "lrUpdateRate"),
@@ -31,10 +50,6 @@ _ROWS_AT_ONCE = 4096
 
 def run(words: Sequence[str]) -> None:
     name, *given = words or [""]
-    if name in ("quantize", "autotune"):
-        raise UnsupportedError(
-            "quantize is not supported; use the original, whose .ftz files load here"
-        )
     if name not in COMMANDS:
         raise ArgumentError(f"the command is {brief(name)}; expected one of these\n{usage()}")
     function, arguments = COMMANDS[name]
@@ -47,10 +62,8 @@ def run(words: Sequence[str]) -> None:
 
 def usage() -> str:
     lines = [f"  {name} {arguments}" for name, (_, arguments) in COMMANDS.items()]
-    flags = " ".join(f"-{name}" for name in (*_FLAGS[1:], "saveOutput"))
-    return "\n".join(
-        [*lines, f"The flags of training are {flags}. A FILE may be - for standard input."]
-    )
+    flags = " ".join(list(_FLAGS)[2:])
+    return "\n".join([*lines, f"The FLAGS are {flags}. A FILE may be - for standard input."])
 
 
 def _write(*parts: Any) -> None:
@@ -66,41 +79,61 @@ def _number(name: str, text: str, kind: type) -> Any:
         raise ArgumentError(f"{name} is {brief(text)}; expected a number") from None
 
 
-def _train(model: str, *words: str) -> None:
+def _flags(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The value of -output, and the others by their names in Python."""
     given: dict[str, Any] = {}
     pending = list(reversed(words))
     while pending:
-        flag = pending.pop()
-        name = flag[1:]
-        if name.startswith("autotune") or name in _OF_QUANTIZE:
-            raise UnsupportedError(f"{flag}: autotune and quantize are not supported")
-        if flag == "-saveOutput":
+        name = _FLAGS.get(flag := pending.pop())
+        if name in (*SWITCHES, "saveOutput"):
             given[name] = True
-        elif flag[:1] != "-" or name not in (*_FLAGS, "output") or not pending:
+        elif name is None or not pending:
             raise ArgumentError(f"{brief(flag)} is no flag, or has no value; expected\n{usage()}")
-        elif name in ("lr", "t"):
+        elif name in REALS:
             with np.errstate(over="ignore"):
                 given[name] = float(np.float32(_number(flag, pending.pop(), float)))
         else:
             given[name] = _number(flag, pending.pop(), int) if name in LIMITS else pending.pop()
-    prefix, saves_output = given.pop("output", ""), given.pop("saveOutput", False)
-    args = training_args({**given, "model": model}, model == "supervised")
-    if not prefix:
+    if not (prefix := given.pop("output", "")):
         raise ArgumentError("-output is missing; expected the model's name without .bin")
-    names = [f"{prefix}.{suffix}" for suffix in ("bin", "vec", *["output"] * saves_output)]
+    return prefix, given
+
+
+def _require_writable(names: Sequence[str], given: dict[str, Any]) -> None:
+    sources = [Path(given[name]) for name in ("input", "autotuneValidationFile") if name in given]
     for path in filter(Path.exists, map(Path, names)):
-        if path.is_dir() or (Path(args.input).exists() and path.samefile(args.input)):
+        if path.is_dir() or any(map(path.samefile, filter(Path.exists, sources))):
             raise ArgumentError(f"cannot write {path}: it is a folder, or the input")
+
+
+def _quantize(*words: str) -> None:
+    prefix, given = _flags(words)
+    given.pop("saveOutput", None)
+    options = {name: value for name, value in checked_values(given).items() if name in _OF_QUANTIZE}
+    model = load_model(f"{prefix}.bin")
+    _require_writable([f"{prefix}.ftz"], given)
+    with files.writing(f"{prefix}.ftz") as file:
+        model.quantize(**{"epoch": Args.epoch, **options})
+        files.write(file, model.contents)
+
+
+def _train(kind: str, *words: str) -> None:
+    prefix, given = _flags(words)
+    saves_output, given["model"] = given.pop("saveOutput", False), kind
+    args = training_args(given, kind == "supervised")
+    suffix = "ftz" if args.autotuneValidationFile and args.autotuneModelSize else "bin"
+    names = [f"{prefix}.{each}" for each in (suffix, "vec", *["output"] * saves_output)]
+    _require_writable(names, given)
     with contextlib.ExitStack() as stack:  # Opened first, to fail before training does.
         for_model, for_vectors, *for_output = (stack.enter_context(files.writing(n)) for n in names)
-        trained = train(args)
-        files.write(for_model, trained.contents)
-        trained.write_vectors(for_vectors)
-        dictionary, _, output = trained.contents
+        model = trained(given, args.is_supervised)
+        files.write(for_model, model.contents)
+        model.write_vectors(for_vectors)
+        dictionary, _, output = model.contents
         spans = dictionary.spans[dictionary.word_count * args.is_supervised :][: output.shape[0]]
         for file in for_output:
             vectors.write(
-                file, dictionary.arena, spans, args.dim, matrices.dense(output).__getitem__
+                file, dictionary.arena, spans, output.shape[1], matrices.dense(output).__getitem__
             )
 
 
@@ -149,7 +182,7 @@ def _predict(
         return label_lines(labels, counts, chosen, values if with_probabilities else None)
 
     with _text(name) as text:
-        for output in in_order(lines, (data for _, data in text.blocks()), text.is_live):
+        for output in in_order(lines, (data for _, data in text.blocks()), int(text.is_live)):
             _write(output)
 
 
@@ -196,7 +229,7 @@ def _query(prompt: str, signs: list[int], path: str, k: str = "10") -> None:
 
 
 def _dump(path: str, part: str) -> None:
-    model: FastText = load_model(path)
+    model: Model = load_model(path)
     dictionary = model.contents.dictionary
     if part == "args":
         values = {name: getattr(dictionary.args, name) for name in _DUMPED_ARGS}
@@ -219,6 +252,7 @@ _TRAINING = "-input FILE -output PREFIX [FLAGS]"
 _ON_TEXT = "MODEL FILE [K] [THRESHOLD]"
 COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     **{model: (partial(_train, model), _TRAINING) for model in ("supervised", "skipgram", "cbow")},
+    "quantize": (_quantize, "-output PREFIX [FLAGS]"),
     "test": (partial(_test, False), _ON_TEXT),
     "test-label": (partial(_test, True), _ON_TEXT),
     "predict": (partial(_predict, False), _ON_TEXT),

@@ -3,16 +3,19 @@
 import codecs
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from compiler_ops.errors import ArgumentError
+from compiler_ops.targets.cpu.hardware import usable_cores
 
 BLOCK_BYTES = 2**17
 MAX_LINE_BYTES = 2**26
 
 _HEAD_BYTES = 2**16
+_BLOCKS_FOR_A_THREAD, _SMALLEST_BLOCK = 16, 2**11
 _LAST_WORD = re.compile(rb"[^ \t\n\v\f\r\0]*\Z")
 _LONGEST_CUT_WORD = 2**10
 _PACKED = {
@@ -102,3 +105,26 @@ class Text:
     def _tidied(self, data: bytes, is_last: bool) -> bytes:
         data = data if self._newline == b"\n" else data.replace(self._newline, b"\n")
         return data + b"\n" if is_last and not data.endswith(b"\n") else data
+
+
+class Corpus(NamedTuple):
+    """A training file, in enough blocks for so many threads."""
+
+    text: Text
+    blocks: list[Block]
+    workers: int
+
+
+@contextmanager
+def scanned(
+    name: str, threads: int, cuts_lines: bool, visit: Callable[[bytes], object]
+) -> Iterator[Corpus]:
+    """Read a training file once, and keep it open. `visit` gets each block."""
+    workers, blocks = min(threads, usable_cores()), []
+    with opened(name, "the input") as file:
+        text = Text(file, name)
+        share = os.fstat(file.fileno()).st_size // (_BLOCKS_FOR_A_THREAD * workers)
+        for block, data in text.blocks(min(max(share, _SMALLEST_BLOCK), BLOCK_BYTES), cuts_lines):
+            visit(data)
+            blocks.append(block)
+        yield Corpus(text, blocks, workers)

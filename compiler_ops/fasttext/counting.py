@@ -23,9 +23,12 @@ class Counter:
     """Entry 0 is `</s>`."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         arena, self._spans = joined([EOS.encode()])
         self._arena, self._counts = arena.copy(), np.zeros(1, np.int64)
-        self._table = table_for(self._arena, self._spans)
+        self._table, _ = table_for(self._arena, self._spans)
         self._size, self._threshold, self._dropped = 1, 1, 0
 
     @property
@@ -97,7 +100,7 @@ class Counter:
         kept = np.append(0, np.nonzero(self._counts[1 : self._size] >= threshold)[0] + 1)
         self._arena, self._spans = self._packed(kept)
         self._counts, self._size = self._counts[kept], len(kept)
-        self._table = table_for(self._arena, self._spans)
+        self._table, _ = table_for(self._arena, self._spans)
         self._dropped = tokens - int(self._counts.sum())
 
     def _reserve(self, entries: int, characters: int) -> None:
@@ -112,4 +115,4 @@ class Counter:
         self._spans = grown(self._spans, self._size, entries)
         self._counts = grown(self._counts, self._size, entries)
         if len(self._table) < 2 * (self._size + entries):
-            self._table = table_for(self._arena, self._spans[: self._size], self._size + entries)
+            self._table, _ = table_for(self._arena, self._spans[: self._size], self._size + entries)

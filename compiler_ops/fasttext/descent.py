@@ -4,7 +4,7 @@ import itertools
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from compiler_ops.errors import ArgumentError
 from compiler_ops.fasttext import classes, kernels, ledger
-from compiler_ops.fasttext.corpus import Block, Text
+from compiler_ops.fasttext.args import TrainingError
+from compiler_ops.fasttext.corpus import Corpus
 from compiler_ops.fasttext.dictionary import Dictionary
 from compiler_ops.fasttext.examples import Examples, read_sentences, reader_for
 from compiler_ops.targets.cpu import threads
@@ -33,20 +34,23 @@ def _curves() -> np.ndarray:
 
 
 class Descent:
-    """Changes `matrix` and `output` in place. For word vectors, the buckets start as zeros."""
+    """Changes `matrix` and `output` in place. For word vectors, the buckets start as zeros.
+
+    With `is_open`, a classifier's kernel serves all of `OPEN_DIMENSIONS`.
+    """
 
     def __init__(
         self,
         dictionary: Dictionary,
         matrix: np.ndarray,
         output: np.ndarray,
-        text: Text,
-        blocks: Sequence[Block],
-        workers: int,
+        corpus: Corpus,
+        is_open: bool = False,
     ) -> None:
         self._dictionary, self._args = dictionary, dictionary.args
         self._whole, self._matrix, self._output = matrix, matrix, output
-        self._text, self._blocks, self._workers = text, blocks, workers
+        self._text, self._blocks, self._workers = corpus
+        self._is_open, workers = is_open, corpus.workers
         self._total = self._args.epoch * dictionary.token_count
         self._kept: dict[int, Examples] = {}
         self._kept_bytes = 0
@@ -69,7 +73,8 @@ class Descent:
             self._matrix = np.zeros((len(self._used), self._args.dim), np.float32)
             self._matrix[: len(counts)] = matrix[: len(counts)]
 
-    def run(self) -> None:
+    def run(self, poll: Callable[[], None] = lambda: None) -> None:
+        """`poll` is called ten times a second, and may raise an error to stop the threads."""
         steps = [self._steps(worker) for worker in range(self._workers)]
         steps[0](self._examples(0, [None])._replace(tokens=np.empty(0, np.int64)))  # Compiles.
         start = time.perf_counter()
@@ -80,6 +85,8 @@ class Descent:
                     ended, running = wait(running, _REPORT_SECONDS, FIRST_EXCEPTION)
                     for future in ended:
                         future.result()
+                    if running:
+                        poll()
                     if self._args.verbose > 1 or (self._args.verbose and not running):
                         self._report(time.perf_counter() - start, is_last=not running)
             finally:
@@ -143,6 +150,7 @@ class Descent:
                 "descent.supervised_steps",
                 (*self._tables, self._matrix, *copies, *scratch),
             )
+            options["any_width"] = range(8, 12) if self._is_open else ()
             scalars.append(max(_UNMERGED_EXAMPLES // self._workers, 1))
         else:
             name = "descent.unsupervised_steps"
@@ -172,7 +180,7 @@ class Descent:
             flush=True,
         )
 
-    def _diverged(self) -> ArgumentError:
-        return ArgumentError(
+    def _diverged(self) -> TrainingError:
+        return TrainingError(
             f"training diverged: a weight is no longer finite; lower lr, which is {self._args.lr:g}"
         )

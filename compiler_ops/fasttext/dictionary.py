@@ -11,6 +11,7 @@ import numpy as np
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.fasttext import kernels
 from compiler_ops.fasttext.args import Args
+from compiler_ops.fasttext.layouts import END_ENTRY
 
 EOS, BOW, EOW = "</s>", "<", ">"
 
@@ -60,10 +61,10 @@ def joined(words: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
     return as_bytes(b"".join(words)), spans_of(np.fromiter(map(len, words), np.int64, len(words)))
 
 
-def table_for(arena: np.ndarray, spans: np.ndarray, capacity: int = 0) -> np.ndarray:
+def table_for(arena: np.ndarray, spans: np.ndarray, capacity: int = 0) -> tuple[np.ndarray, int]:
+    """The operators' `table`, and the entry of `</s>` or -1."""
     table = np.zeros((1 << (2 * max(len(spans), capacity)).bit_length(), 2), np.uint32)
-    kernels.run("words.index_words", arena, spans, table)
-    return table
+    return table, kernels.run("words.index_words", arena, spans, table)
 
 
 def _kept_buckets(pairs: Any, buckets: int) -> np.ndarray:
@@ -108,35 +109,46 @@ class Dictionary:
         words, labels = np.split(self.counts, [self.word_count])
         return labels if self.args.is_supervised else words
 
-    @functools.cached_property
-    def hashing(self) -> dict[str, Any]:
-        """The attributes of the operators that hash subwords."""
+    @property
+    def end_entry(self) -> int:
+        """That of `</s>`, or -1."""
+        return int(self.arrays[3][END_ENTRY])
+
+    @property
+    def subword_lengths(self) -> range:
         args = self.args
-        maxn = args.maxn if args.bucket and args.maxn >= args.minn else 0
-        return {
-            "minn": args.minn if maxn else 0,
-            "maxn": maxn,
-            "bucket": args.bucket,
-            "is_pruned": self.pruned is not None,
-        }
+        return range(max(args.minn, 1), args.maxn + 1 if args.bucket else 0)
 
     @functools.cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
         """The operators' `arena`, `spans`, `table`, `facts` and `kept`."""
-        is_whole = self.pruned is None
-        kept = np.zeros(0, np.uint32) if is_whole else _kept_buckets(self.pruned, self.args.bucket)
-        facts = np.array([self.word_count, -1])
-        arrays = self.arena, self.spans, table_for(self.arena, self.spans), facts, kept
-        facts[1] = self._rows_of(*joined([EOS.encode()]), arrays).entries[0]
-        return arrays
+        args, lengths, is_pruned = self.args, self.subword_lengths, self.pruned is not None
+        kept = _kept_buckets(self.pruned, args.bucket) if is_pruned else np.zeros(0, np.uint32)
+        table, end = table_for(self.arena, self.spans)
+        ngrams = args.wordNgrams if args.bucket else 1
+        hashing = (
+            lengths.start,
+            max(lengths, default=0),
+            args.bucket,
+            ngrams,
+            is_pruned,
+            2**32 // max(args.bucket, 1),
+        )
+        return self.arena, self.spans, table, np.array([self.word_count, end, *hashing]), kept
 
     def most_rows(self, characters: int, words: int) -> int:
         """A bound, with room for the one row that a kernel writes and then does not count."""
-        lengths = self.hashing["maxn"] - max(self.hashing["minn"], 1) + 1
-        return (characters + words) * lengths + words * max(self.args.wordNgrams, 1) + 1
+        subwords = (characters + words) * len(self.subword_lengths)
+        return subwords + words * max(self.args.wordNgrams, 1) + 1
 
     def rows_of(self, text: np.ndarray, spans: np.ndarray) -> WordRows:
-        return self._rows_of(text, spans, self.arrays)
+        lengths = spans[:, 1] - spans[:, 0]
+        spelling = np.empty(int(lengths.max(initial=0)) + 3, np.uint8)
+        rows = np.empty(self.most_rows(int(lengths.sum()), len(spans)), np.int32)
+        ends, found = np.empty(len(spans), np.int64), np.empty((len(spans), 2), np.int64)
+        state = spelling, rows, ends, found
+        size = kernels.run("features.word_rows", text, spans, *self.arrays, *state)
+        return WordRows(rows[:size], ends, found[:, 0], found[:, 1])
 
     def look_up(self, word: Any) -> WordRows:
         return self.rows_of(*joined([encoded(word)]))
@@ -148,7 +160,8 @@ class Dictionary:
     def texts(self, start: int, stop: int, errors: str) -> list[str]:
         """Some entries, decoded. Do not change the list."""
         if (start, stop, errors) not in self._decoded:
-            words = self.packed(self.spans[start:stop], gap=1).tobytes().split(b"\0")[:-1]
+            arena = self.arena.data
+            words = (bytes(arena[first:end]) for first, end in self.spans[start:stop].tolist())
             self._decoded[start, stop, errors] = [decoded(word, errors) for word in words]
         return self._decoded[start, stop, errors]
 
@@ -157,14 +170,3 @@ class Dictionary:
         packed = np.zeros(int(np.diff(spans).sum()) + gap * len(spans), np.uint8)
         kernels.run("words.pack_words", self.arena, spans, packed, scalars=[gap])
         return packed
-
-    def _rows_of(
-        self, text: np.ndarray, spans: np.ndarray, arrays: Sequence[np.ndarray]
-    ) -> WordRows:
-        lengths = spans[:, 1] - spans[:, 0]
-        spelling = np.empty(int(lengths.max(initial=0)) + self.hashing["maxn"] + 3, np.uint8)
-        rows = np.empty(self.most_rows(int(lengths.sum()), len(spans)), np.int32)
-        ends, found = np.empty(len(spans), np.int64), np.empty((len(spans), 2), np.int64)
-        state = spelling, rows, ends, found
-        size = kernels.run("features.word_rows", text, spans, *arrays, *state, **self.hashing)
-        return WordRows(rows[:size], ends, found[:, 0], found[:, 1])

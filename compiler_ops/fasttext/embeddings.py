@@ -25,10 +25,14 @@ class Embeddings:
 
     def of_sentence(self, line: bytes) -> np.ndarray:
         """`line` has no newline."""
+        return self.of_line(line + b"\n")
+
+    def of_line(self, line: bytes) -> np.ndarray:
+        """A classifier counts the newline at its end, if it has one."""
         if self._dictionary.args.is_supervised:
-            reader = reader_for(self._dictionary, len(line) + 1, None)
-            examples = reader.read(line + b"\n", one_a_line=True)
-            return matrices.means(self._input, examples.rows, examples.row_ends)[0]
+            examples = reader_for(self._dictionary, len(line), None).read(line, one_a_line=True)
+            ends = examples.row_ends if len(examples.row_ends) else np.zeros(1, np.int64)
+            return matrices.means(self._input, examples.rows, ends)[0]
         units = matrices.unit_rows(self.of_words(line.split()))
         rows = np.flatnonzero(units.any(axis=1)).astype(np.int32)
         return matrices.means(units, rows, np.array([len(rows)]))[0]

@@ -6,6 +6,9 @@ import numpy as np
 
 from compiler_ops.fasttext import kernels
 from compiler_ops.fasttext.dictionary import Dictionary, as_bytes, encoded
+from compiler_ops.fasttext.layouts import KEY_WORDS, MEMO_ROWS
+
+_MOST_MEMOISED = 2**15
 
 
 class Examples(NamedTuple):
@@ -37,25 +40,14 @@ class Reader:
         self._count = np.empty(1, np.int64)
         text = np.empty(capacity, np.uint8)
         self._text = text.data
-        scratch = (
-            np.empty(capacity + dictionary.hashing["maxn"] + 3, np.uint8),
-            np.empty(capacity, np.int32),
-        )
-        prefix = as_bytes(encoded(dictionary.args.label))
+        has_subwords = bool(dictionary.subword_lengths)
+        slots = min(1 << capacity.bit_length(), _MOST_MEMOISED) * has_subwords
+        scratch = np.empty(capacity + 3, np.uint8), np.empty(capacity, np.int32)
+        memo = np.zeros((slots, KEY_WORDS + 1), np.int64), np.zeros((slots, MEMO_ROWS), np.int32)
+        inputs = text, *dictionary.arrays, as_bytes(encoded(dictionary.args.label)), *scratch, *memo
+        results = self.rows, self._labels, self.lines.reshape(-1)
         self._read = kernels.bind(
-            "features.read_examples",
-            [
-                text,
-                *dictionary.arrays,
-                prefix,
-                *scratch,
-                self.rows,
-                self._labels,
-                self.lines.reshape(-1),
-            ],
-            self._count,
-            word_ngrams=max(dictionary.args.wordNgrams, 1) if dictionary.args.bucket else 1,
-            **dictionary.hashing,
+            "features.read_examples", (*inputs, *results), self._count, has_subwords=has_subwords
         )
 
     def fill(self, text: bytes, skips_blanks: float = 0.0, one_a_line: float = 0.0) -> None:

@@ -11,11 +11,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError, out_of_memory
+from compiler_ops.errors import ArgumentError, Error, out_of_memory
 from compiler_ops.fasttext import corpus, kernels
 from compiler_ops.fasttext.args import LIMITS, LOSSES, MODELS, Args, whole_number
 from compiler_ops.fasttext.dictionary import Dictionary, as_bytes, spans_of
-from compiler_ops.fasttext.matrices import CENTROIDS, Matrix, Quantised
+from compiler_ops.fasttext.layouts import CENTROIDS
+from compiler_ops.fasttext.matrices import Matrix, Quantised
 from compiler_ops.files import replacing
 
 MAGIC, VERSION, OLDEST_VERSION = 793712314, 12, 11
@@ -27,6 +28,7 @@ _ARGS = (
 _SHAPING = ("dim", "wordNgrams", "bucket", "minn", "maxn")
 _TAIL = np.dtype([("end", "u1"), ("count", "<i8"), ("is_label", "u1")])
 """What follows each word."""
+HEADER_BYTES, ENTRY_TAIL_BYTES, PRUNED_PAIR_BYTES = 92, _TAIL.itemsize, 8
 MAX_PRUNED_BUCKETS = 2**26
 _PIECE_BYTES = 2**24
 """Ctrl-C is heard between pieces."""
@@ -124,6 +126,18 @@ def write(file: BinaryIO, contents: Contents) -> None:
     _write_matrix(file, output)
 
 
+def dense_bytes(rows: int, dimension: int) -> int:
+    return struct.calcsize("<?2q") + 4 * rows * dimension
+
+
+def quantised_bytes(rows: Any, dimension: int, width: int, has_norms: bool) -> Any:
+    def book(columns: int) -> int:
+        return struct.calcsize("<4i") + 4 * CENTROIDS * columns
+
+    codes = rows * -(-dimension // width)
+    return struct.calcsize("<??2qi") + codes + book(dimension) + (rows + book(1)) * has_norms
+
+
 class _Reader:
     def __init__(self, data: np.ndarray) -> None:
         self.data, self.at = data, 0
@@ -150,7 +164,7 @@ def _read_args(reader: _Reader) -> Args:
         raise ArgumentError(f"it is {_kind_of(head)}; expected a fastText model, .bin or .ftz")
     _, version = reader.numbers("2i", "the header")
     if not OLDEST_VERSION <= version <= VERSION:
-        raise UnsupportedError(f"its version is {version}; expected {OLDEST_VERSION} or {VERSION}")
+        raise ArgumentError(f"its version is {version}; expected {OLDEST_VERSION} or {VERSION}")
     *settings, t = reader.numbers("12id", "the header")
     values = dict(zip(_ARGS, settings, strict=True))
     for name in _SHAPING:

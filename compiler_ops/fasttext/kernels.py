@@ -7,6 +7,7 @@ holds the same assembly under the operator's name and its arguments' types.
 import importlib
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,21 +24,35 @@ _MOST_SCALARS = 8
 _loaded: dict[tuple[Any, ...], tuple[Callable[..., int], Sequence[int]]] = {}
 """Each kernel, and the positions of the inputs that it updates, which it takes again as outputs."""
 
+_load_seconds: list[float] = []
+
 
 def bind(
     name: str,
     inputs: Sequence[np.ndarray],
     result: np.ndarray,
     fixed: int | None = None,
+    any_width: Sequence[int] = (),
     **attributes: Any,
 ) -> Callable[..., Any]:
     """The operator `name`, as "module.function", on these arrays. Call it with its run-time scalars.
 
-    Only the input at position `fixed` has its first extent compiled in.
+    Only the input at position `fixed` has its first extent compiled in. The inputs at the positions
+    `any_width` share a second extent, which is not compiled in either.
     """
-    types = tuple((x.dtype.char, x.shape[n != fixed :]) for n, x in enumerate(inputs))
+    types = tuple(
+        (x.dtype.char, ("width",) if n in any_width else x.shape[n != fixed :])
+        for n, x in enumerate(inputs)
+    )
     key = name, types, *attributes.items(), _is_customised()
-    function, updated = _loaded.get(key) or _loaded.setdefault(key, _load(key, inputs, attributes))
+    if (found := _loaded.get(key)) is None:
+        start = time.monotonic()
+        shapes = [x.shape for x in inputs]
+        if any_width:  # Extents that are named replace those that the operator declares open.
+            shapes = [(f"count{n}", *rest) for n, (_, rest) in enumerate(types)]
+        found = _loaded.setdefault(key, _load(key, shapes, attributes))
+        _load_seconds.append(time.monotonic() - start)
+    function, updated = found
     return _ffi.BoundCall(function, (*inputs, result, *(inputs[n] for n in updated)), _MOST_SCALARS)
 
 
@@ -48,7 +63,12 @@ def run(name: str, *inputs: np.ndarray, scalars: Sequence[float] = (), **options
     return int(result[0])
 
 
-def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[str, Any]) -> Any:
+def loading_seconds() -> float:
+    """How long this process has waited for kernels to compile or load."""
+    return sum(_load_seconds)
+
+
+def _load(key: tuple[Any, ...], shapes: Sequence[Any], attributes: dict[str, Any]) -> Any:
     place = None if key[-1] else disk_cache.key_of(repr(host_processor()), repr(key))
     if place and (entry := disk_cache.read(place)):
         return MachineCode(entry["assembly"], host_processor()).entry.function, entry["updated"]
@@ -60,7 +80,9 @@ def _load(key: tuple[Any, ...], inputs: Sequence[np.ndarray], attributes: dict[s
         on_change.append(_loaded.clear)
     module, function = key[0].split(".")
     operator = getattr(importlib.import_module(f"{__package__}.operators.{module}"), function)
-    specs = [Spec(array.shape, array.dtype.name) for array in inputs]
+    specs = [
+        Spec(shape, np.dtype(kind).name) for shape, (kind, _) in zip(shapes, key[1], strict=True)
+    ]
     scalars = dict.fromkeys(operator.definition.runtime_scalars, 0)
     (kernel,) = operator.compile(*specs, **attributes, **scalars).kernels
     updated = [kernel.inputs.index(old) for old, _ in kernel.overwrites]

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.fasttext import kernels
-
-CENTROIDS = 256
+from compiler_ops.fasttext.layouts import CENTROIDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +29,15 @@ Matrix = np.ndarray | Quantised
 
 
 def averaging(
-    matrix: Matrix, rows: np.ndarray, ends: np.ndarray, out: np.ndarray
+    matrix: Matrix, rows: np.ndarray, ends: np.ndarray, out: np.ndarray, is_open: bool = False
 ) -> Callable[[], Any]:
     """A function that makes `out[i]` the mean of the rows `rows[ends[i - 1] : ends[i]]`."""
     if isinstance(matrix, np.ndarray):
-        return kernels.bind("bags.embedding_bag", [matrix, rows, ends], out)
+        return kernels.bind(
+            "bags.embedding_bag", [matrix, rows, ends], out, any_width=[0] * is_open
+        )
     inputs = matrix.codes, matrix.centroids, matrix.norm_codes, matrix.norms, rows, ends
-    options = {"dimension": matrix.shape[1], "width": matrix.width}
+    options: dict[str, Any] = {"dimension": matrix.shape[1], "width": matrix.width}
     return kernels.bind("bags.quantised_bag", inputs, out, **options)
 
 
@@ -51,7 +52,10 @@ def means(matrix: Matrix, rows: np.ndarray, ends: np.ndarray | None = None) -> n
 def dense(matrix: Matrix) -> np.ndarray:
     if isinstance(matrix, np.ndarray):
         return matrix
-    return means(matrix, np.arange(matrix.shape[0], dtype=np.int32))
+    decoded = np.empty(matrix.shape, np.float32)
+    inputs = matrix.codes.reshape(-1), matrix.centroids, matrix.norm_codes, matrix.norms, decoded
+    kernels.run("clustering.decode", *inputs, scalars=[matrix.width], any_width=[4])
+    return decoded
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:

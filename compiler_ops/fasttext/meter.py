@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from compiler_ops.fasttext.corpus import Text
 from compiler_ops.fasttext.examples import Examples
-from compiler_ops.fasttext.prediction import Ranked
+from compiler_ops.fasttext.prediction import Classifier, Ranked, in_order
 
 _MISSED = -1.0
 """The score of a true label that was not predicted."""
@@ -99,3 +100,21 @@ class Meter:
     def recall_at_precision(self, precision: float, label: Any = None) -> float:
         precisions, recalls = self.precision_recall_curve(label)
         return float(recalls[precisions >= precision].max(initial=0))
+
+
+def measured(
+    classifier: Classifier,
+    text: Text,
+    k: int,
+    threshold: float,
+    id_of: Callable[[Any], int],
+    keeps_scores: bool,
+) -> Meter:
+    def tally(block: bytes) -> Tally:
+        examples = classifier.examples(block, one_a_line=False)
+        return Tally.of(examples, classifier.rank(examples, k, threshold))
+
+    meter = Meter(classifier.dictionary.label_count, id_of, keeps_scores)
+    for each in in_order(tally, (data for _, data in text.blocks())):
+        meter.add(each)
+    return meter

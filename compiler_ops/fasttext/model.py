@@ -8,40 +8,75 @@ import math
 import numbers
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from compiler_ops.errors import ArgumentError, UnsupportedError, brief
-from compiler_ops.fasttext import corpus, files, matrices, vectors
-from compiler_ops.fasttext.args import LIMITS, NAMES, file_name, whole_number
-from compiler_ops.fasttext.dictionary import BOW, EOS, EOW, decoded, encoded, tokenize
+from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.fasttext import corpus, files, matrices, quantisation, vectors
+from compiler_ops.fasttext.args import LIMITS, NAMES, Args, checked_values, file_name, whole_number
+from compiler_ops.fasttext.binding import Binding
+from compiler_ops.fasttext.dictionary import BOW, EOS, EOW, Dictionary, decoded, encoded, tokenize
 from compiler_ops.fasttext.embeddings import Embeddings
 from compiler_ops.fasttext.files import Contents
-from compiler_ops.fasttext.meter import Meter, Tally
+from compiler_ops.fasttext.meter import Meter, measured
 from compiler_ops.fasttext.prediction import Classifier, Ranked, in_order
 
 _CHARACTER = re.compile(rb"[^\x80-\xbf][\x80-\xbf]*")
 _MOST = 2**31 - 1
 
 
-def load_model(path: Any, mmap: bool = False) -> "FastText":
+def load_model(path: Any, mmap: bool = False) -> "Model":
     """Read a `.bin` or `.ftz` file.
 
     With `mmap` it is mapped, which takes no time and lets processes share its memory. The file may
     then be replaced or deleted, but writing into it, as `cp` does, ends the process.
     """
-    return FastText(files.load(file_name("path", path), bool(mmap)))
+    return Model.of(files.load(file_name("path", path), bool(mmap)))
 
 
-class FastText:
+class Model:
     """Its settings are attributes, such as `model.dim`. Text may be `str` or `bytes`."""
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents, self._dictionary = contents, contents.dictionary
-        self.embeddings = Embeddings(contents)
-        vars(self).pop("classifier", None)
-        vars(self).update({name: getattr(self._dictionary.args, name) for name in NAMES[1:]})
+    def __init__(self, model_path: Any = None, args: Args | None = None) -> None:
+        if model_path is not None:
+            self.hold(files.load(file_name("model_path", model_path)))
+        self.set_args(args)
+
+    @staticmethod
+    def of(contents: Contents) -> "Model":
+        model = Model()
+        model.hold(contents)
+        return model
+
+    def hold(self, contents: Contents) -> None:
+        """In place of what it held."""
+        for derived in ("_dictionary", "embeddings", "classifier", "words", "labels"):
+            vars(self).pop(derived, None)
+        self.contents = contents
+        self.set_args(contents.dictionary.args)
+
+    def set_args(self, args: Args | None = None) -> None:
+        """Show these settings as attributes. As in the original, that changes no result."""
+        if args is not None:
+            vars(self).update({name: getattr(args, name) for name in NAMES[1:]})
+
+    @property
+    def f(self) -> Binding:
+        return Binding(self)
+
+    @functools.cached_property
+    def contents(self) -> Contents:
+        raise ArgumentError("the model is empty; get one from load_model or train_supervised")
+
+    @functools.cached_property
+    def _dictionary(self) -> Dictionary:
+        return self.contents.dictionary
+
+    @functools.cached_property
+    def embeddings(self) -> Embeddings:
+        return Embeddings(self.contents)
 
     @functools.cached_property
     def classifier(self) -> Classifier:
@@ -94,15 +129,7 @@ class FastText:
         self, text: corpus.Text, k: int, threshold: float, keeps_scores: bool = False
     ) -> Meter:
         classifier, (k, threshold) = self.classifier, self.checked_limits(k, threshold)
-
-        def tally(block: bytes) -> Tally:
-            examples = classifier.examples(block, one_a_line=False)
-            return Tally.of(examples, classifier.rank(examples, k, threshold))
-
-        meter = Meter(self._dictionary.label_count, self._known_label, keeps_scores)
-        for each in in_order(tally, (data for _, data in text.blocks())):
-            meter.add(each)
-        return meter
+        return measured(classifier, text, k, threshold, self._known_label, keeps_scores)
 
     def get_dimension(self) -> int:
         return self._dictionary.args.dim
@@ -153,14 +180,12 @@ class FastText:
         return [decoded(part, on_unicode_error) for part in spelled], found.rows.astype(np.int64)
 
     def subwords_of(self, word: bytes) -> list[bytes]:
-        hashing, known = self._dictionary.hashing, [word] * (word in self)
+        lengths, known = self._dictionary.subword_lengths, [word] * (word in self)
         characters = _CHARACTER.findall(BOW.encode() + word + EOW.encode()) * (word != EOS.encode())
         return known + [
             b"".join(characters[start : start + size])
             for start in range(len(characters))
-            for size in range(
-                max(hashing["minn"], 1), min(hashing["maxn"], len(characters) - start) + 1
-            )
+            for size in range(lengths.start, min(lengths.stop, len(characters) - start + 1))
             if size > 1 or 0 < start < len(characters) - 1
         ]
 
@@ -194,12 +219,12 @@ class FastText:
     def __contains__(self, word: Any) -> bool:
         return 0 <= self.get_word_id(word) < self._dictionary.word_count
 
-    def get_input_matrix(self) -> np.ndarray:
-        """A copy, which is decoded if the model is quantised."""
-        return matrices.dense(self.contents.input).copy()
+    def get_input_matrix(self, decode: bool = False) -> np.ndarray:
+        """A copy. A quantised model has one only with `decode`."""
+        return self._copy_of(self.contents.input, decode)
 
-    def get_output_matrix(self) -> np.ndarray:
-        return matrices.dense(self.contents.output).copy()
+    def get_output_matrix(self, decode: bool = False) -> np.ndarray:
+        return self._copy_of(self.contents.output, decode)
 
     def set_matrices(self, input_matrix: Any, output_matrix: Any) -> None:
         """Take copies of both. They may have another dimension."""
@@ -217,19 +242,48 @@ class FastText:
                 f"expected {rows[0]} and {rows[1]} rows, of one width"
             )
         if self._dictionary.pruned is not None:
-            raise UnsupportedError(
-                "set_matrices: the format has no pruned model with dense matrices"
-            )
+            raise ArgumentError("set_matrices: the format has no pruned model with dense matrices")
         self._dictionary.args.dim = whole_number("the dimension", dimension, *LIMITS["dim"])
-        FastText.__init__(self, Contents(self._dictionary, *new))
+        self.hold(Contents(self._dictionary, *new))
 
     def is_quantized(self) -> bool:
         return isinstance(self.contents.input, matrices.Quantised)
 
-    def quantize(self, *args: Any, **kwargs: Any) -> None:
-        raise UnsupportedError(
-            "quantize is not supported; use the original, whose .ftz files load here"
-        )
+    def quantize(
+        self,
+        input: Any = None,
+        qout: bool = False,
+        cutoff: int = 0,
+        retrain: bool = False,
+        epoch: int | None = None,
+        lr: float | None = None,
+        thread: int | None = None,
+        verbose: int | None = None,
+        dsub: int = 2,
+        qnorm: bool = False,
+    ) -> None:
+        """Store each `dsub` columns of a classifier's input as one byte, and with `qout` its output too.
+
+        `qnorm` stores the rows' lengths apart. `cutoff` keeps only so many rows, which `retrain` then
+        trains again on `input`, by default with the model's own settings. After an error it is unchanged.
+        """
+        args = self._dictionary.args
+        training = {"epoch": epoch, "lr": lr, "thread": thread}
+        given = {
+            "input": input or "",
+            "cutoff": cutoff,
+            "dsub": dsub,
+            "qnorm": qnorm,
+            "qout": qout,
+            "retrain": retrain,
+        }
+        given |= {name: value for name, value in training.items() if value}
+        given |= {} if verbose is None else {"verbose": verbose}
+        changed = replace(args, **checked_values(given))
+        contents = quantisation.quantised(self.contents, changed)
+        if not (changed.retrain and contents.dictionary.pruned is not None):
+            changed.epoch, changed.lr = args.epoch, args.lr
+        self.hold(contents)
 
     def save_model(self, path: Any) -> None:
         with files.writing(file_name("path", path)) as file:
@@ -250,6 +304,13 @@ class FastText:
     def __reduce__(self) -> tuple[Any, ...]:
         files.write(data := io.BytesIO(), self.contents)
         return _unpickled, (data.getvalue(), self._dictionary.args.label)
+
+    def _copy_of(self, matrix: matrices.Matrix, decode: bool) -> np.ndarray:
+        if self.is_quantized() and not decode:
+            raise ArgumentError(
+                "the model is quantised; pass decode=True for the matrix that its codes stand for"
+            )
+        return matrix.copy() if isinstance(matrix, np.ndarray) else matrices.dense(matrix)
 
     def _labels(self, errors: str) -> list[str]:
         return self._dictionary.texts(
@@ -279,10 +340,10 @@ class FastText:
         return [(score, decoded(word, errors)) for score, word in found]
 
 
-def _unpickled(data: bytes, prefix: str) -> FastText:
+def _unpickled(data: bytes, prefix: str) -> Model:
     contents = files.parse(data)
     contents.dictionary.args.label = prefix
-    return FastText(contents)
+    return Model.of(contents)
 
 
 def _line(text: Any) -> bytes:

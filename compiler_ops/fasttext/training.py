@@ -1,77 +1,65 @@
 """Trains a model from a text file."""
 
 import mmap
-import os
 import sys
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from compiler_ops.errors import ArgumentError
 from compiler_ops.fasttext import corpus, vectors
-from compiler_ops.fasttext.args import NAMES, Args, training_args
+from compiler_ops.fasttext.args import Args, TrainingError
 from compiler_ops.fasttext.counting import Counter
 from compiler_ops.fasttext.descent import Descent
 from compiler_ops.fasttext.dictionary import Dictionary, joined
 from compiler_ops.fasttext.files import Contents
-from compiler_ops.fasttext.model import FastText
-from compiler_ops.targets.cpu import threads
-from compiler_ops.targets.cpu.hardware import usable_cores
 
-_BLOCKS_FOR_A_THREAD = 16
-_SMALLEST_BLOCK = 2**11
 _ROWS_AT_ONCE = 2**14
 
 
-def train_supervised(*args: Any, **kwargs: Any) -> FastText:
-    """Train a classifier on the file `input`, with a line for each example and its `__label__`s.
+@dataclass(frozen=True)
+class Trainer:
+    """A corpus whose words are counted. It trains any number of models that share them."""
 
-    The parameters, in order, are input, lr, dim, ws, epoch, minCount, minCountLabel, minn, maxn, neg,
-    wordNgrams, loss, bucket, thread, lrUpdateRate, t, label, verbose, pretrainedVectors and seed.
-    """
-    names = [name for name in NAMES if name != "model"]
-    return train(training_args(_named(names, args, kwargs), is_supervised=True))
+    corpus: corpus.Corpus
+    dictionary: Dictionary
+    pretrained_words: list[bytes]
+    pretrained: np.ndarray | None
+
+    def train(
+        self, args: Args, is_open: bool = False, poll: Callable[[], None] = lambda: None
+    ) -> Contents:
+        dictionary = replace(self.dictionary, args=args)
+        weights = _first_weights(dictionary, self.pretrained_words, self.pretrained)
+        Descent(dictionary, *weights, self.corpus, is_open).run(poll)
+        return Contents(dictionary, *weights)
 
 
-def train_unsupervised(*args: Any, **kwargs: Any) -> FastText:
-    """Train word vectors. After `input` comes `model`, "skipgram" or "cbow"; see `train_supervised`."""
-    return train(training_args(_named(list(NAMES), args, kwargs), is_supervised=False))
-
-
-def train(args: Args, start: Contents | None = None) -> FastText:
-    """`start` gives the dictionary and the first weights, in place of new ones."""
-    workers = min(args.thread, usable_cores())
+@contextmanager
+def trainer_for(args: Args) -> Iterator[Trainer]:
     words, pretrained = (
         vectors.read(args.pretrainedVectors, args.dim) if args.pretrainedVectors else ([], None)
     )
-    with corpus.opened(args.input, "the input") as file:
-        text, counter, blocks = corpus.Text(file, args.input), Counter(), []
-        share = os.fstat(file.fileno()).st_size // (_BLOCKS_FOR_A_THREAD * workers)
-        size = min(max(share, _SMALLEST_BLOCK), corpus.BLOCK_BYTES)
-        for block, data in text.blocks(size, cuts_lines=not args.is_supervised):
-            counter.add(data)
-            blocks.append(block)
+    counter = Counter()
+    with corpus.scanned(args.input, args.thread, not args.is_supervised, counter.add) as scanned:
         dictionary = counter.dictionary(args, words)
-        del counter
+        counter.clear()
         _announce(dictionary)
-        if start is None:
-            matrix, output = _first_weights(dictionary, words, pretrained)
-        else:
-            dictionary = replace(start.dictionary, args=args)
-            matrix, output = np.array(start.input), np.array(start.output)
-        del words, pretrained
-        Descent(dictionary, matrix, output, text, blocks, workers).run()
-    return FastText(Contents(dictionary, matrix, output))
+        yield Trainer(scanned, dictionary, words, pretrained)
 
 
-def _named(names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    given = dict(zip(names, args, strict=False))
-    if len(args) > len(names) or given.keys() & kwargs.keys():
-        raise ArgumentError(
-            f"an argument is given twice, or too many are; expected {', '.join(names)}"
-        )
-    return {"thread": threads.get_num_threads(), **given, **kwargs}
+def train(args: Args, start: Contents | None = None) -> Contents:
+    """`start` gives the dictionary and the first weights, in place of new ones."""
+    if start is None:
+        with trainer_for(args) as trainer:
+            return trainer.train(args)
+    dictionary = replace(start.dictionary, args=args)
+    weights = np.array(start.input), np.array(start.output)
+    with corpus.scanned(args.input, args.thread, not args.is_supervised, len) as scanned:
+        Descent(dictionary, *weights, scanned).run()
+    return Contents(dictionary, *weights)
 
 
 def _announce(dictionary: Dictionary) -> None:
@@ -100,7 +88,7 @@ def _first_weights(
         pages = mmap.mmap(-1, 4 * shape[0] * shape[1], mmap.MAP_PRIVATE)
         matrix = np.frombuffer(pages, np.float32).reshape(shape)
     except OSError:
-        raise ArgumentError(
+        raise TrainingError(
             f"a matrix of {shape[0]:,} by {shape[1]} does not fit in memory; lower bucket or dim"
         ) from None
     random = np.random.default_rng([args.seed % 2**32, 1])

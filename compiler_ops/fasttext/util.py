@@ -4,14 +4,16 @@ import gzip
 import re
 import shutil
 import zlib
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, Error, brief, cause_of
 from compiler_ops.fasttext import files
 from compiler_ops.fasttext.args import whole_number
-from compiler_ops.fasttext.model import FastText
+from compiler_ops.fasttext.model import Model
 
 MODELS_URL = "https://dl.fbaipublicfiles.com/fasttext/vectors-crawl"
 
@@ -19,7 +21,37 @@ _SAMPLED_ROWS = 100_000
 _TIMEOUT_SECONDS = 60
 
 
-def reduce_model(ft_model: FastText, target_dim: int) -> FastText:
+def test(
+    predictions: Iterable[Iterable[Any]], labels: Iterable[Collection[Any]], k: int = 1
+) -> tuple[float, float]:
+    """The precision at `k` and the recall, from each example's predicted and true labels."""
+    pairs = list(zip(predictions, labels, strict=False))
+    if not (gold := sum(len(true) for _, true in pairs)):
+        raise ArgumentError("util.test: no example has a true label; expected at least one")
+    hits = sum(label in true for made, true in pairs for label in made)
+    return hits / (whole_number("k", k, 1, 2**31 - 1) * len(pairs)), hits / gold
+
+
+def find_nearest_neighbor(
+    query: np.ndarray,
+    vectors: np.ndarray,
+    ban_set: Container[int],
+    cossims: np.ndarray | None = None,
+) -> int:
+    """The row of `vectors`, outside `ban_set`, with the largest product. `cossims` gets them all."""
+    import compiler_ops as co
+
+    products = co.matmul(np.asarray(vectors), np.asarray(query, np.asarray(vectors).dtype))
+    if cossims is not None:
+        cossims[:] = products
+    for _ in range(len(products)):
+        if (row := int(products.argmax())) not in ban_set:
+            return row
+        products[row] = -np.inf
+    raise ArgumentError("find_nearest_neighbor: every row is in ban_set; expected one that is not")
+
+
+def reduce_model(ft_model: Model, target_dim: int) -> Model:
     """Project a model, in place, on the principal components of its first input rows."""
     import compiler_ops as co
 
@@ -31,10 +63,11 @@ def reduce_model(ft_model: FastText, target_dim: int) -> FastText:
     return ft_model
 
 
-def download_model(lang_id: str, if_exists: str = "strict") -> str:
+def download_model(lang_id: str, if_exists: str = "strict", dimension: Any = None) -> str:
     """Fetch a language's Common Crawl vectors into this folder, and return the file's name.
 
     If the file is there, "ignore" keeps it, "overwrite" replaces it, and "strict" is an error.
+    As in the original, `dimension` has no effect; see `reduce_model`.
     """
     import urllib.request
 

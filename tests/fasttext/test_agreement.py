@@ -155,7 +155,7 @@ def test_one_thread_follows_the_official_weights(loss, official, corpus, tmp_pat
         models.append(fasttext.load_model(tmp_path / f"{lr}.bin"))
     followed = train(training_args({**options, "lr": 0.25}, True), start=models[0].contents)
     assert np.abs(models[1].get_output_matrix()).max() > 0.1
-    for found, expected in zip(followed.contents[1:], models[1].contents[1:], strict=True):
+    for found, expected in zip(followed[1:], models[1].contents[1:], strict=True):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 

@@ -12,6 +12,7 @@ from compiler_ops.fasttext.printing import vector_lines
 RANDOM = np.random.default_rng(0)
 CASES = [
     *testing.cases(bags.embedding_bag, bags.quantised_bag, scores.dense_scores, scores.unit_rows),
+    *testing.cases(scores.serial_scores),
     *testing.cases(bags.embedding_bag, scores.dense_scores, targets=["cuda+sim"]),
 ]
 

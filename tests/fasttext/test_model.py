@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import shutil
 import struct
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ import compiler_ops as co
 from compiler_ops import fasttext
 from compiler_ops.fasttext import files
 from compiler_ops.fasttext.dictionary import joined, tokenize
+from compiler_ops.fasttext.examples import Reader
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +74,43 @@ def test_words_labels_and_lines(model):
     assert model.get_subword_id("中") == len(model.words) + 0xEA46DCF4 % 1000
     np.testing.assert_array_equal(model.get_input_vector(5), model.get_input_matrix()[5])
     assert model.contents.dictionary.rows_of(*joined([b""])).rows.size == 1
+
+
+def test_a_word_has_the_same_rows_when_it_is_remembered(model):
+    """Words of every length, that differ only at one end, and more of them than a memo has slots."""
+    words = [
+        f"{head}{filling * count}{tail}".encode()
+        for filling in "aé"
+        for count in range(26)
+        for head in "xyz中"
+        for tail in "123"
+    ]
+    dictionary = model.contents.dictionary
+    reader = Reader(dictionary, 128)
+    for word in words:
+        expected = dictionary.rows_of(*joined([word])).rows.tolist()
+        found = reader.read(word + b" " + word).copied().rows.tolist()
+        assert found[:-1] == expected * 2  # The last row is that of the two as a pair.
+
+
+def test_the_names_that_other_libraries_use(trained, official, monkeypatch):
+    for name in ("fasttext", "fasttext.FastText", "fasttext.util"):
+        monkeypatch.setitem(sys.modules, name, None)
+    fasttext.stand_in()
+    from fasttext.FastText import _FastText, load_model, loss_name
+    from fasttext.util import find_nearest_neighbor, test
+
+    model = _FastText(str(trained("hs")))
+    assert isinstance(load_model(trained("hs")), _FastText) and not model.f.isQuant()
+    assert (model.f.getArgs().dim, model.f.getArgs().loss) == (21, loss_name.hs)
+    for text in ("w1 中国\n", "w1 中国"):  # Only the first has `</s>`.
+        label, chance = official("predict-prob", trained("hs"), "-", given=text.encode()).split()
+        expected = [(pytest.approx(float(chance), abs=1e-5), label.decode())]
+        assert model.f.predict(text, 1, 0.0, "strict") == expected
+        assert model.f.multilinePredict([text], 1, 0.0, "strict")[0] == [[label.decode()]]
+    assert model.f.predict("", 1, 0.0, "strict") == []
+    assert test([["a", "b"], ["c", "d"]], [["a"], ["c", "d", "e"]], k=2) == (0.75, 0.75)
+    assert find_nearest_neighbor(np.ones(2), np.array([[1.0, 0], [3, 3], [2, 2]]), {1}) == 2
 
 
 def test_the_meters_curve(trained, queries):
@@ -176,7 +215,7 @@ def test_an_absurd_header_is_refused_or_harmless(trained, field, value):
 )
 def test_what_is_no_model_is_named(data, cause, tmp_path):
     (tmp_path / "model.bin").write_bytes(data)
-    with pytest.raises(co.Error, match=f"model.bin: .*{cause}"):
+    with pytest.raises(ValueError, match=f"model.bin: .*{cause}"):
         fasttext.load_model(tmp_path / "model.bin")
 
 
@@ -189,10 +228,10 @@ def test_what_is_no_model_is_named(data, cause, tmp_path):
         (lambda model: model.predict("a", k=0), "k is 0"),
         (lambda model: model.get_input_vector(10**6), "ind is"),
         (lambda model: model.set_matrices([[1]], [[1]]), "the shapes are"),
-        (lambda model: model.quantize(), "not supported"),
+        (lambda model: model.quantize(retrain=True), "give it as input"),
         (lambda model: model.save_model("/no/such/folder/m.bin"), "cannot write"),
     ],
 )
 def test_mistakes(model, mistake, message):
-    with pytest.raises(co.Error, match=message):
+    with pytest.raises(ValueError, match=message):
         mistake(model)

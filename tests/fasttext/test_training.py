@@ -122,7 +122,7 @@ def test_odd_words_survive_a_round_trip_and_start_a_model(corpus, tmp_path):
         (b"__label__a b\n", {"bucket": 0, "maxn": 3}, "bucket is 0"),
         (b"__label__a b\n", {"dims": 3}, "'dims' is unknown"),
         (b"__label__a b\n", {"epoch": 0}, "epoch is 0"),
-        (b"__label__a b\n", {"autotuneValidationFile": "v"}, "autotune is not supported"),
+        (b"__label__a b\n", {"autotuneValidationFile": "v"}, "validation file v cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

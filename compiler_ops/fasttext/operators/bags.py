@@ -5,37 +5,61 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compiler_ops._tvm import T, te
+from compiler_ops._tvm import T, static, te
 from compiler_ops.declaration.samples import Maker, Sample
 from compiler_ops.declaration.sequential import prefetch, sequential
-from compiler_ops.fasttext.operators.declaring import declared, zeros
+from compiler_ops.fasttext.layouts import CENTROIDS
+from compiler_ops.fasttext.operators.declaring import Width, declared, zeros
 
-CENTROIDS = 256
 _LINE = 16
 """Floats in a cache line."""
-_AHEAD = 6
+_AHEAD, _MOST_LINES = 6, 16
 
 
 @T.inline
 def prefetch_row(matrix, row):
-    for line in T.unroll(min(int(matrix.shape[1]) // _LINE + 1, 16)):
-        prefetch(matrix[row, line * _LINE])
+    if static(matrix.shape[1]) is None:
+        for line in range(T.min(matrix.shape[1] // _LINE, _MOST_LINES)):
+            prefetch(matrix[row, line * _LINE])
+    else:
+        for line in T.unroll(min(int(matrix.shape[1]) // _LINE + 1, _MOST_LINES)):
+            prefetch(matrix[row, line * _LINE])
 
 
 @T.inline
 def add_rows(total, matrix, rows, start, end):
+    width = T.meta_var(Width.of(matrix))
     for at in range(start, end):
         prefetch_row(matrix, rows[at + _AHEAD])
         row = rows[at]
-        for k in T.vectorized(matrix.shape[1]):
-            total[k] += matrix[row, k]
+        for piece in range(width.pieces):
+            for k in T.vectorized(width.lanes):
+                total[width.at(piece, k)] += matrix[row, width.at(piece, k)]
+
+
+@T.inline
+def dot_row(dot, matrix, row, vector):
+    width = T.meta_var(Width.of(matrix))
+    dot[0] = T.float32(0)
+    if width.lanes == width.room:
+        for k in T.vectorized(width.lanes):
+            dot[0] += matrix[row, k] * vector[k]
+    else:
+        sums = T.alloc_buffer((width.lanes,), "float32")
+        for piece in range(width.pieces):
+            for k in T.vectorized(width.lanes):
+                sums[k] += matrix[row, width.at(piece, k)] * vector[width.at(piece, k)]
+        for k in T.vectorized(width.lanes):
+            dot[0] += sums[k]
 
 
 @T.inline
 def _store_mean(means, bag, total, count):
+    width = T.meta_var(Width.of(means))
     share = T.float32(1) / T.float32(T.max(count, 1))
-    for k in T.vectorized(means.shape[1]):
-        means[bag, k] = total[k] * share
+    for piece in range(width.pieces):
+        for k in T.vectorized(width.lanes):
+            means[bag, width.at(piece, k)] = total[width.at(piece, k)] * share
 
 
 def _bag_reference(matrix: np.ndarray, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -57,14 +81,13 @@ def _bag_samples(make: Maker) -> Iterator[Sample]:
 @declared(reference=_bag_reference, samples=_bag_samples, dtypes=["float32"])
 def embedding_bag(matrix: te.Tensor, rows: te.Tensor, ends: te.Tensor) -> te.Tensor:
     """Bag i is the mean of the matrix's `rows[ends[i - 1] : ends[i]]`, or zeros if it has none."""
-    dimension = int(matrix.shape[1])
 
     def body(matrix, rows, ends, means, i):
-        total = T.alloc_buffer((dimension,), "float32")
+        total = T.alloc_buffer((Width.of(matrix).room,), "float32")
         add_rows(total, matrix, rows, ends[i[0] - 1], ends[i])
         _store_mean(means, i[0], total, ends[i] - ends[i[0] - 1])
 
-    start = zeros([ends.shape[0], dimension], "float32")
+    start = zeros([ends.shape[0], matrix.shape[1]], "float32")
     return sequential(body, reads=[matrix, rows, ends], updates=[start], over=ends.shape)[0]
 
 

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from compiler_ops._tvm import index, te, tirx
+from compiler_ops._tvm import index, static, te, tirx
+from compiler_ops.fasttext.layouts import OPEN_DIMENSIONS
 from compiler_ops.interface.operator import Operator, operator
 
 
@@ -26,5 +27,30 @@ def zeros(shape: Sequence[Any], dtype: str) -> te.Tensor:
     return te.compute(extents, lambda *i: tirx.const(0, dtype), "zeros")
 
 
-def present(*tensors: te.Tensor | None) -> list[te.Tensor]:
-    return [tensor for tensor in tensors if tensor is not None]
+class Width(NamedTuple):
+    """How to walk along a row: in `pieces` vectors of `lanes`. A local copy of it takes `room`."""
+
+    pieces: Any
+    lanes: int
+    room: int
+
+    @staticmethod
+    def of(matrix: Any) -> "Width":
+        """A fixed width is one piece, and so stays in registers. An open one is in `OPEN_DIMENSIONS`."""
+        if (known := static(matrix.shape[1])) is not None:
+            return Width(1, known, known)
+        lanes, room = OPEN_DIMENSIONS.step, OPEN_DIMENSIONS[-1]
+        return Width(te.min(matrix.shape[1] // lanes, room // lanes), lanes, room)
+
+    def at(self, piece: Any, lane: Any) -> Any:
+        return lane if self.lanes == self.room else piece * self.lanes + lane
+
+
+class Row:
+    """One row of a matrix, to be read as a vector."""
+
+    def __init__(self, matrix: Any, number: Any) -> None:
+        self._matrix, self._number = matrix, number
+
+    def __getitem__(self, column: Any) -> Any:
+        return self._matrix[self._number, column]

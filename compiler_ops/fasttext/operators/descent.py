@@ -11,7 +11,7 @@ from compiler_ops._tvm import T, te
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.fasttext.ledger import DONE, EXAMPLES, PENDING, RANDOM
 from compiler_ops.fasttext.operators.bags import add_rows, prefetch_row
-from compiler_ops.fasttext.operators.declaring import declared, zeros
+from compiler_ops.fasttext.operators.declaring import Width, declared, zeros
 from compiler_ops.fasttext.operators.losses import (
     LOSS,
     POISON,
@@ -50,37 +50,51 @@ def _goes_on(ledger: Any, done: Any, total: Any) -> Any:
 
 
 @T.inline
-def _begin(step, count):
-    """Turn the sum in `hidden` into the mean of `count` rows."""
-    share = T.float32(1) / T.float32(count)
-    for k in T.vectorized(step.hidden.shape[0]):
-        step.hidden[k] *= share
-        step.gradient[k] = T.float32(0)
+def _clear(vector, matrix):
+    width = T.meta_var(Width.of(matrix))
+    for piece in range(width.pieces):
+        for k in T.vectorized(width.lanes):
+            vector[width.at(piece, k)] = T.float32(0)
 
 
 @T.inline
-def _clear(vector):
-    for k in T.vectorized(vector.shape[0]):
-        vector[k] = T.float32(0)
+def _divide(vector, matrix, count):
+    width = T.meta_var(Width.of(matrix))
+    share = T.float32(1) / T.float32(count)
+    for piece in range(width.pieces):
+        for k in T.vectorized(width.lanes):
+            vector[width.at(piece, k)] *= share
+
+
+@T.inline
+def _begin(step, count):
+    """Turn the sum in `hidden` into the mean of `count` rows."""
+    _divide(step.hidden, step.output, count)
+    _clear(step.gradient, step.output)
 
 
 @T.inline
 def _spread(gradient, matrix, rows, start, end):
+    width = T.meta_var(Width.of(matrix))
     for at in range(start, end):
         row = rows[at]
-        for k in T.vectorized(gradient.shape[0]):
-            matrix[row, k] += gradient[k]
+        for piece in range(width.pieces):
+            for k in T.vectorized(width.lanes):
+                matrix[row, width.at(piece, k)] += gradient[width.at(piece, k)]
 
 
 @T.inline
 def _merge(shared, own, base):
     """Hand this thread's changes to the shared matrix, and take the others'."""
+    width = T.meta_var(Width.of(shared))
     for row in range(shared.shape[0]):
-        for k in T.vectorized(shared.shape[1]):
-            merged = shared[row, k] + (own[row, k] - base[row, k])
-            shared[row, k] = merged
-            own[row, k] = merged
-            base[row, k] = merged
+        for piece in range(width.pieces):
+            for lane in T.vectorized(width.lanes):
+                k = T.meta_var(width.at(piece, lane))
+                merged = shared[row, k] + (own[row, k] - base[row, k])
+                shared[row, k] = merged
+                own[row, k] = merged
+                base[row, k] = merged
 
 
 @declared(
@@ -117,7 +131,7 @@ def supervised_steps(
     Unless `shared` is empty, `output` is this thread's copy of it, and `base` is what that was at the
     last merge. A small matrix that every example rewrites would otherwise bounce between the cores.
     """
-    dimension = int(matrix.shape[1])
+    dimension = Width.of(matrix).room
 
     def body(
         rows, row_ends, labels, label_ends, tokens, curves, parents, aliases, result,
@@ -151,16 +165,14 @@ def supervised_steps(
                 )
                 if loss == "ns":
                     draw_negatives(step, target, 0)
-                _clear(hidden)
+                _clear(hidden, matrix)
                 add_rows(hidden, matrix, rows, start, end)
                 _begin(step, end - start)
                 if loss == "ova":
                     learn_all(step, labels, first_label, label_ends[line])
                 else:
                     learn(step, target, 0)
-                share = T.float32(1) / T.float32(end - start)
-                for k in T.vectorized(dimension):
-                    gradient[k] *= share
+                _divide(gradient, matrix, end - start)
                 _spread(gradient, matrix, rows, start, end)
                 ledger[me, EXAMPLES] += 1
             _report(ledger, me, tokens[line], update_rate, done)
@@ -209,7 +221,7 @@ def _skipgram(step, sentence, centre, low, high, subwords, ends, matrix):
 
 @T.inline
 def _enter_window(ring, position, word, subwords, ends, matrix, vector):
-    _clear(vector)
+    _clear(vector, matrix)
     add_rows(vector, matrix, subwords, ends[word - 1], ends[word])
     slot = 2 * (position & (ring.shape[0] // 2 - 1))
     for k in T.vectorized(vector.shape[0]):
@@ -328,7 +340,7 @@ def unsupervised_steps(
                 radius = below(random, window) + 1
                 low = T.max(centre - radius, 0)
                 high = T.min(centre + radius + 1, size)
-                _clear(hidden)
+                _clear(hidden, matrix)
                 if model == "skipgram":
                     _skipgram(step, sentence, centre, low, high, subwords, ends, matrix)
                     ledger[me, EXAMPLES] += high - low - 1

@@ -4,7 +4,8 @@
 from typing import Any, NamedTuple
 
 from compiler_ops._tvm import T
-from compiler_ops.fasttext.operators.bags import prefetch_row
+from compiler_ops.fasttext.operators.bags import dot_row, prefetch_row
+from compiler_ops.fasttext.operators.declaring import Width
 
 LOSS, POISON, RATE = range(3)
 """The fields of `Step.numbers`. The second stays 0 while every dot product is finite."""
@@ -45,17 +46,18 @@ def below(random: Any, count: Any) -> Any:
 
 @T.inline
 def _dot(step, row, dot):
-    dot[0] = T.float32(0)
-    for k in T.vectorized(step.hidden.shape[0]):
-        dot[0] += step.output[row, k] * step.hidden[k]
+    dot_row(dot, step.output, row, step.hidden)
     step.numbers[POISON] += dot[0] - dot[0]
 
 
 @T.inline
 def _descend(step, row, amount):
-    for k in T.vectorized(step.hidden.shape[0]):
-        step.gradient[k] += amount * step.output[row, k]
-        step.output[row, k] += amount * step.hidden[k]
+    width = T.meta_var(Width.of(step.output))
+    for piece in range(width.pieces):
+        for lane in T.vectorized(width.lanes):
+            k = T.meta_var(width.at(piece, lane))
+            step.gradient[k] += amount * step.output[row, k]
+            step.output[row, k] += amount * step.hidden[k]
 
 
 @T.inline

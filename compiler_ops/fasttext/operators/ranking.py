@@ -9,7 +9,8 @@ from typing import Any
 
 from compiler_ops._tvm import T, te
 from compiler_ops.declaration.sequential import sequential
-from compiler_ops.fasttext.operators.declaring import declared, zeros
+from compiler_ops.fasttext.operators.bags import dot_row
+from compiler_ops.fasttext.operators.declaring import Row, declared, zeros
 
 SMOOTHING = 1e-5
 """The original adds it to each probability."""
@@ -136,11 +137,10 @@ def search_tree(
                     if size[0] == T.int64(k):
                         floor = values[base]
                 elif chance >= floor:
-                    dot = T.float32(0)
-                    for d in T.vectorized(matrix.shape[1]):
-                        dot += matrix[node - leaves, d] * hidden[i, d]
-                    right = T.sigmoid(dot)
-                    on_top = T.int64(dot > 0)
+                    dot = T.alloc_buffer((1,), "float32")
+                    dot_row(dot, matrix, node - leaves, Row(hidden, i))
+                    right = T.sigmoid(dot[0])
+                    on_top = T.int64(dot[0] > 0)
                     nodes[depth + 1 - on_top] = children[node - leaves, 0]
                     chances[depth + 1 - on_top] = chance * (1 - right + T.float32(SMOOTHING))
                     nodes[depth + on_top] = children[node - leaves, 1]

@@ -1,13 +1,17 @@
+# mypy: allow-untyped-defs, allow-incomplete-defs
 """Dense scoring: every label's probability, or every word's similarity."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from compiler_ops._tvm import index, te, tirx
+from compiler_ops._tvm import T, index, te, tirx
 from compiler_ops.declaration.samples import Maker, Sample
-from compiler_ops.fasttext.operators.declaring import declared
+from compiler_ops.declaration.sequential import sequential
+from compiler_ops.fasttext.operators.bags import dot_row
+from compiler_ops.fasttext.operators.declaring import Row, declared, zeros
 from compiler_ops.operators.elementwise.common import number
 
 _TABLE_END, _TABLE_STEPS = 8, 32
@@ -48,6 +52,37 @@ def dense_scores(hidden: te.Tensor, matrix: te.Tensor, *, kind: str) -> te.Tenso
     powers = te.compute(shape, lambda i, j: te.exp(dots[i, j] - peaks[i]), "powers")
     totals = te.compute(shape[:1], lambda i: te.sum(powers[i, n], n), "totals")
     return te.compute(shape, lambda i, j: powers[i, j] / totals[i], "scores")
+
+
+def _serial_samples(make: Maker) -> Iterator[Sample]:
+    return itertools.islice(_scores_samples(make), 2)
+
+
+@declared(reference=_scores_reference, samples=_serial_samples)
+def serial_scores(hidden: te.Tensor, matrix: te.Tensor, *, kind: str) -> te.Tensor:
+    """`dense_scores` of a matrix that stays in cache. One small kernel serves any number of labels."""
+
+    def body(hidden, matrix, scores, i):
+        dot = T.alloc_buffer((1,), "float32")
+        peak = T.float32(-3e38)
+        for label in range(matrix.shape[0]):
+            dot_row(dot, matrix, label, Row(hidden, i[0]))
+            scores[i[0], label] = dot[0]
+            peak = T.Select(dot[0] > peak, dot[0], peak)
+        if kind == "softmax":
+            for label in range(matrix.shape[0]):
+                scores[i[0], label] = T.exp(scores[i[0], label] - peak)
+            total = T.float64(0)
+            for label in range(matrix.shape[0]):
+                total += T.float64(scores[i[0], label])
+            for label in range(matrix.shape[0]):
+                scores[i[0], label] /= T.float32(total)
+        else:
+            for label in range(matrix.shape[0]):
+                scores[i[0], label] = _stepped_sigmoid(scores[i[0], label])
+
+    start = zeros([hidden.shape[0], matrix.shape[0]], "float32")
+    return sequential(body, reads=[hidden, matrix], updates=[start], over=hidden.shape[:1])[0]
 
 
 def _stepped_sigmoid(x: Any) -> Any:

@@ -15,8 +15,8 @@ FNV_START = 2166136261
 END_HASH = 0xD79C9359
 """Of `</s>`."""
 NEWLINE = 10
-START, END, HASH, IS_END, SLOT, ENTRY = range(6)
-"""The fields of a token."""
+START, END, HASH, IS_END, SLOT, ENTRY, KEY = range(7)
+"""The fields of a token. If it has room from KEY on, those hold its last bytes."""
 
 _SEPARATORS = sum(1 << byte for byte in b" \t\n\v\f\r\0")
 _COMPARED = 16
@@ -34,6 +34,20 @@ def _separates(byte: Any) -> Any:
 
 
 @T.inline
+def _shift_in(token, byte):
+    last = T.meta_var(int(token.shape[0]) - 1)
+    if last >= KEY:
+        for n in T.unroll(KEY, last):
+            token[n] = token[n] << 8 | T.int64(T.uint64(token[n + 1]) >> 56)
+        token[last] = token[last] << 8 | T.int64(byte)
+
+
+def _is_written_end(text: Any, end: Any) -> Any:
+    """Of four bytes with the hash of `</s>`, the first three settle the last."""
+    return te.all(text[end - 4] == 60, text[end - 3] == 47, text[end - 2] == 115)
+
+
+@T.inline
 def next_token(text, length, token):
     """Read on from `token[END]`. A newline is a token, and at the text's end START is `length`."""
     # The usual single space is stepped over with no branch.
@@ -44,8 +58,11 @@ def next_token(text, length, token):
         byte = text[at]
     token[START] = at
     code = T.uint32(FNV_START)
+    for n in T.unroll(KEY, int(token.shape[0])):
+        token[n] = 0
     while at < length and not _separates(byte):
         code = hashed(code, byte)
+        _shift_in(token, byte)
         at += 1
         byte = text[at]
     token[IS_END] = 0
@@ -54,7 +71,7 @@ def next_token(text, length, token):
         code = T.uint32(END_HASH)
         token[IS_END] = 1
     elif code == T.uint32(END_HASH) and at - token[START] == 4:
-        token[IS_END] = T.int64(text[at - 4] == 60 and text[at - 3] == 47 and text[at - 2] == 115)
+        token[IS_END] = T.int64(_is_written_end(text, at))
     token[END] = at
     token[HASH] = T.int64(code)
 
@@ -109,15 +126,21 @@ def _enter(token, entry, table):
 
 @declared(mutates=("table",))
 def index_words(arena: te.Tensor, spans: te.Tensor, table: te.Tensor) -> te.Tensor:
-    """Enter every word in an empty table, and count them. Of equal words the last is found."""
+    """Enter every word in an empty table. Of equal words the last is found.
 
-    def body(arena, spans, count, table, _):
+    It returns the entry of `</s>`, or -1.
+    """
+
+    def body(arena, spans, found, table, _):
         token = T.alloc_buffer((6,), "int64")
+        found[0] = -1
         for entry in range(spans.shape[0]):
             span_as_token(arena, spans[entry, 0], spans[entry, 1], token)
             look_up(arena, token, arena, spans, table)
-            count[0] += T.int64(token[ENTRY] < 0)
             _enter(token, entry, table)
+            is_alike = token[HASH] == T.int64(END_HASH) and token[END] - token[START] == 4
+            if is_alike and _is_written_end(arena, token[END]):
+                found[0] = entry
 
     return sequential(body, reads=[arena, spans], updates=[zeros([1], "int64")], mutates=[table])[0]
 
