@@ -13,6 +13,15 @@ from compiler_ops.fasttext.layouts import CENTROIDS, OPEN_DIMENSIONS
 
 TUNED = ("epoch", "lr", "dim", "wordNgrams", "minn", "maxn", "bucket", "dsub")
 
+_OPENINGS: tuple[dict[str, int], ...] = (
+    {"dim": 32, "wordNgrams": 2, "epoch": 8},
+    {"dim": 32, "wordNgrams": 2, "epoch": 8, "minn": 3, "maxn": 6},
+)
+"""Pairs of words, and then subwords, help on most texts. Random steps would be slow to find them."""
+_TIME_FOR_AN_OPENING = 3
+"""Over that for another trial."""
+_COMPENSATION = 0.75
+"""Fewer epochs or more rows in a mean slow learning down, so `lr` follows them with this power."""
 _DRAWS = 300
 _CHANCE_OF_A_STEP = 0.5
 _SHORTEST_SUBWORDS, _MORE_LENGTHS = (0, 2, 3), 3
@@ -35,6 +44,7 @@ class Proposer:
         self._random = np.random.default_rng([start.seed % 2**32, 2])
         self._tried: set[tuple[Any, ...]] = set()
         self._rates: list[float] = []
+        self._openings = list(_OPENINGS)
         counts = dictionary.counts[: dictionary.word_count]
         lengths = np.diff(dictionary.spans[: dictionary.word_count])[:, 0]
         self._words, self._characters = float(counts.sum()), float(counts @ lengths)
@@ -60,17 +70,25 @@ class Proposer:
 
         The steps shrink as `progress` goes from 0 to 1.
         """
+        while self._openings:
+            args = self._moved(self.first() or best, self._openings.pop(0), 1)
+            if self._is_new(args, best) and self.seconds(args) <= _TIME_FOR_AN_OPENING * seconds:
+                return args
         quickest = None
         for _ in range(_DRAWS):
             args = self._step(best, 1.5 - min(progress, 1))
-            if astuple(args) in self._tried or not self._allows(args):
-                continue
-            if 4 * args.bucket * args.dim > max(_LARGEST_MATRIX_BYTES, 4 * best.bucket * best.dim):
+            if not self._is_new(args, best):
                 continue
             if self.seconds(args) <= seconds:
                 return args
             quickest = min(args, quickest or args, key=self._work)
         return quickest
+
+    def _is_new(self, args: Args, best: Args) -> bool:
+        """And allowed."""
+        room = max(_LARGEST_MATRIX_BYTES, 4 * best.bucket * best.dim)
+        fits = 4 * args.bucket * args.dim <= room
+        return fits and astuple(args) not in self._tried and self._allows(args)
 
     def _step(self, best: Args, reach: float) -> Args:
         random = self._random
@@ -81,7 +99,7 @@ class Proposer:
         unit, largest = OPEN_DIMENSIONS.step, OPEN_DIMENSIONS[-1]
         steps: dict[str, Any] = {
             "epoch": round(scaled(best.epoch, 1.2, 1, 100)),
-            "lr": float(f"{scaled(best.lr, 1.4, 0.01, 5):.3g}"),
+            "lr": scaled(1, 0.8, 0.01, 100),
             "dim": unit * round(scaled(best.dim, 1, unit, largest) / unit),
             "wordNgrams": min(max(best.wordNgrams + round(random.normal(0, 1.2 * reach)), 1), 5),
             "minn": int(random.choice(_SHORTEST_SUBWORDS)),
@@ -95,8 +113,17 @@ class Proposer:
             steps.pop("dsub", None)
         if "minn" in steps and "maxn" in self._fixed:
             steps["minn"] = min(steps["minn"], best.maxn)
-        minn = steps.get("minn", best.minn) if "minn" not in self._fixed else best.minn
-        return self._with(best, **steps, maxn=minn and minn + _MORE_LENGTHS)
+        if "minn" in steps or "minn" in self._fixed:
+            minn = best.minn if "minn" in self._fixed else steps["minn"]
+            steps["maxn"] = minn and minn + _MORE_LENGTHS
+        return self._moved(best, steps, steps.pop("lr", 1))
+
+    def _moved(self, best: Args, changes: dict[str, Any], boost: float) -> Args:
+        """`boost` is a factor for `lr`, beyond what makes up for the changes."""
+        args = self._with(best, **changes)
+        slowing = best.epoch / args.epoch * self._rows(args) / self._rows(best)
+        lr = min(max(best.lr * boost * slowing**_COMPENSATION, 0.01), 5)
+        return self._with(args, lr=float(f"{lr:.3g}"))
 
     def _with(self, args: Args, **changes: Any) -> Args:
         args = replace(args, **{name: x for name, x in changes.items() if name not in self._fixed})
@@ -108,10 +135,13 @@ class Proposer:
             )
         return replace(args, bucket=bucket * args.hashes_anything)
 
+    def _rows(self, args: Args) -> float:
+        """About how many rows of the input an epoch reads."""
+        return self._words * max(args.wordNgrams, 1) + self._characters * _subword_lengths(args)
+
     def _work(self, args: Args) -> float:
         """About how many floats a trial touches."""
-        lengths, ngrams = max(args.maxn - max(args.minn, 1) + 1, 0), max(args.wordNgrams, 1)
-        rows = self._words * ngrams + self._characters * lengths
+        lengths, ngrams, rows = _subword_lengths(args), max(args.wordNgrams, 1), self._rows(args)
         labels = self._dictionary.label_count
         outputs = {"hs": math.log2(labels + 1), "ns": args.neg + 1}.get(args.loss, labels)
         steps = (rows + self._examples * outputs / 2) * (args.dim + _FLOATS_LIKE_A_ROW)
@@ -121,3 +151,7 @@ class Proposer:
         if args.autotuneModelSize:
             work += args.epoch * steps + min(used, CENTROIDS**2) * args.dim * CENTROIDS
         return work
+
+
+def _subword_lengths(args: Args) -> int:
+    return max(args.maxn - max(args.minn, 1) + 1, 0)
