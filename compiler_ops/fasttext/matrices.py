@@ -34,7 +34,11 @@ def averaging(
     """A function that makes `out[i]` the mean of the rows `rows[ends[i - 1] : ends[i]]`."""
     if isinstance(matrix, np.ndarray):
         return kernels.bind(
-            "bags.embedding_bag", [matrix, rows, ends], out, any_width=[0] * is_open
+            "bags.embedding_bag",
+            [matrix, rows, ends],
+            out,
+            any_width=[0] * is_open,
+            is_open=is_open,
         )
     inputs = matrix.codes, matrix.centroids, matrix.norm_codes, matrix.norms, rows, ends
     options: dict[str, Any] = {"dimension": matrix.shape[1], "width": matrix.width}

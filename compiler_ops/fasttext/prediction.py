@@ -103,7 +103,12 @@ class Classifier:
         kind = "softmax" if self._loss == "softmax" else "sigmoid"
         if self._is_open or output.size <= _LARGEST_SERIAL_OUTPUT:
             score = kernels.bind(
-                "scores.serial_scores", [hidden, output], scores, any_width=both, kind=kind
+                "scores.serial_scores",
+                [hidden, output],
+                scores,
+                any_width=both,
+                kind=kind,
+                is_open=self._is_open,
             )
         else:
             score = kernels.bind(

@@ -9,7 +9,7 @@ from compiler_ops._tvm import T, static, te
 from compiler_ops.declaration.samples import Maker, Sample
 from compiler_ops.declaration.sequential import prefetch, sequential
 from compiler_ops.fasttext.layouts import CENTROIDS
-from compiler_ops.fasttext.operators.declaring import Width, declared, zeros
+from compiler_ops.fasttext.operators.declaring import Width, declared, fix_width, zeros
 
 _LINE = 16
 """Floats in a cache line."""
@@ -62,7 +62,9 @@ def _store_mean(means, bag, total, count):
             means[bag, width.at(piece, k)] = total[width.at(piece, k)] * share
 
 
-def _bag_reference(matrix: np.ndarray, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _bag_reference(
+    matrix: np.ndarray, rows: np.ndarray, ends: np.ndarray, *, is_open: bool = False
+) -> np.ndarray:
     means = np.zeros((len(ends), matrix.shape[1]))
     for mean, bag in zip(means, np.split(rows, ends), strict=False):
         mean += matrix[bag].sum(0, np.float64) / max(len(bag), 1)
@@ -79,8 +81,11 @@ def _bag_samples(make: Maker) -> Iterator[Sample]:
 
 
 @declared(reference=_bag_reference, samples=_bag_samples, dtypes=["float32"])
-def embedding_bag(matrix: te.Tensor, rows: te.Tensor, ends: te.Tensor) -> te.Tensor:
+def embedding_bag(
+    matrix: te.Tensor, rows: te.Tensor, ends: te.Tensor, *, is_open: bool = False
+) -> te.Tensor:
     """Bag i is the mean of the matrix's `rows[ends[i - 1] : ends[i]]`, or zeros if it has none."""
+    fix_width(matrix, unless=is_open)
 
     def body(matrix, rows, ends, means, i):
         total = T.alloc_buffer((Width.of(matrix).room,), "float32")

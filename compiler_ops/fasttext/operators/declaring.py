@@ -46,6 +46,12 @@ class Width(NamedTuple):
         return lane if self.lanes == self.room else piece * self.lanes + lane
 
 
+def fix_width(matrix: te.Tensor, unless: bool) -> None:
+    """Using an extent in Python keeps it fixed. An open one would serve only `OPEN_DIMENSIONS`."""
+    if not unless:
+        int(matrix.shape[1])
+
+
 class Row:
     """One row of a matrix, to be read as a vector."""
 

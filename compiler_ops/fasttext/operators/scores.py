@@ -11,7 +11,7 @@ from compiler_ops._tvm import T, index, te, tirx
 from compiler_ops.declaration.samples import Maker, Sample
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.fasttext.operators.bags import dot_row
-from compiler_ops.fasttext.operators.declaring import Row, declared, zeros
+from compiler_ops.fasttext.operators.declaring import Row, declared, fix_width, zeros
 from compiler_ops.operators.elementwise.common import number
 
 _TABLE_END, _TABLE_STEPS = 8, 32
@@ -19,7 +19,9 @@ _TABLE_END, _TABLE_STEPS = 8, 32
 _TINY_NORM = 1e-30
 
 
-def _scores_reference(hidden: np.ndarray, matrix: np.ndarray, *, kind: str) -> np.ndarray:
+def _scores_reference(
+    hidden: np.ndarray, matrix: np.ndarray, *, kind: str, is_open: bool = False
+) -> np.ndarray:
     dots = hidden.astype(np.float64) @ matrix.T
     if kind == "softmax":
         powers = np.exp(dots - dots.max(1, keepdims=True))
@@ -59,8 +61,11 @@ def _serial_samples(make: Maker) -> Iterator[Sample]:
 
 
 @declared(reference=_scores_reference, samples=_serial_samples)
-def serial_scores(hidden: te.Tensor, matrix: te.Tensor, *, kind: str) -> te.Tensor:
+def serial_scores(
+    hidden: te.Tensor, matrix: te.Tensor, *, kind: str, is_open: bool = False
+) -> te.Tensor:
     """`dense_scores` of a matrix that stays in cache. One small kernel serves any number of labels."""
+    fix_width(matrix, unless=is_open)
 
     def body(hidden, matrix, scores, i):
         dot = T.alloc_buffer((1,), "float32")
