@@ -53,8 +53,10 @@ def test_a_profile_covers_every_launch(target, tmp_path):
     logits, labels = random(4000, 80), np.arange(4000, dtype=np.int32) % 81
     exe = co.focal_loss_sigmoid.compile(logits, labels, target=target)
     profile = exe.profile(logits, labels, timeline=tmp_path / "timeline.json")
-    assert profile.launch_cycles == 2 * profile.chip["launch_cycles"]
-    assert profile.bytes_read == logits.nbytes + 2 * labels.nbytes
+    # On Ascend the check is a phase, after which each core reads every core's status.
+    launches, statuses = (1, 4 * profile.chip.cores**2) if "ascend" in target else (2, 0)
+    assert profile.launch_cycles == launches * profile.chip["launch_cycles"]
+    assert profile.bytes_read == logits.nbytes + 2 * labels.nbytes + statuses
     assert profile.bytes_written == logits.nbytes + 4 * profile.chip.cores
     assert "scalar unit" not in exe.explain()
     assert json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
