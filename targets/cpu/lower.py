@@ -1,6 +1,7 @@
 """From a scheduled kernel to LLVM IR."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -110,21 +111,34 @@ def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
 
 
 def _may_tile_temporaries(function: tirx.PrimFunc) -> bool:
-    """Whether one is both written and read within some loop."""
-    blocks = find_all(function.body, s_tir.SBlock)
-    temporaries = {identity(buffer) for block in blocks for buffer in block.alloc_buffers}
-    nests: list[tirx.For] = []
+    """Whether one is both written and read within some loop, and used in no loop beside that."""
+    nests = [find_all(nest, s_tir.SBlock) for nest in _outermost_loops(function.body)]
+    reads = [{identity(r.source) for block in nest for r in block.reads} for nest in nests]
+    writes = [{identity(r.source) for block in nest for r in block.writes} for nest in nests]
+    owners = Counter(
+        identity(buffer)
+        for block in find_all(function.body, s_tir.SBlock)
+        for buffer in block.alloc_buffers
+    )
+    pairs = list(zip(reads, writes, strict=True))
+    users = Counter(buffer for read, written in pairs for buffer in read | written)
+    # Versions of a kernel may allocate the same buffer, and then each counts for itself.
+    return any(
+        owners[buffer] > 1 or owners[buffer] == users[buffer] == 1
+        for read, written in pairs
+        for buffer in read & written
+    )
+
+
+def _outermost_loops(body: Any) -> list[tirx.For]:
+    loops: list[tirx.For] = []
 
     def note(loop: tirx.For) -> object:
-        nests.append(loop)
+        loops.append(loop)
         return tvm_ffi.WalkResult.SKIP
 
-    tvm_ffi.structural_walk(function.body, (tirx.For, note), order="pre")
-    for inside in (find_all(nest, s_tir.SBlock) for nest in nests if temporaries):
-        read = {identity(region.source) for block in inside for region in block.reads}
-        if any(identity(r.source) in temporaries & read for block in inside for r in block.writes):
-            return True
-    return False
+    tvm_ffi.structural_walk(body, (tirx.For, note), order="pre")
+    return loops
 
 
 def _with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -371,3 +371,16 @@ def test_the_backward_of_a_long_attention_holds_no_scores():
     spec = co.Spec((1, 1, 4096, 16), "float32")
     function = co.grad(co.attention).compile(*[spec] * 4).source("tir")
     assert "T.int64(4096), T.int64(4096)" not in function
+
+
+@pytest.mark.slow
+def test_a_pool_goes_back_over_images_of_any_size():
+    images = co.Spec(("n", "c", "h", "w"), "float64")
+    options = {"kernel_size": 3, "stride": 2, "padding": 1}
+    pooled = co.max_pool.infer(images, **options)
+    executable = co.grad(co.max_pool).compile(images, pooled, **options)
+    for shape in ((2, 3, 7, 6), (1, 1, 1, 9)):
+        x = normal(*shape)
+        upstream = normal(*co.max_pool.infer(x, **options).shape)
+        expected = autograd(torch.nn.MaxPool2d(**options), [x], [upstream])
+        np.testing.assert_allclose(executable(x, upstream), expected)
