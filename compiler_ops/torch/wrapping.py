@@ -10,7 +10,7 @@ import torch
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.declaration.spec import identifier
-from compiler_ops.errors import ArgumentError
+from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.importers.torch.table import converts
 from compiler_ops.interface.gradient import grad
 from compiler_ops.interface.operator import Operator

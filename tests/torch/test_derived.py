@@ -37,6 +37,11 @@ def test_torch_func():
         torch.testing.assert_close(ours(x), theirs(x))
 
 
+def test_forward_mode_is_refused():
+    with pytest.raises(co.UnsupportedError, match="jacrev twice"):
+        torch.func.hessian(lambda x: differentiable(swish)(x).sum())(*tensors((3, 5)))
+
+
 def test_lists_unused_results_and_attributes_of_any_type():
     def ours(a, b):
         joined = differentiable(co.concat)([a, b], 1)
