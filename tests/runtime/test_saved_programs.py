@@ -33,8 +33,10 @@ def executable():
     scores = builder.multiply(
         builder.create_input("float32", X.shape, "A"), builder.flip(WEIGHT, 0)
     )
-    powers = builder.exp(builder.subtract(scores, builder.reduce_max(scores, 1, True)))
-    builder.divide(powers, builder.reduce_sum(powers, 1, True))
+    # By logarithms, or a pass would make one kernel of the softmax.
+    shifted = builder.subtract(scores, builder.reduce_max(scores, 1, True))
+    offset = builder.log(builder.reduce_sum(builder.exp(shifted), 1, True))
+    builder.exp(builder.subtract(shifted, offset))
     return builder.build().compile()
 
 

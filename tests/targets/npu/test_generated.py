@@ -43,9 +43,9 @@ def test_compiling_needs_no_device_and_running_names_both_ways_out(target):
         exe(random(100))
 
 
-def test_only_a_simulator_has_a_profile():
-    with pytest.raises(co.UnsupportedError, match=r"needs a .*, and not cpu"):
-        co.relu.compile(random(100)).profile(random(100))
+def test_an_npu_has_a_profile_only_on_its_simulator():
+    with pytest.raises(co.UnsupportedError, match=r"and not ascend"):
+        co.relu.compile(random(100), target="ascend").profile(random(100))
 
 
 @pytest.mark.parametrize("target", VENDORS)
