@@ -33,10 +33,11 @@ def executable():
     scores = builder.multiply(
         builder.create_input("float32", X.shape, "A"), builder.flip(WEIGHT, 0)
     )
-    # By logarithms, or a pass would make one kernel of the softmax.
-    shifted = builder.subtract(scores, builder.reduce_max(scores, 1, True))
-    offset = builder.log(builder.reduce_sum(builder.exp(shifted), 1, True))
-    builder.exp(builder.subtract(shifted, offset))
+    # Doubled in two ways, or a pass would make one kernel of the softmax.
+    powers = builder.exp(builder.subtract(scores, builder.reduce_max(scores, 1, True)))
+    builder.divide(
+        builder.scale(powers, 2.0), builder.reduce_sum(builder.add(powers, powers), 1, True)
+    )
     return builder.build().compile()
 
 

@@ -44,7 +44,7 @@ def test_compiling_needs_no_device_and_running_names_both_ways_out(target):
 
 
 def test_an_npu_has_a_profile_only_on_its_simulator():
-    with pytest.raises(co.UnsupportedError, match=r"and not ascend"):
+    with pytest.raises(co.DeviceUnavailableError, match=r"\+sim"):
         co.relu.compile(random(100), target="ascend").profile(random(100))
 
 
