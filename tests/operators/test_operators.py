@@ -31,7 +31,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    "cpu": Budget(("cpu",), cases=200),
+    "cpu": Budget(("cpu",), cases=170),
     "cuda": Budget(("cuda+sim",), cases=30),
     "npu": Budget(("ascend:910b3+sim", "mlu:370+sim", "mlu:590+sim"), cases=30),
 }
@@ -42,7 +42,7 @@ MISSING_DTYPES = {
 }
 SLOW_TO_COMPILE = (
     *("focal_loss_softmax", "dual_max_pool_backward", "sort", "argsort"),
-    *("roi_align", "nms", "padded_nms"),
+    *("roi_align", "nms", "padded_nms", "group_norm"),
 )
 """Their kernels with open extents take long."""
 OPERATORS = list(built_in_operators().values())

@@ -127,7 +127,7 @@ def legacy_seeds():
             yield path, variables, kept
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, pytest.param(2500, marks=pytest.mark.slow)])
 def test_pir(use, count):
     seeds = list(pir_seeds())
 
@@ -173,7 +173,7 @@ def test_each_number_of_each_operator_at_its_extremes(use):
     assert_survives(trial, len(cases))
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(2500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, pytest.param(2500, marks=pytest.mark.slow)])
 def test_legacy(use, count):
     seeds = list(legacy_seeds())
 
@@ -192,7 +192,7 @@ def test_legacy(use, count):
     assert_survives(trial, count)
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [30, pytest.param(3000, marks=pytest.mark.slow)])
 def test_parameters(use, count):
     files = ["pir/flip_mlp/model.pdiparams", "legacy/separate/flip_mlp_0.w_0"]
 

@@ -104,7 +104,7 @@ def test_a_fresh_process_runs_it_without_compiling(path, python, tmp_path):
         np.save({str(tmp_path / "y.npy")!r}, program(A=np.load({str(tmp_path / "x.npy")!r}))[0])
         print(program.explain())
         """
-    assert "kernel reduce_sum" in python(script, COMPILER_OPS_CACHE="off", PATH="")
+    assert "kernel add_reduce_sum" in python(script, COMPILER_OPS_CACHE="off", PATH="")
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), softmax_of(X), rtol=1e-4, atol=1e-30)
 
 

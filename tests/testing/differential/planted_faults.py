@@ -39,8 +39,8 @@ def plant(name):
 
 @planted("cpu")
 def a_tail_is_one_element_too_long():
-    slack = forms._slack
-    forms._slack = lambda *given: (found := slack(*given)) and found + 1
+    slack = forms.slack_of
+    forms.slack_of = lambda *given: (found := slack(*given)) and found + 1
 
 
 @planted("cpu")
