@@ -69,7 +69,8 @@ def scatters(x, u, ids):
 def scatter_inputs(rows, count, width):
     u = whole((count, width))
     u[count // 2 :: 997, -1] = np.nan
-    return whole((rows, width)), u, whole((count, width), -1, rows, "int64")
+    lowest = -1 if rows > 1 else 0  # Some scatters take its magnitude for a row.
+    return whole((rows, width)), u, whole((count, width), lowest, rows, "int64")
 
 
 @pytest.mark.parametrize(
