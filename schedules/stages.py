@@ -55,6 +55,8 @@ def inline_maps(
     With `keep_for_windows`, a map that only sliding windows read stays, to be computed once. So
     do those named in `but`.
     """
+    if not sch.state._get_cached_flags(sch.get_sref(sch.get_sblock("root"))).stage_pipeline:
+        return  # TVM inlines nothing where an array is read and then overwritten in place.
     for block in blocks_of(sch):
         if pattern_of(sch, block) not in MAPS or is_output(sch, block):
             continue

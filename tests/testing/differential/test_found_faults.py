@@ -225,3 +225,15 @@ def test_the_remainder_of_zero_by_an_open_extent():
     results = [compute([1], lambda i: x0[i * 16 % n])]
     """
     assert_right(RandomProgram(text, options={"open": ["n"]}))
+
+
+def test_maps_before_a_16_bit_scatter_in_place():
+    text = """
+    x0 = given('float32', [2], 'small', 0)
+    x1 = compute([2], lambda i: cast(x0[i], 'bfloat16'))
+    x2 = compute([8], lambda i: x1[i // 4])
+    x3 = given('int64', [8], 'small', 48)
+    x4 = given('bfloat16', [3], 'small', 25)
+    results = [scatter('add', x4, [8], lambda i: [clamp(x3[i], 3)], lambda i: x2[i])]
+    """
+    assert_right(RandomProgram(text))
