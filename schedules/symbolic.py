@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from compiler_ops._tvm import identity, index, ir, s_tir, static, tirx, tvm, tvm_ffi
+from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, tvm, tvm_ffi
 from compiler_ops.dtypes import MAX_BYTES
 from compiler_ops.schedules.checked import CheckedSchedule
+from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.schedules.stages import blocks_of
 
 _CEILING = index(MAX_BYTES)
@@ -36,7 +37,7 @@ def _schedule_for(function: tirx.PrimFunc) -> s_tir.Schedule:
 
     It never believes that a serial body writes a range of open length, so that range is made constant.
     """
-    sch = CheckedSchedule(function)
+    sch = CheckedSchedule(function := _without_reads_of_old_values(function))
     blocks = {block: sch.get(block) for block in blocks_of(sch)}
     doubted = [
         body
@@ -68,6 +69,30 @@ def _schedule_for(function: tirx.PrimFunc) -> s_tir.Schedule:
 
     body = tvm_ffi.structural_map(function.body, (s_tir.SBlock, with_whole_buffers))
     return CheckedSchedule(function.with_body(body))
+
+
+def _without_reads_of_old_values(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM refuses most primitives if a block reads an array that a later one overwrites.
+
+    A serial body is never moved, so it need not list such a read.
+    """
+    blocks = find_all(function.body.block.body, s_tir.SBlock)
+    writers = {
+        identity(x.source): n for n, block in reversed([*enumerate(blocks)]) for x in block.writes
+    }
+    changed = {}
+    for number, block in enumerate(blocks):
+        reads = [x for x in block.reads if writers.get(identity(x.source), 0) <= number]
+        if (
+            len(reads) < len(block.reads)
+            and block.annotations.get(STAGE_PATTERN) == Pattern.SEQUENTIAL
+        ):
+            parts = block.iter_vars, reads, block.writes, block.name_hint, block.body
+            changed[identity(block)] = s_tir.SBlock(*parts, annotations=block.annotations)
+    if not changed:
+        return function
+    replace = s_tir.SBlock, lambda old: changed.get(identity(old), old)
+    return function.with_body(tvm_ffi.structural_map(function.body, replace))
 
 
 def _is_open(region: ir.TensorRegion) -> bool:
