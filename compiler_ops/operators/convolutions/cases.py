@@ -157,6 +157,8 @@ def convolution_samples(make: Maker) -> Iterator[Sample]:
         make((2, 13, 4)), make((4, 5, 2)), bias, 6, [-1, 2], 4, True, groups=2, channels_last=True
     )
     yield Sample(make((0, 2, 3, 3)), make((2, 3, 2, 2)), stride=2, transposed=True)
+    yield Sample(make((2, 3, 7, 9)), make((10, 3, 2, 3)), bias, padding=1)
+    yield Sample(make((1, 16, 5, 6)), make((16, 17, 3, 3)), stride=2, transposed=True)
 
 
 def convolution_invalid(make: Maker) -> Iterator[Invalid]:

@@ -29,6 +29,16 @@ OF_ONE_KIND = {
     "a_new_peak_does_not_rescale_the_sums": range(10, 20_000, 40),
 }
 """Few seeds start a chain of moves, a wide convolution or an attention."""
+SELDOM_DRAWN = (
+    "results = [sampled('convolution', 'float32', -2, 0)]",
+    "results = [sampled('convolution', 'float32', -1, 0)]",
+    """
+    x0 = given('float32', [5, 67], 'special', 3)
+    x1 = op.exp(op.subtract(x0, op.reduce_max(x0, [1], True)))
+    results = [op.divide(x1, op.reduce_sum(x1, [1], True))]
+    """,
+)
+"""Graphs for the passes that few seeds or none reach."""
 
 
 @pytest.mark.parametrize(
@@ -59,7 +69,8 @@ def test_a_planted_fault_is_caught(name, capsys):
 
 @pytest.mark.wide
 def test_the_programs_reach_every_operator_and_every_pass(monkeypatch):
-    texts = "".join(generate(seed, Promise()).text for seed in range(840) if seed % 40 < 7)
+    seeds = range(6 * len(built_in_operators()))  # Seven in each 40 start with the next operator.
+    texts = "".join(generate(seed, Promise()).text for seed in seeds if seed % 40 < 7)
     assert [name for name in built_in_operators() if f"sampled('{name}'" not in texts] == []
 
     passes.optimise(co.NetBuilder().build(), get_target("cpu"))  # It loads them.
@@ -77,6 +88,8 @@ def test_the_programs_reach_every_operator_and_every_pass(monkeypatch):
 
     every = [replace(each, rewrite=watched(each.rewrite)) for each in passes._passes]
     monkeypatch.setattr(passes, "_passes", every)
+    for text in SELDOM_DRAWN:
+        assert_right(RandomProgram(text, as_graph=True))
     programs = (generate(seed, Promise()) for seed in range(400) if idle and seed % 40 > 7)
     for program in filter(lambda program: program.as_graph, programs):
         with contextlib.suppress(co.ArgumentError):  # An index is out of bounds.
