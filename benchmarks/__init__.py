@@ -27,6 +27,7 @@ GROUPS = {
     "training": "training.speed",
     "training-memory": "training.memory",
     "calls": "overheads.cached_calls",
+    "torch-calls": "overheads.cached_torch_calls",
     "compiles": "overheads.first_compiles",
     "scaling": "overheads.scaling",
     "graphs": "graphs.growth",

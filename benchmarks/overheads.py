@@ -40,6 +40,24 @@ def cached_calls(rounds: int) -> Iterator[Row]:
         yield Row(f"a cached call of {name} on a tiny array", 1e6 * seconds, at_most=10, unit="us")
 
 
+def cached_torch_calls(rounds: int) -> Iterator[Row]:
+    import torch
+
+    x, y, out = torch.rand(3, 4, 8)
+    calls = {
+        "relu": (partial(co.relu, x), x.relu()),
+        "add with out=": (partial(co.add, x, y, out=out), x + y),
+        "multiply by a number": (partial(co.multiply, x, 2.0), 2 * x),
+        "softmax": (partial(co.softmax, x, [1]), x.softmax(1)),
+        "concat": (partial(co.concat, [x, y], axis=1), torch.cat([x, y], 1)),
+        "top_k": (partial(co.top_k, x, 2), tuple(x.topk(2))),
+    }
+    for name, (call, expected) in calls.items():
+        (seconds,) = race([call], rounds)
+        torch.testing.assert_close(call(), expected)
+        yield Row(f"a cached call of {name} on tiny tensors", 1e6 * seconds, at_most=12, unit="us")
+
+
 def first_compiles(rounds: int) -> Iterator[Row]:
     """Each in a new process, with the cache on disk off."""
     spawn = multiprocessing.get_context("spawn")

@@ -1,5 +1,6 @@
 """Element types. Inside the package a dtype is its NumPy name, such as "float32"."""
 
+import functools
 import math
 from typing import Any
 
@@ -74,3 +75,9 @@ def UInt(bits: int = 32) -> str:
 
 def Bool() -> str:
     return "bool"
+
+
+@functools.lru_cache(64)
+def name_of(dtype: np.dtype) -> str:
+    """NumPy takes microseconds to work it out."""
+    return dtype.name

@@ -31,7 +31,14 @@ def frozen(value: Any, depth: int = 0) -> Hashable:
         return value
     if kind is float:
         return value.hex(), kind
+    if kind is bool:
+        return value, kind
     if isinstance(value, (list, tuple)) and depth < _DEEPEST:
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return kind, *value
         return kind, *[frozen(item, depth + 1) for item in value]
     if kind is dict and depth < _DEEPEST:
         return kind, frozen(list(value.items()), depth + 1)

@@ -136,7 +136,12 @@ class _Scan:
         elif isinstance(value, types.MethodType):
             self._pending += value.__func__, value.__self__
         elif isinstance(value, functools.partial):
-            self._pending += value.func, value.args, value.keywords
+            # Nothing changes the keywords that this package gives its own functions.
+            is_ours = (
+                type(value.func) is types.FunctionType and _package_of(value.func) == "compiler_ops"
+            )
+            keywords = tuple(value.keywords.values()) if is_ours else value.keywords
+            self._pending += value.func, value.args, keywords
         elif isinstance(value, property | staticmethod | classmethod):
             self._pending.append(value.fget if isinstance(value, property) else value.__func__)
         elif isinstance(value, types.ModuleType):

@@ -1,5 +1,6 @@
 """Eager calls: each is a program of one node, compiled on first use and then found in a cache."""
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -21,7 +22,7 @@ from compiler_ops.interface.calls import Call
 from compiler_ops.interface.compiled import CompiledOperator
 from compiler_ops.interface.program import Program
 from compiler_ops.lru import Lru
-from compiler_ops.runtime import arrays
+from compiler_ops.runtime import arrays, shortcuts
 from compiler_ops.runtime.plan import BoundPlan, destinations
 from compiler_ops.runtime.runnable import AnyPlan, compiling
 from compiler_ops.schedules.candidate import on_change, registered_for
@@ -37,7 +38,8 @@ Plan = AnyPlan | views.OrderedPlan
 _calls: Lru[tuple[Plan, Pack, Snapshot | None, Sequence[int]]] = Lru(MAX_CALLS)
 _programs: Lru[tuple[Trace, Executable]] = Lru(MAX_PROGRAMS)
 _executables: Lru[Executable] = Lru(MAX_PROGRAMS)
-on_change += [_calls.clear, _programs.clear, _executables.clear, learning.forget]
+_shortcuts: Lru[tuple[shortcuts.Shortcut, Pack, Snapshot | None]] = Lru(MAX_CALLS)
+on_change += [_calls.clear, _shortcuts.clear, _programs.clear, _executables.clear, learning.forget]
 
 
 def call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -67,13 +69,25 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
     key: list[Hashable] = [definition]
     labels = names
     if definition.lists:
-        flat = definition.flattened(
-            {n: v for n, v in zip(names, given, strict=True) if v is not None}
-        )
-        labels, given = tuple(flat), tuple(flat.values())
+        labels, given = _flattened(definition, given)
         key.append(labels)
+    if len(args) > len(names):
+        key += len(args), *map(frozen, args[len(names) :])
+    for name in kwargs:
+        if name not in by_name:
+            key += name, frozen(kwargs[name])
+    key.append(...)  # The inputs follow.
+
+    is_new, bare = False, [out is None, *key]
+    if addresses := shortcuts.addresses_of(given, out, bare):
+        quick = _shortcuts.get(tuple(bare))
+        if quick is None or (quick[2] is not None and not quick[2].holds()):
+            is_new = True
+        elif (made := quick[0].run(addresses)) is not None:
+            return quick[1](made if out is None else arrays.written(out))
+
     inputs = []
-    wants_torch = False
+    wants_torch, known = False, len(key)
     for value in given:
         if value is None:
             key.append(None)
@@ -90,8 +104,7 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
             return call_on_gpu(definition, dict(zip(labels, given, strict=True)), args, kwargs, out)
         else:
             inputs = _converted(definition, labels, given)
-            key = [
-                definition,
+            key[known:] = [
                 labels,
                 *(value is None for value in given),
                 *((a.shape, a.dtype, a.strides) for a in inputs),
@@ -99,11 +112,6 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
             ]
             wants_torch = any(map(arrays.is_torch, given))
             break
-    if len(args) > len(names):
-        key += len(args), *map(frozen, args[len(names) :])
-    for name, value in kwargs.items():
-        if name not in by_name:
-            key += name, frozen(value)
 
     found = _calls.get(frozen_key := tuple(key))
     if found is None or (found[2] is not None and not found[2].holds()):
@@ -111,16 +119,21 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
             result = _call_on_words(definition, inputs[0], args, kwargs, out)
             return arrays.to_torch(result) if wants_torch and out is None else result
         found = _calls.put(frozen_key, _prepared(definition, args, kwargs, inputs, out))
-    plan, pack, _, copied = found
+    plan, pack, state, copied = found
     try:
         for position in copied:
             inputs[position] = np.ascontiguousarray(inputs[position])
         if out is not None:
             plan.run_into(inputs, destinations(definition.name, out, plan.layouts))
-            return pack(arrays.written(out))
-        results = plan.run(inputs)
+        else:
+            results = plan.run(inputs)
     except MemoryError as error:
         raise out_of_memory(definition.name, error) from None
+    if is_new and wants_torch and isinstance(plan, BoundPlan):
+        shortcut = shortcuts.Shortcut(plan, given, inputs, out is not None)
+        _shortcuts.put(tuple(bare), (shortcut, pack, state))
+    if out is not None:
+        return pack(arrays.written(out))
     return pack(list(map(arrays.to_torch, results)) if wants_torch else results)
 
 
@@ -157,6 +170,22 @@ def trace_call(definition: Definition, args: Sequence[Any], kwargs: Mapping[str,
     return checked.program({name: spec.shape for name, spec in checked.specs.items()}).nodes[0]
 
 
+def _flattened(
+    definition: Definition, given: Sequence[Any]
+) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+    """The labels and the values, with each list's items in its place."""
+    if len(given) == 1 and type(given[0]) is list and given[0]:
+        return _labels(definition, len(given[0])), tuple(given[0])
+    named = zip(definition.inputs, given, strict=True)
+    flat = definition.flattened({name: value for name, value in named if value is not None})
+    return tuple(flat), tuple(flat.values())
+
+
+@functools.lru_cache(MAX_PROGRAMS)
+def _labels(definition: Definition, count: int) -> tuple[str, ...]:
+    return tuple(definition.flattened({definition.inputs[0]: [None] * count}))
+
+
 def _converted(
     definition: Definition, labels: Sequence[str], given: Sequence[Any]
 ) -> list[np.ndarray]:
@@ -169,14 +198,14 @@ def _converted(
             present[name] = value if view is None else view
         viewed = {name: x for name, x in present.items() if _is_strided(x)}
         others = {name: x for name, x in present.items() if name not in viewed}
-        beside = [x.dtype.name for x in present.values() if isinstance(x, np.ndarray)]
+        beside = [dtypes.name_of(x.dtype) for x in present.values() if isinstance(x, np.ndarray)]
         found = viewed | arrays.as_arrays(others, beside, definition.unrounded)
     return [found[name] for name in present]
 
 
 def _is_strided(value: Any) -> bool:
     is_array = isinstance(value, np.ndarray) and not value.flags.c_contiguous
-    return is_array and value.dtype.name in dtypes.NUMPY and views.can_be_read(value)
+    return is_array and dtypes.name_of(value.dtype) in dtypes.NUMPY and views.can_be_read(value)
 
 
 def _order_of(out: Any) -> views.Order | None:

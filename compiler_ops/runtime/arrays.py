@@ -31,7 +31,7 @@ def as_arrays(
     not among `given`. The inputs in `unrounded` adopt no dtype.
     """
     arrays = {name: as_array(name, value) for name, value in given.items() if not _is_number(value)}
-    present = [*beside, *(array.dtype.name for array in arrays.values())]
+    present = [*beside, *(dtypes.name_of(array.dtype) for array in arrays.values())]
     return {
         name: arrays[name]
         if name in arrays
@@ -246,7 +246,10 @@ def _number(name: str, number: float, beside: Sequence[str]) -> np.ndarray:
         kind, own = dtypes.FLOATS, "float64"
     else:
         kind, own = dtypes.NUMBERS, "int64" if number < 2**63 else "uint64"
-    dtype = next((dtype for dtype in beside if dtype in kind), own)
+    return number_as(name, number, next((dtype for dtype in beside if dtype in kind), own))
+
+
+def number_as(name: str, number: float, dtype: str) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             return np.array(

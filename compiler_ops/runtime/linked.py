@@ -25,6 +25,9 @@ class _Workspace:
     """What one thread at a time runs in. It is kept, since fresh pages cost as much as a light kernel."""
 
     sequence: Linked
+    addresses: memoryview
+    """The sequence's, as they are quickest to set."""
+
     room: np.ndarray
     """The bytes that each intermediate has. They only grow, so a smaller call needs no new layout."""
 
@@ -91,7 +94,8 @@ class Linkage:
             space = self._idle.pop()
         except IndexError:  # The first call, or another thread has the workspace.
             types = [(len(t.shape), dtypes.NUMPY[t.dtype]) for t in self.plan.tensors]
-            space = _Workspace(self._link(types, self._calls), needed)
+            sequence = self._link(types, self._calls)
+            space = _Workspace(sequence, sequence.addresses.data, needed)
             space.sequence.addresses[self._held] = [a.ctypes.data for a in self._constants]
         if space.extents is not extents:
             if space.block is None or (needed > space.room).any():
@@ -139,7 +143,9 @@ class LinkedPlan(BoundPlan):
         """On the memory of the inputs and then the results. A failure is a call's number and status."""
         space = self._linkage.take(self._extents, self._needed)
         sequence = space.sequence
-        sequence.addresses[self._linkage.given] = addresses
+        table = space.addresses
+        for number, slot in enumerate(self._linkage.given):
+            table[slot] = addresses[number]
         if self._scalars:
             sequence.set_scalars([fresh_seed() if x is None else x for x in self._scalars])
         failure = sequence.run()

@@ -34,6 +34,9 @@ class Overwriting:
         given = list(inputs)
         for at in map(self.starts.__getitem__, numbers):
             given = [x if n == at else apart(x, inputs[at]) for n, x in enumerate(given)]
+        return self.plan_for(numbers), given, [x for n, x in enumerate(outs) if n not in numbers]
+
+    def plan_for(self, numbers: tuple[int, ...]) -> Any:
         if numbers not in self._plans:
             self._plans[numbers] = self.make_plan(numbers)
-        return self._plans[numbers], given, [x for n, x in enumerate(outs) if n not in numbers]
+        return self._plans[numbers]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief
-from compiler_ops.runtime.arrays import allocator, is_direct, view_of
+from compiler_ops.runtime.arrays import allocator, is_direct, is_torch, view_of
 from compiler_ops.runtime.overwriting import Overwriting
 from compiler_ops.targets.base import ALL_HOLD, Layout
 
@@ -39,6 +39,8 @@ class BoundPlan:
     writes_directly: bool
     """False if a result may be written before a later kernel finds a bad value."""
     overwriting: Overwriting | None = None
+    linked: Callable[[], Any] = lambda: None
+    """Gives the same plan as one that can run on bare addresses, if the target has such plans."""
     direct: tuple[Callable[[], np.ndarray], ...] | None = field(init=False, default=None)
     """The results' allocators, if one kernel takes every slot in order, as in most eager calls."""
 
@@ -157,6 +159,8 @@ def _checked_view(label: str, item: Any, layout: Layout) -> np.ndarray:
     if view is None:
         raise ArgumentError(f"{label} is {brief(item)}; expected an array")
     require_layout(label, (view.shape, view.dtype.newbyteorder("=")), layout)
+    if is_torch(item) and (item.is_neg() or item.is_conj()):  # The view is of a copy.
+        raise ArgumentError(f"{label} is lazily negated or conjugated; expected a plain tensor")
     if not view.flags.writeable:
         raise ArgumentError(f"{label} is read-only; expected a writable array")
     return view

@@ -13,7 +13,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError, brief, out_of_memory
 from compiler_ops.lru import Lru
-from compiler_ops.runtime import arrays
+from compiler_ops.runtime import arrays, shortcuts
 from compiler_ops.runtime.device import calls
 from compiler_ops.runtime.device.plan import DevicePlan
 from compiler_ops.runtime.linked import Fail, Linkage, LinkedPlan
@@ -53,6 +53,7 @@ class Runnable:
         self._target, self._listing, self._name = target, listing, listing.name
         self._constants, self._binaries = constants, binaries
         self._plans: Lru[AnyPlan] = Lru(64)
+        self._shortcuts: Lru[shortcuts.Shortcut] = Lru(64)
         self._uploads: Lru[dict[int, View]] = Lru(64)
         """The constants on each device."""
         self._in_place: Lru[Runnable] = Lru(64)
@@ -68,8 +69,7 @@ class Runnable:
         for position in self._listing.updated:
             name = f"{self._name}: {self._listing.tensors[position].name}"
             arrays.require_changeable(name, position, given)
-        run = self._run_on_gpu if any(map(arrays.is_on_gpu, given)) else self._run_on_host
-        results = run(given, out)
+        results = self._run_anywhere(given, out)
         if self._listing.updated:
             arrays.written([given[position] for position in self._listing.updated])
         return tuple(cut_rows(results, self._listing.trims)) if self._listing.trims else results
@@ -115,6 +115,8 @@ class Runnable:
     ) -> AnyPlan:
         """Fix the open extents from the inputs' shapes; `scalars` replace those compiled with."""
         plan = self._bound(self.sizes(shapes), scalars or {})
+        if isinstance(plan, BoundPlan):
+            plan.linked = functools.cache(functools.partial(self.linked, shapes, scalars))
         if self.overwritable:
             make_plan = functools.partial(self._plan_in_place, shapes, scalars)
             plan.overwriting = Overwriting(self.overwritable, make_plan)
@@ -157,11 +159,13 @@ class Runnable:
         """The open extents of a call with these shapes. It refuses shapes that a call would."""
         return sizes_for(self._listing, shapes)
 
-    def linked(self, shapes: Sequence[tuple[int, ...]]) -> LinkedPlan | None:
+    def linked(
+        self, shapes: Sequence[tuple[int, ...]], scalars: Mapping[str, float] | None = None
+    ) -> LinkedPlan | None:
         """A plan that can run on bare addresses, if the target's kernels can be linked."""
         sizes = self.sizes(shapes)
         fail = functools.partial(self._report_bad_value, extents=sizes)
-        return LinkedPlan(self._linkage, sizes, {}, fail) if self._linkage else None
+        return LinkedPlan(self._linkage, sizes, scalars or {}, fail) if self._linkage else None
 
     @functools.cached_property
     def _linkage(self) -> Linkage | None:
@@ -171,6 +175,23 @@ class Runnable:
     def _plan_for(self, inputs: Sequence[Any]) -> AnyPlan:
         shapes = tuple(array.shape for array in inputs)
         return self._plans.get(shapes) or self._plans.put(shapes, self.plan(shapes))
+
+    def _run_anywhere(self, given: Sequence[Any], out: Any) -> tuple[Any, ...]:
+        key: list[Any] = [out is None]
+        addresses = shortcuts.addresses_of(given, out, key)
+        if not addresses or int in key or float in key:
+            run = self._run_on_gpu if any(map(arrays.is_on_gpu, given)) else self._run_on_host
+            return run(given, out)
+        shortcut = self._shortcuts.get(tuple(key))
+        if shortcut is not None and (made := shortcut.run(addresses)) is not None:
+            return tuple(made) if out is None else arrays.written(out)
+        results = self._run_on_host(given, out)
+        if shortcut is None:
+            inputs = list(map(self._convert, self._listing.inputs, given))
+            if isinstance(plan := self._plan_for(inputs), BoundPlan):
+                shortcut = shortcuts.Shortcut(plan, given, inputs, out is not None)
+                self._shortcuts.put(tuple(key), shortcut)
+        return results
 
     def _run_on_host(self, given: Sequence[Any], out: Any) -> tuple[Any, ...]:
         inputs = list(map(self._convert, self._listing.inputs, given))
