@@ -47,6 +47,7 @@ SLOW_GROUPS = {
     "torch-gpt2": "torch_models.gpt2",
     "torch-train-transformer": "torch_models.train_transformer",
     "torch-train-resnet": "torch_models.train_resnet",
+    "boxes": "vision.boxes",
     "onnx": "onnx_models.speed",
     "export-cpu": "exports.on_cpu",
     "export-cuda": "exports.on_cuda",

@@ -17,10 +17,6 @@ from compiler_ops.benchmarks.timing import race
 Call = Callable[[], Any]
 
 
-def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
-
-
 def compiled(function: Callable[..., Any], *arrays: np.ndarray) -> Call:
     """`torch.compile`, specialised to the arrays' shapes."""
     torch.compiler.reset()

@@ -4,13 +4,19 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+Clock = Callable[[], float]
+
 # Long enough for the other side's worker threads to stop spinning.
 _SETTLE_SECONDS = 0.03
 _TURN_SECONDS = 0.06
 
 
 def race(
-    functions: Sequence[Callable[[], object]], rounds: int, pause: float = _SETTLE_SECONDS
+    functions: Sequence[Callable[[], object]],
+    rounds: int,
+    pause: float = _SETTLE_SECONDS,
+    turn: float = _TURN_SECONDS,
+    clock: Clock = time.perf_counter,
 ) -> list[float]:
     """The seconds for one call of each function, from one round.
 
@@ -24,16 +30,16 @@ def race(
         for function in functions:
             time.sleep(pause)
             function()
-            medians.append(statistics.median(_turn(function)))
+            medians.append(statistics.median(_turn(function, turn, clock)))
         results.append(medians)
     return sorted(results, key=lambda medians: (medians[0] / medians[-1], medians[0]))[rounds // 2]
 
 
-def _turn(function: Callable[[], object]) -> list[float]:
+def _turn(function: Callable[[], object], seconds: float, clock: Clock) -> list[float]:
     times: list[float] = []
-    deadline = time.perf_counter() + _TURN_SECONDS
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
+    deadline = clock() + seconds
+    while len(times) < 3 or clock() < deadline:
+        start = clock()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return times

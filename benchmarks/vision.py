@@ -1,5 +1,6 @@
 """The operators on images and boxes, against PyTorch's and torchvision's own kernels."""
 
+import importlib.util
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import compiler_ops as co
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.declaration.samples import as_tuple
+from compiler_ops.errors import UnsupportedError
 from compiler_ops.testing import assert_matches
 
 Shape = tuple[int, ...]
@@ -210,14 +212,15 @@ def _rows(works: Sequence[Work], rounds: int, peer: str = "PyTorch") -> Iterator
 
 def speed(rounds: int) -> Iterator[Row]:
     rows = [*_rows([*convolutions(), *layers()], rounds)]
-    try:
-        rows += _rows(on_boxes(), rounds, "torchvision")
-        note = ""
-    except ImportError:
-        note = "without roi_align and nms, as torchvision is missing"
     yield from rows
     mean = statistics.geometric_mean(row.figure for row in rows)
-    yield Row(f"the geometric mean of those {len(rows)}", mean, at_least=1.5, detail=note)
+    yield Row(f"the geometric mean of those {len(rows)}", mean, at_least=1.5)
+
+
+def boxes(rounds: int) -> Iterator[Row]:
+    if importlib.util.find_spec("torchvision") is None:
+        raise UnsupportedError("the group boxes needs torchvision; pip install torchvision")
+    return _rows(on_boxes(), rounds, "torchvision")
 
 
 def backward(rounds: int) -> Iterator[Row]:

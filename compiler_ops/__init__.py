@@ -49,6 +49,7 @@ _HOMES = {
     "declaration.sequential": ("prefetch", "sequential"),
     "declaration.spec": ("Spec",),
     "declaration.trimming": ("trimmed",),
+    "declaration.workloads": ("Draw", "Race"),
     "dtypes": ("BFloat16", "Bool", "Float", "Float16", "Int", "UInt", "type_of"),
     "errors": ("FallbackWarning", "OutOfMemoryError", "TuningWarning"),
     "interface.builder": ("NetBuilder",),

@@ -3,16 +3,20 @@
 import argparse
 import importlib
 import importlib.metadata
+from collections.abc import Iterator
 from pathlib import Path
 
 from compiler_ops import extras
 from compiler_ops.benchmarks import GROUPS, SLOW_GROUPS
+from compiler_ops.benchmarks.report import Row, table
+from compiler_ops.cli import bench_set
 from compiler_ops.cli.console import FAILED, OK, positive, progress
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.files import write_atomically
 
-_KNOWN = GROUPS | SLOW_GROUPS
-_PEERS = ("torch", "halide")
+_SET = "set"
+_DEFAULT = [_SET, *GROUPS]
+_KNOWN = [*_DEFAULT, *SLOW_GROUPS]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,46 +24,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "groups",
         nargs="*",
         metavar="GROUP",
-        help=f"some of {', '.join(GROUPS)}, which are the default; or {', '.join(SLOW_GROUPS)}",
+        help=f"some of {', '.join(_DEFAULT)}, which are the default; or {', '.join(SLOW_GROUPS)}",
     )
     parser.add_argument(
         "--rounds", type=positive, default=9, help="turns for each side (default: 9)"
     )
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a target is missed")
     parser.add_argument("-o", "--output", type=Path, help="also write the table to this file")
+    bench_set.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     for name in arguments.groups:
         if name not in _KNOWN:
             raise ArgumentError(f"the group is {name!r}; expected one of {', '.join(_KNOWN)}")
+    groups, rows = arguments.groups or _DEFAULT, list[Row]()
+    if _SET not in groups and (arguments.only or arguments.json or arguments.file):
+        raise ArgumentError(f"--only, --json and --file belong to the group {_SET}; expected it")
+    if arguments.cpu_time and groups != [_SET]:
+        raise ArgumentError(f"--cpu-time is for the group {_SET}; expected no other")
+    peers = ["torch", "numpy", *["halide"] * (groups != [_SET])]
     try:
-        versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PEERS)
+        versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
+        importlib.metadata.version("threadpoolctl")
     except importlib.metadata.PackageNotFoundError as error:
         raise UnsupportedError(
             f"bench needs {error.name}; {extras.how_to_install('bench')}"
         ) from None
 
-    from compiler_ops import get_num_threads
-    from compiler_ops.benchmarks import peers, report
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    from compiler_ops import get_num_threads, set_num_threads
     from compiler_ops.targets import get_target
 
-    peers.use_threads(get_num_threads())
-    groups, rows = arguments.groups or list(GROUPS), []
+    if arguments.cpu_time:
+        set_num_threads(1)
+    torch.set_num_threads(get_num_threads())
+    threadpool_limits(get_num_threads(), "blas")
+    heading = f"{get_target('cpu').describe()}; {versions}"
     for number, name in enumerate(groups, start=1):
         progress(f"[{number}/{len(groups)}] {name}")
-        module, function = _KNOWN[name].split(".")
         try:
-            for row in getattr(
-                importlib.import_module(f"compiler_ops.benchmarks.{module}"), function
-            )(arguments.rounds):
-                progress("  " + "  ".join(row.cells()))
-                rows.append(row)
+            rows += bench_set.rows(arguments, heading) if name == _SET else _rows(name, arguments)
         except AssertionError as error:
             progress(f"compiler-ops: {name} computed a wrong result: {error}")
             return FAILED
-    text = f"{get_target('cpu').describe()}; {versions}\n\n{report.table(rows)}\n"
+    text = f"{heading}\n\n{table(rows)}\n"
     print(text, end="")
     if arguments.output:
         write_atomically(arguments.output, text.encode())
     return FAILED if arguments.strict and not all(row.is_met for row in rows) else OK
+
+
+def _rows(group: str, arguments: argparse.Namespace) -> Iterator[Row]:
+    name, function = (GROUPS | SLOW_GROUPS)[group].split(".")
+    module = importlib.import_module(f"compiler_ops.benchmarks.{name}")
+    for row in getattr(module, function)(arguments.rounds):
+        progress("  " + "  ".join(row.cells()))
+        yield row

@@ -65,7 +65,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_file_option(parser: argparse.ArgumentParser) -> None:
+def add_file_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--file", type=Path, help="a Python file that declares operators or schedules"
     )

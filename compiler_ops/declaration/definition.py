@@ -19,6 +19,7 @@ from compiler_ops.declaration.python_state import keeping_snapshots, snapshot_of
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.declaration.spec import MAX_RANK, Spec
 from compiler_ops.declaration.trace import Trace, trace
+from compiler_ops.declaration.workloads import Workloads
 from compiler_ops.dtypes import INTEGERS
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError
 from compiler_ops.schedules.pattern import Pattern
@@ -35,6 +36,7 @@ _FUNCTIONS = {
     "check": "a function of each input's co.Spec and each attribute",
     "samples": "a function such as lambda make: [co.Sample(make((5, 13)))]",
     "invalid": 'a function such as lambda make: [co.Invalid(co.Sample(make((0,))), "is empty")]',
+    "workloads": "a function such as lambda draw: co.Race(co.Sample(draw(draw.shape())), numpy=np.exp)",
     "tolerance": "a function such as lambda dtype, sample: co.Tolerance(1e-4, 1e-6)",
 }
 _LIST_OF_TENSORS = re.compile(r"(list|List|tuple|Tuple|Sequence)\[[\w.]*Tensor\b")
@@ -72,6 +74,7 @@ class Definition:
     fixed_shapes: Sequence[str] = ()
     arrange: Arrange | None = None
     """Puts a call's arguments in the signature's form, if they may have another. It is idempotent."""
+    workloads: Workloads | None = None
 
     def __post_init__(self) -> None:
         with self.blamed():

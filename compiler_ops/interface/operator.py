@@ -7,6 +7,7 @@ from typing import Any
 from compiler_ops.compiler.executable import Executable
 from compiler_ops.declaration.definition import Arrange, Declared, Definition
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
+from compiler_ops.declaration.workloads import Workloads
 from compiler_ops.dtypes import type_of
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.interface import catalog, eager
@@ -79,6 +80,7 @@ def operator(
     seeds: Sequence[str] = (),
     fixed_shapes: Sequence[str] = (),
     arrange: Arrange | None = None,
+    workloads: Workloads | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Make an operator from a function that takes `te` tensors and returns `te.compute` results.
 
@@ -115,6 +117,7 @@ def operator(
         fixed_shapes: Inputs whose extents are never open, such as a filter.
         arrange: Takes a call's `args` and `kwargs` and returns them in the declaration's form, if
             they may have another, as those of `einsum("ij,jk", a, b)` do.
+        workloads: Takes a `Draw` and returns a `Race`: a typical large call, and its peers.
     """
     if declaration is not None or (reference is None and not mutates):
         raise ArgumentError(
@@ -147,6 +150,7 @@ def operator(
                 seeds,
                 fixed_shapes,
                 arrange=arrange,
+                workloads=workloads,
             )
         )
         catalog.declared[new.name] = new

@@ -11,7 +11,8 @@ from compiler_ops.interface.operator import Operator
 
 def _declared_here() -> dict[str, Operator]:
     found = pkgutil.walk_packages(__path__, f"{__name__}.")
-    modules = (importlib.import_module(module.name) for module in found)
+    names = (module.name for module in found if not module.name.endswith((".workloads", ".peers")))
+    modules = map(importlib.import_module, names)
     return {
         name: value
         for module in modules

@@ -11,7 +11,8 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, identity, ir, tirx
 from compiler_ops.compiler.fusion import Group
 from compiler_ops.declaration.open_extents import value_at
-from compiler_ops.declaration.stage import Stage
+from compiler_ops.declaration.stage import SequentialStage, Stage
+from compiler_ops.graph import Node
 from compiler_ops.targets.base import Target
 from compiler_ops.tuning import timing
 
@@ -44,11 +45,7 @@ def of_kernel(
     outputs: Sequence[np.ndarray],
     target: Target,
 ) -> Roofline:
-    operations = 0
-    for node in group.nodes:
-        for stage in node.trace.stages:
-            extents = (node.table.meaning(axis.extent) for axis in stage.spatial + stage.reduced)
-            operations += _operations(stage) * math.prod(value_at(e, sizes) for e in extents)
+    operations = sum(operations_of(node, sizes) for node in group.nodes)
     itemsizes = [dtypes.itemsize(variable.type()) for variable in group.nodes[-1].outputs]
     size = sum(array.nbytes for array in inputs) + sum(
         array.size * itemsize for array, itemsize in zip(outputs, itemsizes, strict=False)
@@ -56,6 +53,30 @@ def of_kernel(
     is_product = group.pattern in (co.Pattern.CONTRACTION, co.Pattern.ATTENTION)
     factors = max(inputs, key=np.size).dtype.name if is_product else None
     return Roofline(operations, size, *_ceilings(target, size, factors))
+
+
+def operations_of(node: Node, sizes: Mapping[str, int]) -> int:
+    return sum(_operations(stage) * _steps(node, stage, sizes) for stage in node.trace.stages)
+
+
+def bytes_of(node: Node) -> int:
+    """For fixed extents: each result, and as much of each input as the declaration reads."""
+    total = sum(math.prod(x.spec.shape) * dtypes.itemsize(x.type()) for x in node.outputs)
+    for x in node.inputs.values():
+        size = math.prod(x.spec.shape)
+        reads = sum(
+            size if isinstance(stage, SequentialStage) else _steps(node, stage, {})
+            for stage in node.trace.stages
+            for load in stage.loads
+            if load.source.same_as(x.buffer)
+        )
+        total += min(size, reads) * dtypes.itemsize(x.type())
+    return total
+
+
+def _steps(node: Node, stage: Stage, sizes: Mapping[str, int]) -> int:
+    extents = (node.table.meaning(axis.extent) for axis in stage.spatial + stage.reduced)
+    return math.prod(value_at(extent, sizes) for extent in extents)
 
 
 def _operations(stage: Stage) -> int:
