@@ -19,18 +19,25 @@ from compiler_ops.targets.sim.profile import in_sequence
 from compiler_ops.targets.sim.runner import recording
 from compiler_ops.testing.suite import assert_agrees
 
-RETINANET_ROWS = (604800, 547200, 151200, 136800)
+RETINANET_ROWS = (604800, 151200)
 CLASSES = 80
 
-# The calls for each vector of focal loss with gamma 2: spread and compare the label, flip the
-# sign, exp(-|u|), log(1 + e), softplus, the sigmoid, and the three products with alpha. They leave
-# out the care that tiny losses and infinite logits need.
-MINIMAL_FOCAL_LOSS = {
-    "ascend": "Brcb Compare Muls Select Abs Muls Exp Adds Ln Relu Add Compare Select Div "
-    "Mul Mul Select Mul",
-    "mlu": "transpose eq fusion mul abs mul_scalar pow2 add_scalar log relu fusion lt_scalar "
-    "maxequal recip mul square mul fusion mul",
+# The shortest sequences that we know for gamma 2, with the special values: to 1e-5 in each element,
+# and to 3e-3. They spread and compare the label, flip the sign, find q and the softplus, mend that
+# where it is tiny or the logit infinite, and multiply by alpha. A bar is a wait for a result.
+SHORTEST_FOCAL_LOSS = {
+    ("ascend", "high_precision"): "Brcb Muls | Compare | Select Select | Mins CompareScalar "
+    "| Exp Select | Adds | Div Ln | Mul CompareScalar | Axpy Mul | Select | Max | Mul",
+    ("ascend", "fast"): "Brcb Muls | Compare | Select Select | Exp CompareScalar | Adds Select "
+    "| Ln | Muls Mins | Exp Sub | Max Mul | Mul | Mul",
+    ("mlu", "high_precision"): "move | transpose | eq | fusion fusion | mineq_scalar eq_scalar "
+    "| mul_scalar fusion | pow2 | add_scalar | fusion recip log2 | mul mul | fusion mul "
+    "| maxequal mul | mul",
+    ("mlu", "fast"): "move | transpose | eq | fusion fusion | mul_scalar eq_scalar | pow2 fusion "
+    "| add_scalar | recip mineq_scalar | log2 mul | fusion mul | maxequal | mul",
 }
+# Tiles that lie on chip at once: two of logits, two of losses, the columns' numbers and three more.
+_TILES_ON_CHIP = 8
 
 
 def profiled(
@@ -79,16 +86,22 @@ def assumptions() -> Iterator[Row]:
             yield _against_stage_3(f"Pool, {figure} x {factor}", chip.scaled(figure, factor))
 
 
-def least_cycles(chip: Chip, elements: int, moved: int) -> float:
-    """The larger of the memory time and the vector time of the minimal sequence."""
+def least_cycles(chip: Chip, rows: int, prefer: str) -> float:
+    """The larger of the memory's time and the shortest sequence's, in the largest tiles that fit."""
     prefix = "__bang_" if chip.vendor == "mlu" else ""
-    calls = MINIMAL_FOCAL_LOSS[chip.vendor].split()
-    each_vector = sum(chip.step_cycles(prefix + call, "float32") for call in calls)
-    vectors = 4 * elements / chip.vector_bytes / chip.cores
-    return max(moved / chip.memory_bytes_per_cycle, each_vector * vectors)
+    steps = [
+        [prefix + call for call in step.split()]
+        for step in SHORTEST_FOCAL_LOSS[chip.vendor, prefer].split("|")
+    ]
+    each_vector = sum(chip.step_cycles(call, "float32") for step in steps for call in step)
+    each_tile = sum(max(chip[chip.instructions[call].latency] for call in step) for step in steps)
+    each_core = 4 * rows * CLASSES / chip.cores
+    tiles = each_core * _TILES_ON_CHIP / chip.on_chip_bytes
+    computing = each_vector * each_core / chip.vector_bytes + each_tile * tiles
+    return max(computing, rows * (2 * 4 * CLASSES + 8) / chip.memory_bytes_per_cycle)
 
 
-def focal_cycles(chip: Chip, rows: int, prefer: str = "high_precision") -> int:
+def focal_cycles(chip: Chip, rows: int, prefer: str) -> int:
     """Of the label check and the loss, without their launches."""
     random = np.random.default_rng(0)
     logits = 3 * random.standard_normal((rows, CLASSES), np.float32)
@@ -96,18 +109,14 @@ def focal_cycles(chip: Chip, rows: int, prefer: str = "high_precision") -> int:
     return profiled(co.focal_loss_sigmoid, sample, chip, every=17).kernel_cycles
 
 
-def focal_row(chip: Chip, rows: int) -> Row:
-    found = focal_cycles(chip, rows)
-    least = least_cycles(chip, rows * CLASSES, moved=rows * (2 * 4 * CLASSES + 8))
-    work = f"Focal loss [{rows}, {CLASSES}] on {chip.name}"
-    return Row(work, found / least, at_most=1.2, detail=f"{found:,} against {least:,.0f} cycles")
-
-
 def focal() -> Iterator[Row]:
-    for chip in map(find_chip, ("ascend", "mlu")):
-        yield from (focal_row(chip, rows) for rows in RETINANET_ROWS)
-        ratio = focal_cycles(chip, 34200, "fast") / focal_cycles(chip, 34200)
-        yield Row(f"fast over high_precision on {chip.name}", ratio, at_most=0.9)
+    for vendor, prefer in SHORTEST_FOCAL_LOSS:
+        chip = find_chip(vendor)
+        for rows in RETINANET_ROWS:
+            found, least = focal_cycles(chip, rows, prefer), least_cycles(chip, rows, prefer)
+            work = f"Focal loss [{rows}, {CLASSES}] on {chip.name}, {prefer}"
+            detail = f"{found:,} against {least:,.0f} cycles"
+            yield Row(work, found / least, at_most=1.15, detail=detail)
 
 
 def _classifier(target: str) -> tuple[Any, list[np.ndarray], float]:

@@ -99,3 +99,16 @@ def choice_of(expr: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr] | None:
 def substitute(root: Any, replacements: Mapping[int, Any]) -> Any:
     """Replace variables, given by `identity`, without folding constants."""
     return tvm_ffi.structural_map(root, (ir.Var, lambda var: replacements.get(identity(var), var)))
+
+
+def with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """A stage that is inlined twice binds its shared terms twice, which TVM refuses."""
+    names = [identity(let.var) for let in find_all(function.body, tirx.Let)]
+    if len(set(names)) == len(names):
+        return function
+
+    def renamed(let: tirx.Let) -> tirx.Let:
+        var = tirx.Var(let.var.name, let.var.ty)
+        return tirx.Let(var, let.value, substitute(let.body, {identity(let.var): var}))
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, renamed)))

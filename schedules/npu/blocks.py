@@ -4,7 +4,18 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, index, ir, s_tir, sequence, tirx
+from compiler_ops._tvm import (
+    INDEX,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    s_tir,
+    sequence,
+    tirx,
+    with_distinct_names,
+)
 from compiler_ops.schedules.candidate import Workload
 from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages
 from compiler_ops.schedules.npu.tiling import Tiling
@@ -108,7 +119,9 @@ def with_nests(function: tirx.PrimFunc, nests: Sequence[tirx.Stmt]) -> tirx.Prim
 def finish_with(sch: s_tir.Schedule, function: tirx.PrimFunc, workload: Workload) -> None:
     """Give its other stages the usual tiles, and make it the schedule's function."""
     tiling = Tiling(workload, KNOBS["tile"].default, double_buffer=True)
-    new = scheduled(function, lambda own: schedule_stages(own, tiling)).body.block
+    new = scheduled(
+        with_distinct_names(function), lambda own: schedule_stages(own, tiling)
+    ).body.block
     handle = sch.get_sblock("root")
     sch.state.replace(sch.get_sref(handle), new, {sch.get(handle): new})
 

@@ -87,7 +87,9 @@ def _fitting_elements(sch: s_tir.Schedule, name: str, tiling: Tiling) -> int | N
             return elements
         if elements == 1 or (tiling.is_resident and taken >= last):
             return None
-        elements, last = max(1, int(min(taken, elements) * 0.99 * budget / needed)), taken
+        # The first guess often just fits. Later ones leave a margin, so that the search ends soon.
+        share = budget / needed * (1 if last == math.inf else 0.99)
+        elements, last = max(1, int(min(taken, elements) * share)), taken
 
 
 def _apply(sch: s_tir.Schedule, block: Block, tiling: Tiling, elements: int) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compiler_ops.targets.ascend import calls
+from compiler_ops.targets.ascend.axpy import with_axpy
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 
@@ -89,6 +90,9 @@ class _Grouper:
         memory = _Memory(fresh, {b for b in fresh if here[b] == self._mentions[b]})
         uses = Counter(buffer for call in run for buffer in call.touches)
         run = _without_copies(run, {buffer for buffer in memory.local if uses[buffer] == 2})
+        # Axpy may round once, so it is only for results whose last bits differ between chips anyway.
+        if any(call.native.name in ("Exp", "Ln") for call in run):
+            run = [*map(_analysed, with_axpy([call.native for call in run], memory.local))]
         fixed = self._fixed_bytes + sum(b.size for b in set(here) - fresh if b.role == "temporary")
         least = memory.plan([[call] for call in run])[0]
         extras = range(_MOST_EXTRA_BUFFERS + 1 if is_hot else 1)

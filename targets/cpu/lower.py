@@ -14,10 +14,10 @@ from compiler_ops._tvm import (
     ir,
     s_tir,
     sequence,
-    substitute,
     tirx,
     tvm,
     tvm_ffi,
+    with_distinct_names,
 )
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, FREE_STRIDE, ScheduledKernel
@@ -95,7 +95,7 @@ def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.
 
 
 def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:
-    module = tvm.IRModule({"main": _with_distinct_names(function)})
+    module = tvm.IRModule({"main": with_distinct_names(function)})
     module = s_tir.transform.LowerInitBlock()(s_tir.transform.CanonicalizeLoop()(module))
     # Placing and compacting analyse every access, which takes seconds in a long body.
     if may_tile := _may_tile_temporaries(function):
@@ -139,19 +139,6 @@ def _outermost_loops(body: Any) -> list[tirx.For]:
 
     tvm_ffi.structural_walk(body, (tirx.For, note), order="pre")
     return loops
-
-
-def _with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """A stage that is inlined twice binds its shared terms twice, and TVM's passes then fail."""
-    names = [identity(let.var) for let in find_all(function.body, tirx.Let)]
-    if len(set(names)) == len(names):
-        return function
-
-    def renamed(let: tirx.Let) -> tirx.Let:
-        var = tirx.Var(let.var.name, let.var.ty)
-        return tirx.Let(var, let.value, substitute(let.body, {identity(let.var): var}))
-
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, renamed)))
 
 
 def _declare_parameters(

@@ -22,8 +22,10 @@ from compiler_ops.schedules.npu.defaults import KNOBS, tile_stages
 
 # From this u on, float32 has 1 for q and u for softplus(u). Its exponential has an exact reciprocal.
 _SATURATED = 32 * math.log(2)
-# The most that rounding 1 + e loses for e below 1. For a larger e, the loss does not matter.
-_HALF_ULP = 2.0**-24
+# Below this q, rounding 1 + e costs the logarithm 6e-6. softplus(u) is q + q**2 / 2 + q**3 / 3 + ...,
+# and two terms are as close there if the second stands in for the third too.
+_SMALL_Q = 0.0095
+_SECOND_TERM = 0.5 + 0.276 * _SMALL_Q
 # Below -6.5, softplus(u) is q within 8e-4. Above it, u + log(1 + exp(-u)) keeps as many digits.
 _CANCELLING = 6.5
 # The power multiplies the rounding error of q by gamma.
@@ -61,15 +63,20 @@ class _FewestCalls(FocalLoss):
         return self._fast(positive, tirx.Select(positive, -x, x))
 
     def _accurate(self, positive: ir.Expr, u: ir.Expr) -> Terms:
-        one, most = self._number(1), self._number(_HALF_ULP)
+        one = self._number(1)
         u, finite = self._with_finite(u, sign=1)
         odds = te.exp(te.min(u, self._number(_SATURATED)))
         total = odds + one
-        softplus = te.log(total) - te.max(te.min((total - one) - odds, most), -most)
-        if self.is_gradient:  # Where the clamp acts, the softplus is multiplied by next to nothing.
-            q, one_minus_q = odds * (one / total), one / total
+        one_minus_q = one / total
+        is_shared = self.is_gradient or not self.costs.division_is_slow
+        q = odds * one_minus_q if is_shared else odds / total
+        if is_shared:  # Take back what the sum's rounding added to its logarithm.
+            softplus = te.log(total) - ((total - one) - odds) * one_minus_q
         else:
-            q, one_minus_q, softplus = odds / total, one / total, self._larger(softplus, finite)
+            series = q * q * self._number(_SECOND_TERM) + q
+            softplus = tirx.Select(q < self._number(_SMALL_Q), series, te.log(total))
+        # Where the clamp acts, a gradient's softplus is multiplied by next to nothing.
+        softplus = softplus if self.is_gradient else self._larger(softplus, finite)
         return Terms(positive, q, one_minus_q, softplus, self._to_gamma(q, te.log(q), 1))
 
     def _fast(self, positive: ir.Expr, u: ir.Expr) -> Terms:

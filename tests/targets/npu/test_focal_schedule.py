@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from tvm import te
 
 import compiler_ops as co
 from compiler_ops import testing
@@ -46,3 +47,27 @@ def test_every_element_is_within_its_tolerance(operator, gamma, target, prefer):
 def test_it_declines_what_it_is_not_accurate_enough_for():
     exe = co.focal_loss_sigmoid.compile(LOGITS, LABELS, gamma=5.5, target="ascend")
     assert "fewest_calls: declined" in exe.explain()
+
+
+def _scaled_sums(x, y):
+    e, f = np.exp(x), np.exp(y)
+    g = f * 3 + e
+    return ((e * f) * 0.5 + g) * (g * 2 + (x + y)) * e
+
+
+@co.operator(reference=_scaled_sums)
+def scaled_sums(x, y):
+    def values(i):
+        e, f = te.exp(x[i]), te.exp(y[i])
+        g = f * 3 + e
+        return ((e * f) * 0.5 + g) * (g * 2 + (x[i] + y[i])) * e
+
+    return te.compute(x.shape, values)
+
+
+@pytest.mark.wide
+def test_axpy_overwrites_only_what_is_spent():
+    x, y = np.random.default_rng(0).uniform(0, 1, (2, 500)).astype(np.float32)
+    exe = scaled_sums.compile(x, y, target="ascend+sim")
+    assert "Axpy(" in exe.source()
+    np.testing.assert_allclose(exe(x, y)[0], scaled_sums.definition.reference(x, y), rtol=1e-5)

@@ -178,3 +178,15 @@ def test_an_epilogue_follows_an_unpadded_convolution_of_open_size(vendor):
     builder.multiply(builder.conv2d(image, builder.constant(w)), builder.constant(scales))
     found = builder.build().compile(f"{vendor}+sim")(x)[0]
     np.testing.assert_array_equal(found, co.conv2d.definition.reference(x, w) * scales)
+
+
+@pytest.mark.wide
+def test_an_epilogue_may_read_a_stage_with_shared_terms_twice(vendor):
+    x, w, bias = numbers((40, 32), "f"), numbers((32, 48), "f", 1), numbers((48,), "f", 2)
+    builder = co.NetBuilder("gated")
+    product = builder.matmul(builder.create_input("float32", x.shape), builder.constant(w))
+    kept = builder.relu(builder.add(product, builder.constant(bias)))
+    builder.multiply(kept, builder.add(kept, 3.0))
+    expected = np.maximum(x @ w + bias, 0)
+    found = builder.build().compile(f"{vendor}+sim")(x)[0]
+    np.testing.assert_array_equal(found, expected * (expected + 3))
