@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cpu import memory, operations
+from compiler_ops.targets.cpu import division, memory, operations
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Register, vector_dtype
@@ -68,6 +68,11 @@ class Frame(Legaliser[Register]):
             return mask
         rule = operations.rule_of(expr)
         return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
+
+    def operate(self, op: str, a: Register, b: Register) -> Register:
+        return (
+            division.by_floats(op, a, b) if division.suits(op, a, b) else super().operate(op, a, b)
+        )
 
     def _as_mask(self, expr: ir.Expr) -> Register | None:
         """Indices that differ little between lanes are compared in 32 bits."""

@@ -34,15 +34,26 @@ class Lanes:
     ) -> None:
         """The outermost loop starts from `first`."""
         self.code = code
-        self.extents = tuple(extent for _, extent in loops)
+        extents = [extent for _, extent in loops]
         self.slacks: tuple[Spread, ...] = ()
-        self.count = math.prod(self.extents)
+        self.count = math.prod(extents)
         self.symbols = frozenset(symbol for symbol, _ in loops)
-        self.grid = np.indices(self.extents).reshape(len(loops), self.count)
+        grid = np.indices(extents).reshape(len(loops), self.count)
         self._positions = {
             symbol.key: row + first * (depth == 0)
-            for depth, ((symbol, _), row) in enumerate(zip(loops, self.grid, strict=True))
+            for depth, ((symbol, _), row) in enumerate(zip(loops, grid, strict=True))
         }
+
+    def in_powers_of_two(self) -> list["Lanes"]:
+        """Lanes that are not masked, in runs of such lengths."""
+        runs, first = [], 0
+        for bit in reversed(range(self.count.bit_length())):
+            if count := self.count & 1 << bit:
+                runs.append(run := copy.copy(self))
+                run.count = count
+                run._positions = {key: row[first:][:count] for key, row in self._positions.items()}
+                first += count
+        return runs
 
     def masked(self, slacks: Sequence[Linear]) -> "Lanes":
         """The same lanes, of which only those count where every slack is positive. One at least does."""
@@ -53,11 +64,9 @@ class Lanes:
     def subdivided(self, symbol: Symbol, count: int) -> "Lanes":
         """With `count` lanes, along a new innermost loop, for each of these."""
         twin = copy.copy(self)
-        twin.extents, twin.count = (*self.extents, count), self.count * count
-        twin.symbols = self.symbols | {symbol}
-        twin.grid = np.indices(twin.extents).reshape(-1, twin.count)
+        twin.count, twin.symbols = self.count * count, self.symbols | {symbol}
         twin._positions = {key: row.repeat(count) for key, row in self._positions.items()}
-        twin._positions[symbol.key] = twin.grid[-1]
+        twin._positions[symbol.key] = np.arange(twin.count) % count
         twin.slacks = tuple(Spread(x.base, x.offsets.repeat(count)) for x in self.slacks)
         return twin
 

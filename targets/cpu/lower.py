@@ -76,7 +76,8 @@ def _lower(kernel: ScheduledKernel, processor: Processor, compact: bool) -> Lowe
     while_all_hold(body)
     code.emit(tirx.Return(memory.load_prefix(code, status, 1).expr))
 
-    function = tirx.PrimFunc(parameters, sequence(code.statements), ir.PrimType(INDEX))
+    statements = sequence([*code.imports.values(), *code.statements])
+    function = tirx.PrimFunc(parameters, statements, ir.PrimType(INDEX))
     function = function.with_attr({"global_symbol": ENTRY, "tirx.noalias": True})
     return Lowered(function, tuple(code.notes), code.sizes)
 

@@ -57,6 +57,10 @@ class Register(Value):
     def number(self) -> Any:
         return self.expr.value if isinstance(self.expr, tirx.IntImm | tirx.FloatImm) else None
 
+    @property
+    def is_uniform(self) -> bool:
+        return self.lanes == 1
+
     def has(self, op: str) -> bool:
         return self.code.has_fma if op == "fma" else op in _INTRINSICS or op == "libm"
 
@@ -72,7 +76,7 @@ class Register(Value):
         if op == "mod":
             return self - self / operands[1] * operands[1]
         if op == "div" and self.dtype in dtypes.INTEGERS:
-            return self._quotient(operands[1])
+            code.divisions += operands[1].number is None and self.lanes == operands[1].lanes == 1
         if op in _NODES:
             return code.binary(_NODES[op], *operands)
         if op.startswith("libm."):
@@ -107,6 +111,29 @@ class Register(Value):
             self.lanes,
         )
 
+    def branch(self, then: Callable[[], Register], otherwise: Callable[[], Register]) -> Register:
+        if self.is_uniform:
+            return self.code.either(self, then, otherwise)
+        usual = otherwise()
+
+        def mended() -> Register:
+            notes = list(self.code.notes)  # What is seldom run slows nothing.
+            value = self.where(then(), usual)
+            self.code.notes[:] = notes
+            return value
+
+        return self.code.either(self.in_any_lane(), mended, lambda: usual)
+
+    def in_any_lane(self) -> Register:
+        if self.is_uniform:
+            return self
+        name = "llvm.vector.reduce.or"
+        return self.code.bind(
+            (name, identity(self.expr)),
+            lambda: tirx.call_llvm_pure_intrin("bool", name, self.expr),
+            "bool",
+        )
+
     def pick(self, lanes: Sequence[int]) -> Register:
         """A vector of the chosen lanes."""
         return self if self.lanes == 1 else self.code.shuffle([self], lanes)
@@ -121,15 +148,6 @@ class Register(Value):
         bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
         return self.code.operation(tirx.Select, a.dtype, self, a, b, bounds=bounds)
 
-    def _quotient(self, b: Register) -> Register:
-        """Vectors divide only floats. One that holds every integer of the dtype gives the same quotient."""
-        size = dtypes.itemsize(self.dtype)
-        self.code.divisions += b.number is None and max(self.lanes, b.lanes) == 1
-        if size == 8 or b.number is not None or max(self.lanes, b.lanes) == 1:
-            return self.code.binary(tirx.Div, self, b)
-        real, whole = ("float64", self.dtype) if size == 4 else ("float32", "int32")
-        return (self.convert(real) / b.convert(real)).convert(whole).convert(self.dtype)
-
 
 class Code:
     """Collects statements, and emits each distinct operation once in a scope."""
@@ -140,11 +158,14 @@ class Code:
         self._scopes: list[dict[Hashable, Register]] = [{}]
         self._constants: dict[tuple[str, str], Register] = {}
         self._count = 0
-        self._imported: set[str] = set()
+        self.imports: dict[str, tirx.Stmt] = {}
+        """Statements that link LLVM's IR into the kernel, by its text."""
         self.notes: list[str] = []
         self.sizes = Sizes()
         self.branches = self.divisions = 0
         """How many have been emitted. The divisions are of scalars, by a variable."""
+        self.carried = 0
+        """How many vectors cross a branch. Unless its length is a power of two, LLVM takes one apart."""
 
     def note(self, text: str) -> None:
         """Record, for `explain()`, something that runs slower than the schedule asked for."""
@@ -153,10 +174,8 @@ class Code:
 
     def import_llvm(self, definitions: str) -> None:
         """Link functions in LLVM's IR into the kernel, once."""
-        if definitions not in self._imported:
-            self._imported.add(definitions)
-            text = ir.StringImm(definitions)
-            self.emit(tirx.AttrStmt(0, "pragma_import_llvm", text, tirx.Evaluate(0)))
+        text = ir.StringImm(definitions)
+        self.imports[definitions] = tirx.AttrStmt(0, "pragma_import_llvm", text, tirx.Evaluate(0))
 
     def emit(self, statement: Any) -> None:
         self.branches += isinstance(statement, tirx.IfThenElse)
@@ -187,6 +206,52 @@ class Code:
         with self.scope() as body:
             yield
         self.emit(tirx.IfThenElse(condition.expr, sequence(body), None))
+
+    def either(
+        self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
+    ) -> Register:
+        """The number that one of two arms computes, by a scalar condition."""
+        arms = []
+        for arm in (then, otherwise):
+            with self.scope() as body:
+                arms.append((body, arm()))
+        dtype, lanes = arms[0][1].dtype, max(value.lanes for _, value in arms)
+        slot = self._slot("chosen", dtype, lanes)
+        bodies = [[*body, tirx.BufferStore(slot, x.widened(lanes), _FIRST)] for body, x in arms]
+        self.emit(tirx.IfThenElse(condition.expr, *map(sequence, bodies)))
+        self.carried += lanes > 1
+        low, high = zip(*(value.bounds for _, value in arms), strict=True)
+        return Register(self, tirx.BufferLoad(slot, _FIRST), dtype, lanes, (min(low), max(high)))
+
+    def repeat(
+        self,
+        start: Sequence[Register],
+        goes_on: Callable[..., Register],
+        step: Callable[..., Sequence[Register]],
+    ) -> list[Register]:
+        """Take `step` from some numbers to the next, while any lane `goes_on`. Each keeps its lanes."""
+        slots = [self._slot("state", value.dtype, value.lanes) for value in start]
+        flag = self._slot("goes_on", "uint8", 1)
+
+        def keep(values: Sequence[Register]) -> None:
+            self.emit(
+                tirx.BufferStore(flag, goes_on(*values).in_any_lane().convert("uint8").expr, _FIRST)
+            )
+            for slot, value in zip(slots, values, strict=True):
+                self.emit(tirx.BufferStore(slot, value.expr, _FIRST))
+
+        def kept() -> list[Register]:
+            loads = (functools.partial(tirx.BufferLoad, slot, _FIRST) for slot in slots)
+            return [
+                self.bind(None, at, x.dtype, x.lanes) for at, x in zip(loads, start, strict=True)
+            ]
+
+        keep(start)
+        with self.scope() as body:
+            keep(step(*kept()))
+        self.emit(tirx.While(tirx.BufferLoad(flag, _FIRST).astype("bool"), sequence(body)))
+        self.carried += any(value.lanes > 1 for value in start)
+        return kept()
 
     def bind(
         self,
@@ -225,10 +290,14 @@ class Code:
             return tirx.Cast(
                 vector_dtype("bool", lanes), self._through_a_slot(name, as_bytes, "uint8", lanes)
             )
-        slot = tirx.decl_buffer(_ONE, vector_dtype(dtype, lanes), name, scope="local", layout=None)
-        self.allocate(slot)
+        slot = self._slot(name, dtype, lanes)
         self.emit(tirx.BufferStore(slot, expr, _FIRST))
         return tirx.BufferLoad(slot, _FIRST)
+
+    def _slot(self, name: str, dtype: str, lanes: int) -> Any:
+        slot = tirx.decl_buffer(_ONE, vector_dtype(dtype, lanes), name, scope="local", layout=None)
+        self.allocate(slot)
+        return slot
 
     def constant(self, number: float, dtype: str) -> Register:
         key = (dtype, repr(number))

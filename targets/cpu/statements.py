@@ -364,8 +364,7 @@ class StatementLowering:
             self._in_registers(*loops[0], guarded.body, frame)
             return
         if not guarded.slacks:
-            for piece in self._registers_for(loops, guarded.body, frame):
-                self.lower(guarded.body, replace(frame, lanes=piece))
+            self._full_vector(loops, guarded.body, frame)
             return
         if sum(math.isinf(s.reach) for s in guarded.slacks) > 1 and self._can_mask(
             loops, guarded, frame
@@ -477,17 +476,21 @@ class StatementLowering:
             lambda: self.lower(guarded.body, replace(frame, lanes=masked)),
         )
 
-    def _registers_for(self, loops: VectorLoops, body: tirx.Stmt, frame: Frame) -> list[Lanes]:
-        """LLVM carries an odd-sized vector round a loop lane by lane, so totals go in powers of two."""
-        if len(loops) == 1 and self._partials is None and _touches_totals(body, frame):
-            ((symbol, count),) = loops
-            widths = [count & (1 << bit) for bit in reversed(range(count.bit_length()))]
-            return [
-                Lanes(self._code, [(symbol, width)], first=sum(widths[:number]))
-                for number, width in enumerate(widths)
-                if width
-            ]
-        return [Lanes(self._code, loops)]
+    def _full_vector(self, loops: VectorLoops, body: tirx.Stmt, frame: Frame) -> None:
+        """LLVM carries an odd-sized vector round a loop or across a branch lane by lane.
+
+        So a body that has totals, or turns out to branch, goes in powers of two.
+        """
+        code, lanes = self._code, Lanes(self._code, loops)
+        runs, carried = lanes.in_powers_of_two(), code.carried
+        if len(loops) != 1 or self._partials is not None or not _touches_totals(body, frame):
+            with code.scope() as whole:
+                self.lower(body, replace(frame, lanes=lanes))
+            if len(runs) == 1 or code.carried == carried:
+                code.statements += whole
+                return
+        for run in runs:
+            self.lower(body, replace(frame, lanes=run))
 
     def _reduce_in_lanes(self, loop: tirx.For, frame: Frame) -> None:
         stores = find_all(loop, tirx.BufferStore)

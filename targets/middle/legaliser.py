@@ -156,6 +156,9 @@ class Legaliser(ABC, Generic[V]):
             position = position * self.index(extent, dtype) + place
         return position
 
+    def operate(self, op: str, a: V, b: V) -> V:
+        return arithmetic.operate(op, a, b)
+
     def function(self, name: str, *operands: V) -> V:
         try:
             return functions.call(name, *operands, prefer=self.prefer)
@@ -171,7 +174,7 @@ class Legaliser(ABC, Generic[V]):
         a, b = self.value(expr.a), self.value(expr.b)
         if op in _OF_FLOATS and dtype in dtypes.FLOATS:
             return self.function(_OF_FLOATS[op], a, b)
-        result = arithmetic.operate(op, a, b)
+        result = self.operate(op, a, b)
         return arithmetic.wrapped(result, dtype) if op in _WRAPPING else result
 
     def _cast_operand(self, cast: tirx.Cast) -> V:

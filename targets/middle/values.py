@@ -43,6 +43,11 @@ class Value(ABC):
         """They hold each of its values but NaN, and let a function skip its range reduction."""
         return UNBOUNDED
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all lanes are known to share it, on a target that can branch on such a value."""
+        return False
+
     @abstractmethod
     def has(self, op: str) -> bool:
         """Whether the target has this operation for such a value, with our meaning on every input.
@@ -143,6 +148,13 @@ class Value(ABC):
         model = then if isinstance(then, Value) else otherwise
         assert isinstance(model, Value)
         return self.apply("select", model.like(then), model.like(otherwise))
+
+    def branch(self, then: Callable[[], Self], otherwise: Callable[[], Self]) -> Self:
+        """`where`, for which a target may skip `then` if no lane takes it.
+
+        If the condition `is_uniform`, it computes only one of the two.
+        """
+        return self.where(then(), otherwise())
 
     def at_least(self, floor: float) -> Self:
         """Raise smaller values to `floor`, and keep NaN."""

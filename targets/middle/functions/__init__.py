@@ -15,6 +15,8 @@ from compiler_ops.targets.middle.functions import (
     exponentials,
     polynomial_exponentials,
     polynomial_trigonometry,
+    powers,
+    remainders,
     trigonometry,
 )
 from compiler_ops.targets.middle.values import V
@@ -54,12 +56,16 @@ def _graded(build: Callable[..., Any], dtypes: Sequence[str] = _FLOATS) -> Recip
 
 
 def _polynomial(build: Callable[..., Any], *needs: str) -> Recipe:
-    return Recipe(build, ("muladd", *needs), _SINGLE)
+    return Recipe(build, ("muladd", *needs))
 
 
 def _library(name: str) -> Recipe:
     """The C library's, called for each lane."""
     return Recipe(lambda x, *others: x.apply(f"libm.{name}", *others), ("libm",))
+
+
+def _power(general: powers.Power, *needs: str, dtypes: Sequence[str] = _FLOATS) -> Recipe:
+    return Recipe(partial(powers.with_shortcuts, general), needs, dtypes)
 
 
 def _by_exp_and_log(build: Callable[..., Any], dtypes: Sequence[str] = _SINGLE) -> Recipe:
@@ -106,7 +112,11 @@ RECIPES: dict[str, Sequence[Recipe]] = {
     "isnan": [Recipe(lambda x: x.is_nan())],
     "popcount": [Recipe(bits.popcount, (), dtypes.INTEGERS)],
     "rsqrt": [Recipe(lambda x: 1 / x.apply("sqrt"), ("sqrt",))],
-    "fmod": [_library("fmod"), Recipe(bits.fmod, (), _SINGLE)],
+    "fmod": [
+        Recipe(remainders.fmod, ("fma", "libm")),
+        _library("fmod"),
+        Recipe(bits.fmod, (), _SINGLE),
+    ],
     "floor_divide": [Recipe(_floor_divide, is_graded=True)],
     "floor_remainder": [Recipe(_floor_remainder, is_graded=True)],
     "sigmoid": [Recipe(_sigmoid, is_graded=True)],
@@ -121,20 +131,25 @@ RECIPES: dict[str, Sequence[Recipe]] = {
     "log2": [_graded(_exp.log2), _by_exp_and_log(exponentials.log2)],
     "log10": [_graded(_exp.log10), _by_exp_and_log(lambda x: x.apply("log") * (1 / math.log(10)))],
     "log1p": [_graded(_exp.log1p), _by_exp_and_log(exponentials.log1p)],
-    "pow": [_graded(_exp.power, _SINGLE), _library("pow"), _by_exp_and_log(exponentials.power)],
+    "pow": [
+        _power(powers.power, "muladd", dtypes=_SINGLE),
+        _power(powers.power, "muladd", "fma"),
+        _power(_library("pow").build, "libm"),
+        _by_exp_and_log(exponentials.power),
+    ],
     "erf": [_graded(_exp.erf, _SINGLE), _library("erf"), _by_exp_and_log(exponentials.erf)],
     "tanh": [_graded(_exp.tanh), _by_exp_and_log(exponentials.tanh)],
-    "sinh": [_polynomial(_trig.sinh), _library("sinh"), _by_exp_and_log(exponentials.sinh)],
-    "cosh": [_polynomial(_trig.cosh), _library("cosh"), _by_exp_and_log(exponentials.cosh)],
-    "asinh": [_polynomial(_trig.asinh), _library("asinh"), _keeping_zeros(exponentials.asinh)],
-    "acosh": [_polynomial(_trig.acosh), _library("acosh"), _by_exp_and_log(exponentials.acosh)],
-    "atanh": [_polynomial(_trig.atanh), _library("atanh"), _keeping_zeros(exponentials.atanh)],
+    "sinh": [_polynomial(_trig.sinh), _by_exp_and_log(exponentials.sinh)],
+    "cosh": [_polynomial(_trig.cosh), _by_exp_and_log(exponentials.cosh)],
+    "asinh": [_polynomial(_trig.asinh), _keeping_zeros(exponentials.asinh)],
+    "acosh": [_polynomial(_trig.acosh), _by_exp_and_log(exponentials.acosh)],
+    "atanh": [_polynomial(_trig.atanh), _keeping_zeros(exponentials.atanh)],
     "sin": [_polynomial(_trig.sin, "fma"), _library("sin"), _keeping_zeros(trigonometry.sin)],
     "cos": [_polynomial(_trig.cos, "fma"), _library("cos"), _by_exp_and_log(trigonometry.cos)],
     "tan": [_polynomial(_trig.tan, "fma"), _library("tan"), _keeping_zeros(trigonometry.tan)],
-    "asin": [_polynomial(_trig.asin), _library("asin"), _by_exp_and_log(trigonometry.asin)],
-    "acos": [_polynomial(_trig.acos), _library("acos"), _by_exp_and_log(trigonometry.acos)],
-    "atan": [_polynomial(_trig.atan), _library("atan"), _by_exp_and_log(trigonometry.atan)],
-    "atan2": [_library("atan2"), _by_exp_and_log(trigonometry.atan2)],
+    "asin": [_polynomial(_trig.asin), _by_exp_and_log(trigonometry.asin)],
+    "acos": [_polynomial(_trig.acos), _by_exp_and_log(trigonometry.acos)],
+    "atan": [_polynomial(_trig.atan), _by_exp_and_log(trigonometry.atan)],
+    "atan2": [_polynomial(_trig.atan2), _by_exp_and_log(trigonometry.atan2)],
 }
 """Every function that a declaration may call, with its recipes from the best down."""

@@ -1,4 +1,4 @@
-"""exp, log, log2, log10, log1p, pow, tanh and erf as branch-free polynomials.
+"""exp, log, log2, log10, log1p, tanh and erf as branch-free polynomials.
 
 They handle NaN, infinities, signed zeros and subnormals as the C library does. The tests hold them to
 the bounds below. Only float32 has cheaper forms for an operator that states a `prefer`.
@@ -31,13 +31,14 @@ ERROR_BOUNDS = {
     "asin": 3,
     "acos": 2,
     "atan": 2,
+    "atan2": 3,
     "sinh": 3,
     "cosh": 3,
     "asinh": 3,
     "acosh": 3,
     "atanh": 3,
 }
-"""The largest error of each function here and in `polynomial_trigonometry`, in units in the last place."""
+"""The largest error of each function here, in `powers` and in `polynomial_trigonometry`, in last places."""
 
 RELATIVE_ERROR_BOUNDS = {"high_precision": 2e-6, "fast": 2e-4}
 """The largest relative error of any function with that `prefer`."""
@@ -63,9 +64,10 @@ class _Format:
     ln2_low: float
 
 
+LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _FORMATS = {
     "float32": _Format("uint32", "int32", 23, 127, 0.693359375, -2.1219444005469057e-4),
-    "float64": _Format("uint64", "int64", 52, 1023, 0.6931471803691238, 1.9082149292705877e-10),
+    "float64": _Format("uint64", "int64", 52, 1023, LN2_HIGH, LN2_LOW),
 }
 _LN2 = math.log(2)
 _LOG10_2_HIGH, _LOG10_2_LOW = 0.30078125, 2.4874566398119521e-4
@@ -172,26 +174,20 @@ def erf(x: Value, prefer: str) -> Value:
     return with_sign_of(x, (size < 1).where(near, far)).within(-1, 1)
 
 
-def power(x: Value, y: Value, prefer: str) -> Value:
-    # The error of y * log|x| is multiplied by up to 100, so float32 cannot hold it.
-    size = abs(x)
-    logarithm = log(size.convert("float64"), prefer)
-    result = exp(y.convert("float64") * logarithm, prefer).convert("float32")
-    result = (y.equals(0) | x.equals(1)).where(1, result)
-    if x.bounds[0] > 0:
-        return result
-    result = (size.equals(1) & abs(y).equals(math.inf)).where(1, result)
-    whole = _is_whole(y)
-    result = (whole & ~_is_whole(y * 0.5) & ~y.equals(0)).where(with_sign_of(x, result), result)
-    return ((x < 0) & (size < math.inf) & ~whole).where(math.nan, result)
-
-
 def with_sign_of(x: Value, size: Value) -> Value:
     return size.apply("copysign", x)
 
 
-def _is_whole(x: Value) -> Value:
-    return x.apply("trunc").equals(x)
+def exponent_and_excess(x: Value) -> tuple[Value, Value]:
+    """For finite positive x = 2**n * (1 + f) with 1 + f near 1: n and f."""
+    form = _FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    bits = subnormal.where(x * 2.0**_HEADROOM, x).bits_as(form.bits)
+    root_half = int(np.array(math.sqrt(0.5), x.dtype).view(form.bits))
+    moved = bits - root_half
+    f = ((moved & (2**form.mantissa - 1)) + root_half).bits_as(x.dtype) - 1
+    n = (moved.bits_as(form.signed) >> form.mantissa).convert("int32").convert(x.dtype)
+    return subnormal.where(n - _HEADROOM, n), f
 
 
 def _log_of_positive(x: Value, prefer: str) -> Value:
@@ -201,15 +197,8 @@ def _log_of_positive(x: Value, prefer: str) -> Value:
 
 
 def _log_parts(x: Value, prefer: str) -> tuple[Value, Value, Value]:
-    """For finite positive x = 2**n * (1 + f) with 1 + f near 1: n, f, and log(1 + f) - f."""
-    form = _FORMATS[x.dtype]
-    subnormal = x < 2.0 ** (1 - form.bias)
-    bits = subnormal.where(x * 2.0**_HEADROOM, x).bits_as(form.bits)
-    root_half = int(np.array(math.sqrt(0.5), x.dtype).view(form.bits))
-    moved = bits - root_half
-    f = ((moved & (2**form.mantissa - 1)) + root_half).bits_as(x.dtype) - 1
-    n = (moved.bits_as(form.signed) >> form.mantissa).convert("int32").convert(x.dtype)
-    n = subnormal.where(n - _HEADROOM, n)
+    """The `exponent_and_excess`, and log(1 + f) - f."""
+    n, f = exponent_and_excess(x)
     if x.dtype == "float32":
         ratio = fit(_log1p_ratio, math.sqrt(0.5) - 1, math.sqrt(2) - 1, _degree("log", prefer))
         correction = f * f * polynomial(f, ratio[1:])

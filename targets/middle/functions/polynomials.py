@@ -1,11 +1,15 @@
 """Fits polynomials to functions, and evaluates them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from compiler_ops.targets.middle.values import Value
+
+_SERIES_TERMS, _SERIES_ERROR = 32, 2.0**-57
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -60,3 +64,19 @@ def fit_fraction(
         weights = root**2 * np.abs((basis @ solution - 1) / denominators)
     top, bottom = solution[: above + 1], [1, *solution[above + 1 :]]
     return [c / high**k for k, c in enumerate(top)], [c / high**k for k, c in enumerate(bottom)]
+
+
+@functools.cache
+def economize(term: Callable[[int], Fraction], high: float) -> tuple[float, ...]:
+    """A power series from 0 to `high`, cut as short as float64 allows. It keeps its first term.
+
+    Chebyshev's polynomials take the place of the last terms. `fit` cannot reach so many digits.
+    """
+    tail = [term(k + 1) * Fraction(high) ** k for k in range(_SERIES_TERMS)]
+    while abs(tail[-1]) * 2 / 4 ** (n := len(tail) - 1) * high < _SERIES_ERROR:
+        # The polynomial of degree n for the range from 0 to 1, with a leading coefficient of 1.
+        lower = (
+            Fraction(2 * n * math.comb(n + k, 2 * k), (n + k) * (-4) ** (n - k)) for k in range(n)
+        )
+        tail = [c - tail[-1] * own for c, own in zip(tail, lower, strict=False)]
+    return float(term(0)), *(float(c / Fraction(high) ** k) for k, c in enumerate(tail))
