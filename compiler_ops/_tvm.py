@@ -1,27 +1,55 @@
 """The one place that imports TVM, and small helpers over its IR."""
 
+import contextlib
+import gc
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-# Importing TVM installs a hook that kills every multiprocessing child on an uncaught exception.
-_excepthook = sys.excepthook
 # tvm_ffi's add-on for older PyTorch asks whether there is a GPU. That starts NVIDIA's driver, and no
 # child that is forked afterwards could use CUDA.
 _NO_ADDON = "TVM_FFI_DISABLE_TORCH_C_DLPACK"
-_was_set = _NO_ADDON in os.environ
-os.environ.setdefault(_NO_ADDON, "1")
-import tvm  # noqa: E402
-import tvm_ffi  # noqa: E402
-from tvm import ir, s_tir, sym, te, tirx, topi  # noqa: E402
-from tvm.script import tirx as T  # noqa: E402
-from tvm.script.parser.core.parser import ScriptMacro  # noqa: E402
 
-sys.excepthook = _excepthook
-if not _was_set:
-    del os.environ[_NO_ADDON]
+
+class _WithoutTorch:
+    """An import hook for one thread. TVM imports PyTorch if it can, which takes seconds."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "torch" and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError("TVM does not need PyTorch", name=name)
+
+
+@contextlib.contextmanager
+def _without_side_effects() -> Iterator[None]:
+    # Importing TVM installs a hook that kills every multiprocessing child on an uncaught exception.
+    excepthook, was_set, collects = sys.excepthook, _NO_ADDON in os.environ, gc.isenabled()
+    os.environ.setdefault(_NO_ADDON, "1")
+    # The list is replaced, since another thread may be walking it.
+    sys.meta_path = [hook := _WithoutTorch(), *sys.meta_path]
+    gc.disable()  # It would walk the new classes over and over, and find no garbage.
+    try:
+        yield
+    finally:
+        sys.excepthook = excepthook
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not hook]
+        if collects:
+            gc.enable()
+        if not was_set:
+            del os.environ[_NO_ADDON]
+
+
+with _without_side_effects():
+    import tvm
+    import tvm_ffi
+    from tvm import ir, s_tir, sym, te, tirx, topi
+    from tvm.script import tirx as T
+    from tvm.script.parser.core.parser import ScriptMacro
 
 __all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "topi", "tvm", "tvm_ffi"]
 

@@ -53,13 +53,15 @@ class ScheduledKernel:
     checks: tuple[tirx.PrimFunc, ...]
     input_count: int
     prefer: str
+    is_brief: bool = False
+    """It runs once, and for less time than optimising its code would take."""
 
     def digest(self) -> str:
         """Equal for two kernels that build alike, in any process."""
         from compiler_ops._tvm import tvm
 
         functions = map(tvm.ir.save_json, (self.main, *self.checks))
-        text = "\0".join((self.prefer, str(self.input_count), *functions))
+        text = "\0".join((f"{self.prefer} {self.input_count} {self.is_brief}", *functions))
         return hashlib.sha256(text.encode()).hexdigest()
 
 

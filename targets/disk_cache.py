@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ _MAX_ENTRY_BYTES = 16 * 2**20
 _HEADER = b"compiler-ops kernel 1\n"
 # Entries, and what a writer that was killed left behind. Other files in the folder are not ours.
 _OURS = re.compile(r"\.?[0-9a-f]{64}\.kernel(\.\w+\.partial)?")
+
+_sizes: dict[str, int] = {}
+"""Of the entries that this process last saw, by path."""
 
 
 def key_of(*parts: str, sources: tuple[Path, ...] = ()) -> str:
@@ -76,22 +80,38 @@ def write(key: str, entry: dict[str, Any]) -> None:
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path := place / f"{key}.kernel").unlink(missing_ok=True)  # Else its owner would be kept.
         write_atomically(path, _preamble(key, payload) + payload, durable=False)
-        _drop_least_recently_used(place)
+        _sizes.pop(str(path), None)
+        _keep_within_limits(place)
 
 
 def _preamble(key: str, payload: bytes) -> bytes:
     return _HEADER + hashlib.sha256(key.encode() + payload).hexdigest().encode() + b"\n"
 
 
-def _drop_least_recently_used(place: Path) -> None:
-    entries = []
-    for entry in os.scandir(place):
-        if _OURS.fullmatch(entry.name):
+def _keep_within_limits(place: Path) -> None:
+    """Only new entries are measured. A full cache drops an eighth, so that this stays rare."""
+    global _sizes
+    sizes, start = {}, os.path.join(place, "")
+    for name in os.listdir(place):
+        if (size := _sizes.get(path := start + name)) is not None:
+            sizes[path] = size
+        elif _OURS.fullmatch(name):
             with contextlib.suppress(OSError):  # Another process may be trimming too.
-                entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    total = 0
-    for count, (_, size, path) in enumerate(sorted(entries, reverse=True), start=1):
-        total += size
-        if total > MAX_BYTES or count > MAX_ENTRIES:
+                sizes[path] = os.stat(path).st_size
+    if len(sizes) > MAX_ENTRIES or sum(sizes.values()) > MAX_BYTES:
+        _drop_least_recently_used(sizes, MAX_ENTRIES - MAX_ENTRIES // 8, MAX_BYTES - MAX_BYTES // 8)
+    _sizes = {path: size for path, size in sizes.items() if not path.endswith(".partial")}
+
+
+def _drop_least_recently_used(paths: Iterable[str], most_entries: int, most_bytes: int) -> None:
+    entries = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            info = os.stat(path)
+            entries.append((info.st_mtime_ns, info.st_size, path))
+    kept = total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        kept, total = kept + 1, total + size
+        if total > most_bytes or kept > most_entries:
             with contextlib.suppress(OSError):
                 os.unlink(path)

@@ -38,9 +38,9 @@ def version_of(places: tuple[Path, ...]) -> str:
 def is_outdated() -> bool:
     """Whether the package has changed on disk since its import, so that its files may not be what runs."""
     try:
-        paths = _sources(os.path.dirname(compiler_ops.__file__))
-        # A time in the future comes from another clock.
-        return any(compiler_ops._IMPORT_TIME < os.stat(p).st_ctime <= time.time() for p in paths)
+        changes = [os.stat(path).st_ctime for path in _own_sources()]
+        now = time.time()  # A time in the future comes from another clock.
+        return any(compiler_ops._IMPORT_TIME < change <= now for change in changes)
     except OSError:
         return True
 
@@ -63,6 +63,12 @@ def stamp_of(*paths: str | Path) -> str:
     """For installed tools that are too large to read: their places, sizes and times."""
     found = {os.path.realpath(path): os.stat(path) for path in paths}
     return repr(sorted((path, info.st_size, int(info.st_mtime)) for path, info in found.items()))
+
+
+@functools.cache
+def _own_sources() -> list[str]:
+    """Listed once: a file that is added later runs only if one of these changes to import it."""
+    return list(_sources(os.path.dirname(compiler_ops.__file__)))
 
 
 def _sources(folder: str) -> Iterator[str]:

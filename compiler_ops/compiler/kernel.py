@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import textwrap
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +14,12 @@ from compiler_ops.compiler.fusion import Group, fuse
 from compiler_ops.compiler.strategy import Decision, Request, accepting, choose
 from compiler_ops.declaration.open_extents import OpenExtent, open_extents_in, with_open_extents
 from compiler_ops.declaration.spec import Spec, describe, identifier
-from compiler_ops.declaration.stage import needed_for, pattern_of
+from compiler_ops.declaration.stage import Stage, needed_for, pattern_of
 from compiler_ops.declaration.trace import Condition
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError, brief, cause_of
 from compiler_ops.graph import Node, Update, Variable
 from compiler_ops.schedules.candidate import Decline, Workload
+from compiler_ops.schedules.loops import typical_size
 from compiler_ops.schedules.pattern import BODIES, MAPS, Pattern
 from compiler_ops.targets import HOST, get_target
 from compiler_ops.targets.base import PREFERENCES, Binary, ScheduledKernel, Target
@@ -26,6 +27,7 @@ from compiler_ops.targets.costs import listed
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]*")
 _FEW_CORES = 0.5
+_BRIEF_ITERATIONS = 2**22
 
 
 @dataclass(frozen=True)
@@ -226,6 +228,10 @@ def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     return choose(workload_of(group, outputs, request.target), request, redeclare)
 
 
+def iterations_of(stages: Iterable[Stage]) -> int:
+    return sum(typical_size(axis.extent for axis in s.spatial + s.reduced) for s in stages)
+
+
 def text_of(node: Node) -> str:
     """Equal for two nodes just if they were traced to the same stages."""
     group, target, trace = Group([node]), get_target(HOST), node.trace
@@ -256,6 +262,8 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     decision = schedule_kernel(group, outputs, request)
     checks = tuple(check(node, condition) for node in nodes for condition in node.trace.conditions)
     scheduled = _scheduled(name, nodes, len(group.binding.inputs), decision, checks)
+    if request.runs_once and iterations_of(group.stages) <= _BRIEF_ITERATIONS:
+        scheduled = replace(scheduled, is_brief=True)
     try:
         binary = target.build(scheduled)
     except Error as error:

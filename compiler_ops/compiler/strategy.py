@@ -51,6 +51,8 @@ class Request:
     prefer: str = PREFERENCES[1]
     progress: Callable[[int, int], object] | None = None
     """Takes the number of kernels that are compiled, and the number of all."""
+    runs_once: bool = False
+    """The program only works out constants, so the time to compile it counts as much as its own."""
 
     @staticmethod
     def of(target: Any, schedule: Any = None, knobs: Any = None) -> "Request":

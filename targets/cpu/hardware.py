@@ -105,11 +105,11 @@ class Processor:
             "mattr": list(self.features),
         }
 
-    def llvm_target(self, cores: int | None = None) -> Any:
+    def llvm_target(self, cores: int | None = None, optimises: bool = True) -> Any:
         from compiler_ops._tvm import tvm
 
-        config = self.llvm_config() | ({"num-cores": cores} if cores else {})
-        return tvm.target.Target(config, host=self.llvm_config())
+        config = self.llvm_config() | ({} if optimises else {"opt-level": 0})
+        return tvm.target.Target(config | ({"num-cores": cores} if cores else {}), host=config)
 
 
 def host_processor() -> Processor:

@@ -7,11 +7,14 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from compiler_ops import _ffi
 from compiler_ops.targets.cpu.hardware import Processor
 
 ENTRY = "kernel"
+CHECKER = "__compiler_ops_check_arguments"
+"""The variable in a kernel's code that holds the address of `arguments.ll`'s function."""
 
 _EXPORTS = re.compile(
     r"^\t\.(globl|weak|weak_definition|weak_def_can_be_hidden)\s.*\n", re.MULTILINE
@@ -70,6 +73,13 @@ def load_ir(definitions: str, processor: Processor | None = None) -> _ffi.Object
 def call_in(module: _ffi.Object, name: str) -> int:
     """Call a module's packed function that takes nothing."""
     return _ffi.call("ffi.ModuleGetFunction", module, name, False)()
+
+
+@functools.cache
+def routine(file: str) -> int:
+    """The address of the function in one of this package's files of IR, which stays loaded."""
+    text = Path(__file__).with_name(file).read_text()
+    return call_in(_ffi.keep_forever(load_ir(text)), "locate")
 
 
 def source_of(module: _ffi.Object, language: str) -> str:

@@ -22,6 +22,7 @@ from compiler_ops._tvm import (
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.base import ALL_HOLD, FREE_STRIDE, ScheduledKernel
 from compiler_ops.targets.cpu import memory
+from compiler_ops.targets.cpu.entry import packed
 from compiler_ops.targets.cpu.expressions import Frame
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import ENTRY
@@ -82,17 +83,12 @@ def _lower(kernel: ScheduledKernel, processor: Processor, compact: bool) -> Lowe
     return Lowered(function, tuple(code.notes), code.sizes)
 
 
-def generate_code(function: tirx.PrimFunc, processor: Processor) -> tvm.runtime.Module:
-    """Optimise a lowered function with LLVM. TVM's usual pipeline would simplify its floats."""
-    target = processor.llvm_target()
-    module = tvm.IRModule({ENTRY: function})
-    for step in (
-        tirx.transform.BindTarget(target),
-        tirx.transform.MakePackedAPI(),
-        tirx.transform.LowerTVMBuiltin(),
-    ):
-        module = step(module)
-    return tvm.get_global_func("target.build.llvm")(module, target)
+def generate_code(
+    function: tirx.PrimFunc, processor: Processor, optimises: bool = True
+) -> tvm.runtime.Module:
+    """Hand a lowered function to LLVM. TVM's usual pipeline would simplify its floats."""
+    target = processor.llvm_target(optimises=optimises)
+    return tvm.get_global_func("target.build.llvm")(packed(function, target), target)
 
 
 def _remove_blocks(function: tirx.PrimFunc, compact: bool) -> tirx.PrimFunc:

@@ -10,7 +10,7 @@ from compiler_ops._ffi import BoundCall
 from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor
-from compiler_ops.targets.cpu.jit import load_assembly
+from compiler_ops.targets.cpu.jit import CHECKER, load_assembly, routine
 from compiler_ops.targets.extents import Extent
 
 
@@ -20,7 +20,8 @@ class MachineCode:
     def __init__(self, assembly: str, processor: Processor) -> None:
         self.assembly = assembly
         self.processor = processor
-        self.entry = load_assembly(assembly, processor, threads.runtime_functions())
+        pointers = {**threads.runtime_functions(), CHECKER: routine("arguments.ll")}
+        self.entry = load_assembly(assembly, processor, pointers)
 
     def run(self, *arguments: Any) -> int:
         arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]

@@ -3,13 +3,12 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from importlib import resources
 
 import numpy as np
 
 from compiler_ops import _ffi
 from compiler_ops.targets.base import ALL_HOLD, LinkedCall
-from compiler_ops.targets.cpu.jit import call_in, load_ir
+from compiler_ops.targets.cpu.jit import routine
 from compiler_ops.targets.cpu.machine_code import CpuBinary
 
 _TENSOR = np.dtype(",".join(_ffi.TENSOR.format))
@@ -62,6 +61,5 @@ def address_of(array: np.ndarray) -> int:
 
 @functools.cache
 def _runner() -> Callable[[int, int], int]:
-    text = resources.files(__package__).joinpath("sequence.ll").read_text()
-    address = call_in(_ffi.keep_forever(load_ir(text)), "locate")
+    address = routine("sequence.ll")
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(address)

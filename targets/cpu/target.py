@@ -88,7 +88,8 @@ class CpuTarget(Target):
         entry = disk_cache.read(key)
         if entry is None:
             lowered = lower(kernel, self.processor)
-            text = generate_code(lowered.function, self.processor).inspect_source("asm")
+            module = generate_code(lowered.function, self.processor, not kernel.is_brief)
+            text = module.inspect_source("asm")
             entry = {
                 "assembly": _DEBUG_INFORMATION.sub("", text),
                 "notes": lowered.notes,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from compiler_ops.compiler.executable import Executable
+from compiler_ops.compiler.kernel import iterations_of
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.compiler.strategy import Request
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.rewrites.passes.masks import kept_as_formulas
 from compiler_ops.rewrites.rewriter import without_dead_code
-from compiler_ops.schedules.loops import typical_size
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets import HOST
 
@@ -65,17 +65,14 @@ def values_of(variables: Sequence[Variable], nodes: Sequence[Node]) -> list[np.n
     found: dict[Variable, Any] = {}
     if wanted:
         once = without_dead_code(Graph("constants", (), (), tuple(nodes), wanted))
-        request = Request.of(HOST, "serial" if _iterations(once) <= _WORTH_SCHEDULING else None)
+        work = iterations_of(stage for node in once.nodes for stage in node.trace.stages)
+        request = Request.of(HOST, "serial" if work <= _WORTH_SCHEDULING else None)
+        request = replace(request, runs_once=True)
         found = dict(zip(wanted, Executable(once, wanted, request)(), strict=True))
     return [
         found[variable] if variable.constant is None else variable.constant
         for variable in variables
     ]
-
-
-def _iterations(program: Graph) -> int:
-    stages = (stage for node in program.nodes for stage in node.trace.stages)
-    return sum(typical_size(axis.extent for axis in s.spatial + s.reduced) for s in stages)
 
 
 def _is_cheaper_unfolded(node: Node) -> bool:
