@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import os
 from abc import ABC, abstractmethod
@@ -58,11 +60,26 @@ class ScheduledKernel:
 
     def digest(self) -> str:
         """Equal for two kernels that build alike, in any process."""
+        text = f"{self.prefer} {self.input_count} {self.is_brief} {self._document}"
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @functools.cached_property
+    def _document(self) -> str:
+        """One for all the functions, since they share their parameters."""
+        from compiler_ops._tvm import tvm, tvm_ffi
+
+        return tvm.ir.save_json(tvm_ffi.convert([self.main, *self.checks]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "main": None, "checks": None, "_document": self._document}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
         from compiler_ops._tvm import tvm
 
-        functions = map(tvm.ir.save_json, (self.main, *self.checks))
-        text = "\0".join((f"{self.prefer} {self.input_count} {self.is_brief}", *functions))
-        return hashlib.sha256(text.encode()).hexdigest()
+        main, *checks = tvm.ir.load_json(document := state.pop("_document"))
+        vars(self).update(state, main=main, checks=tuple(checks))
+        if self._document != document:
+            raise UnsupportedError(f"{self.name}: TVM does not read its TIR back as it wrote it")
 
 
 @dataclass(frozen=True)
@@ -176,6 +193,13 @@ class Target(ABC):
     @abstractmethod
     def build(self, kernel: ScheduledKernel) -> Binary:
         """Lower and compile a kernel."""
+
+    def building(self, operators: int) -> contextlib.AbstractContextManager[object]:
+        """Around the compile of a program of so many operators, which may be worth other cores."""
+        return contextlib.nullcontext()
+
+    def announce(self, kernel: ScheduledKernel) -> None:  # noqa: B027
+        """`build` will be asked for this kernel, so it may be begun on those cores."""
 
     def sum_dtype(self, dtype: str, terms: int | None) -> str:
         """The dtype that adds up `terms` floats (None: not known yet) without losing accuracy."""

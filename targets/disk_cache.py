@@ -48,6 +48,11 @@ def folder() -> Path | None:
     return Path(base, "compiler-ops") if os.path.isabs(base) else None
 
 
+def has(key: str) -> bool:
+    """Whether there is a file for it, which may yet be damaged."""
+    return (place := folder()) is not None and os.path.exists(place / f"{key}.kernel")
+
+
 def read(key: str) -> dict[str, Any] | None:
     if (place := folder()) is None:
         return None

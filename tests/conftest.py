@@ -33,6 +33,7 @@ def private_cache(tmp_path_factory):
     # Workers share one, so that each simulator is built once.
     folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     os.environ["COMPILER_OPS_CACHE"] = str(folder / "cache")
+    os.environ["COMPILER_OPS_COMPILE_JOBS"] = "1"  # Other tests keep the cores busy.
     co.set_num_threads(3)
 
 

@@ -6,6 +6,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -144,22 +145,26 @@ def compile_kernels(
     groups: Sequence[Group], wanted: Set[Variable], request: Request
 ) -> Iterator[Kernel]:
     """A kernel for each group, with the `wanted` outputs. Groups that are alike share their code."""
-    firsts: dict[Hashable, Kernel] = {}
     progress = request.progress or (lambda done, total: None)
-    for number, group in enumerate(groups):
-        progress(number, len(groups))
-        nodes, inputs = tuple(group.nodes), tuple(group.inputs)
+    progress(0, len(groups))
+    # All are scheduled before any is built, so that the target can build them side by side.
+    firsts: dict[Hashable, Callable[[], Kernel]] = {}
+    pending = []
+    for group in groups:
+        nodes = group.nodes
         outputs = tuple(variable for variable in nodes[-1].outputs if variable in wanted)
         slots = group.slots
         wiring = tuple((node.trace.origin, *map(slots.get, node.inputs.values())) for node in nodes)
         key = wiring, tuple(map(slots.get, outputs)), tuple(map(slots.get, group.overwrites))
         if key not in firsts:
-            firsts[key] = _compile_kernel(group, outputs, request)
-        carrier = copy.copy(firsts[key].carrier)
+            firsts[key] = _begin_kernel(group, outputs, request)
+        pending.append((group, outputs, firsts[key]))
+    for number, (group, outputs, finish) in enumerate(pending, start=1):
+        first = finish()
         overwrites = tuple((old, new) for new, old in group.overwrites.items())
-        own = replace(firsts[key], nodes=nodes, inputs=inputs, outputs=outputs)
-        yield replace(own, carrier=carrier, overwrites=overwrites)
-    progress(len(groups), len(groups))
+        own = replace(first, nodes=tuple(group.nodes), inputs=tuple(group.inputs), outputs=outputs)
+        yield replace(own, carrier=copy.copy(first.carrier), overwrites=overwrites)
+        progress(number, len(groups))
 
 
 def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Workload:
@@ -248,7 +253,10 @@ def _name(group: Group) -> str:
     return identifier("_".join(node.definition.name for node in group.nodes))
 
 
-def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request) -> Kernel:
+def _begin_kernel(
+    group: Group, outputs: Sequence[Variable], request: Request
+) -> Callable[[], Kernel]:
+    """Schedule it, and return what builds it."""
     nodes, target, name = tuple(group.nodes), request.target, _name(group)
 
     def check(node: Node, condition: Condition) -> Check:
@@ -264,8 +272,33 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
     scheduled = _scheduled(name, nodes, len(group.binding.inputs), decision, checks)
     if request.runs_once and iterations_of(group.stages) <= _BRIEF_ITERATIONS:
         scheduled = replace(scheduled, is_brief=True)
+    with _blamed(name, target):
+        target.announce(scheduled)
+
+    @functools.cache
+    def finish() -> Kernel:
+        with _blamed(name, target):
+            binary = target.build(scheduled)
+        return Kernel(
+            name,
+            group.pattern,
+            nodes,
+            tuple(group.inputs),
+            tuple(outputs),
+            target,
+            decision,
+            checks,
+            binary,
+            group.binding.carrier(),
+        )
+
+    return finish
+
+
+@contextmanager
+def _blamed(name: str, target: Target) -> Iterator[None]:
     try:
-        binary = target.build(scheduled)
+        yield
     except Error as error:
         raise type(error)(f"{name}: {error}") from None
     except RecursionError:
@@ -276,18 +309,6 @@ def _compile_kernel(group: Group, outputs: Sequence[Variable], request: Request)
         raise UnsupportedError(
             f"{name}: {target.name} cannot build it: {cause_of(error)}"
         ) from error
-    return Kernel(
-        name,
-        group.pattern,
-        nodes,
-        tuple(group.inputs),
-        tuple(outputs),
-        target,
-        decision,
-        checks,
-        binary,
-        group.binding.carrier(),
-    )
 
 
 def _scheduled(

@@ -46,10 +46,11 @@ class Program(Graph, PickledAsTraced):
         arguments.one_of("compile: prefer", prefer, PREFERENCES[:2])
         if progress is not None and not callable(progress):
             raise arguments.refuse("compile: progress", progress, "a function of two numbers")
-        if optimize:
-            program = optimise(program, request.target, prefer)
         request = replace(request, prefer=prefer, progress=progress)
-        return Executable(program, program.outputs, request, fuse)
+        with request.target.building(len(program.nodes)):
+            if optimize:
+                program = optimise(program, request.target, prefer)
+            return Executable(program, program.outputs, request, fuse)
 
     def __getitem__(self, position: int) -> Any:
         """A node, as CINN's `Instruction`."""

@@ -1,6 +1,7 @@
 """From a scheduled kernel to LLVM IR."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,8 +31,14 @@ from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
 from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.cpu.statements import StatementLowering
-from compiler_ops.targets.cpu.temporaries import Sizes
+from compiler_ops.targets.cpu.temporaries import Sizes, temporaries_of
 from compiler_ops.targets.linear import Linear
+
+# It names no source that exists, and is half of what has to be assembled.
+_DEBUG_INFORMATION = re.compile(
+    r"^\t\.section\t\.debug_.*\n(?:(?!\t\.section).*\n)*|^\t(?:\.loc|\.file|#DEBUG_VALUE:)\s.*\n",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,17 @@ class Lowered:
     function: tirx.PrimFunc
     notes: tuple[str, ...]
     sizes: Sizes
+
+
+def assemble(kernel: ScheduledKernel, processor: Processor) -> dict[str, Any]:
+    """A kernel's entry in the cache."""
+    lowered = lower(kernel, processor)
+    module = generate_code(lowered.function, processor, not kernel.is_brief)
+    return {
+        "assembly": _DEBUG_INFORMATION.sub("", module.inspect_source("asm")),
+        "notes": lowered.notes,
+        "temporaries": temporaries_of(lowered.function, lowered.sizes),
+    }
 
 
 def lower(kernel: ScheduledKernel, processor: Processor) -> Lowered:

@@ -1,9 +1,10 @@
 """Builds CPU kernels, through the caches."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 from compiler_ops import dtypes
 from compiler_ops.documents import require, typed
@@ -22,13 +23,12 @@ from compiler_ops.targets.cpu.hardware import FAMILIES, Processor, host_processo
 from compiler_ops.targets.cpu.machine_code import Assembled, CpuBinary, MachineCode
 from compiler_ops.targets.cpu.sequence import KernelSequence
 
+if TYPE_CHECKING:
+    from compiler_ops.targets.cpu.workers import Workers
+
 MAX_LOADED_KERNELS = 256
 
-# It names no source that exists, and is half of what has to be assembled.
-_DEBUG_INFORMATION = re.compile(
-    r"^\t\.section\t\.debug_.*\n(?:(?!\t\.section).*\n)*|^\t(?:\.loc|\.file|#DEBUG_VALUE:)\s.*\n",
-    re.MULTILINE,
-)
+_workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
 
 class CpuTarget(Target):
@@ -77,25 +77,39 @@ class CpuTarget(Target):
 
         return CpuToolkit(self.name, self.processor)
 
+    @contextmanager
+    def building(self, operators: int) -> Iterator[None]:
+        from compiler_ops.targets.cpu.workers import Workers, count_for
+
+        token = _workers.set(workers := Workers(count) if (count := count_for(operators)) else None)
+        try:
+            yield
+        finally:
+            _workers.reset(token)
+            if workers:
+                workers.close()
+
+    def announce(self, kernel: ScheduledKernel) -> None:
+        if workers := _workers.get():
+            key = self._key_of(kernel)
+            if self._loaded.get(key) is None and not disk_cache.has(key):
+                workers.offer(key, kernel, self.processor)
+
     def build(self, kernel: ScheduledKernel) -> Binary:
-        key = disk_cache.key_of(repr(self.processor), kernel.digest())
+        key = self._key_of(kernel)
         return self._loaded.get(key) or self._loaded.put(key, self._load(kernel, key))
 
-    def _load(self, kernel: ScheduledKernel, key: str) -> Binary:
-        from compiler_ops.targets.cpu.lower import generate_code, lower
-        from compiler_ops.targets.cpu.temporaries import temporaries_of
+    def _key_of(self, kernel: ScheduledKernel) -> str:
+        return disk_cache.key_of(repr(self.processor), kernel.digest())
 
-        entry = disk_cache.read(key)
-        if entry is None:
-            lowered = lower(kernel, self.processor)
-            module = generate_code(lowered.function, self.processor, not kernel.is_brief)
-            text = module.inspect_source("asm")
-            entry = {
-                "assembly": _DEBUG_INFORMATION.sub("", text),
-                "notes": lowered.notes,
-                "temporaries": temporaries_of(lowered.function, lowered.sizes),
-            }
+    def _load(self, kernel: ScheduledKernel, key: str) -> Binary:
+        from compiler_ops.targets.cpu.lower import assemble, generate_code, lower
+
+        if (entry := disk_cache.read(key)) is None:
+            workers = _workers.get()
+            entry = (workers.collect(key) if workers else None) or assemble(kernel, self.processor)
             disk_cache.write(key, entry)
+        kernel = replace(kernel)  # `source` keeps it, and needs none of the text behind its digest.
         assembly, notes = entry["assembly"], tuple(entry["notes"])
 
         def source(language: str) -> str:

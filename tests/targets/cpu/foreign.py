@@ -14,8 +14,8 @@ from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import load_ir, source_of
-from compiler_ops.targets.cpu.lower import generate_code, lower
-from compiler_ops.targets.cpu.target import _DEBUG_INFORMATION, CpuTarget
+from compiler_ops.targets.cpu.lower import _DEBUG_INFORMATION, generate_code, lower
+from compiler_ops.targets.cpu.target import CpuTarget
 
 AVX2 = Processor("x86_64-linux-gnu", "haswell", ("+avx", "+avx2", "+fma"))
 AVX512 = Processor("x86_64-linux-gnu", "skylake-avx512", ("+avx512f", "+fma"))
