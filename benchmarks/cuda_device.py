@@ -19,6 +19,7 @@ from torch.testing import assert_close
 
 import compiler_ops as co
 from compiler_ops.benchmarks import formulas
+from compiler_ops.benchmarks.inputs import floats
 from compiler_ops.benchmarks.report import Row, milliseconds, table
 from compiler_ops.targets.cuda.driver import get_device
 
@@ -118,7 +119,7 @@ def race(calls: Sequence[Call]) -> list[float]:
 
 
 def flip(programs: Programs) -> Iterator[Row]:
-    x = _on_gpu(_random(*FLIP_SHAPE))
+    x = _on_gpu(floats(*FLIP_SHAPE))
     for name, axes in _FLIP_AXES.items():
         call = partial(programs(name), x)
         assert_close(call()[0], torch.flip(x, axes), rtol=0, atol=0)
@@ -130,7 +131,7 @@ def flip(programs: Programs) -> Iterator[Row]:
 
 def focal_loss(programs: Programs) -> Iterator[Row]:
     for rows in FOCAL_ROWS:
-        values = 3 * _random(rows, 80), np.random.default_rng(0).integers(0, 81, rows)
+        values = 3 * floats(rows, 80), np.random.default_rng(0).integers(0, 81, rows)
         logits, labels = map(_on_gpu, values)
         torch.compiler.reset()
         call = partial(programs("focal_loss"), logits, labels)
@@ -150,7 +151,7 @@ def focal_loss(programs: Programs) -> Iterator[Row]:
 
 def dual_max_pool(programs: Programs) -> Iterator[Row]:
     for side in POOL_SIDES:
-        values = _random(side, side), _random(7, 7)
+        values = floats(side, side), floats(7, 7)
         image, kernel = map(_on_gpu, values)
         calls: list[Call] = [
             partial(programs(f"pool_{side}"), image, kernel),
@@ -219,7 +220,7 @@ def _whole_numbers(spec: co.Spec) -> Any:
 
 def host_time(programs: Programs) -> Iterator[Row]:
     """What `race` leaves out."""
-    x, seconds = _on_gpu(_random(8, 8)), []
+    x, seconds = _on_gpu(floats(8, 8)), []
     calls: list[Call] = [partial(programs("small_flip"), x), partial(torch.flip, x, (1,))]
     assert_close(calls[0]()[0], calls[1](), rtol=0, atol=0)
     for call in calls:
@@ -246,10 +247,6 @@ def _copy_of(traffic: int) -> Call:
     """A device-to-device copy that reads and writes this many bytes in all."""
     source, to = (torch.empty(traffic // 2, dtype=torch.uint8, device="cuda") for _ in range(2))
     return partial(to.copy_, source)
-
-
-def _random(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def _on_gpu(array: np.ndarray) -> Any:

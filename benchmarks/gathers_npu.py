@@ -11,6 +11,7 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops._tvm import te
+from compiler_ops.benchmarks.inputs import below, floats
 from compiler_ops.benchmarks.report import Row
 from compiler_ops.targets import get_target
 
@@ -61,34 +62,26 @@ def unpack(words: te.Tensor, scales: te.Tensor) -> te.Tensor:
     return te.compute((words.shape[0], words.shape[1] * count), element)
 
 
-def _floats(*shape: int, dtype: str = "float32") -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32).astype(dtype)
-
-
-def _below(extent: int, *shape: int, dtype: str = "int64") -> np.ndarray:
-    return np.random.default_rng(shape).integers(0, extent, shape).astype(dtype)
-
-
 def _rows() -> Iterator[Work]:
     for count, width in ((200, 64), (200, 1024), (32768, 64), (4096, 1024)):
-        table, ids = _floats(2**22 // width, width), _below(2**22 // width, count)
+        table, ids = floats(2**22 // width, width), below(2**22 // width, count)
         name = f"{count} rows of {4 * width} bytes"
         yield Work(name, co.gather, (table, ids), count * (4 * width + 8))
-    table, ids = _floats(30000, 256, dtype="float16"), _below(30000, 8, 1024)
+    table, ids = floats(30000, 256, dtype="float16"), below(30000, 8, 1024)
     name, read = "8192 float16 rows of 512 bytes, with padding_idx", ids.size * 520
     yield Work(name, co.lookup_table, (table, ids), read, {"padding_idx": int(ids[0, 0])})
-    x, ids = _floats(16, 2000, 128), _below(2000, 500, dtype="int32")
+    x, ids = floats(16, 2000, 128), below(2000, 500, dtype="int32")
     yield Work("rows of 512 bytes along axis 1", co.gather, (x, ids), 16 * 500 * 512, {"axis": 1})
-    x, ids = _floats(150, 150, 128), _below(150, 8192, 2)
+    x, ids = floats(150, 150, 128), below(150, 8192, 2)
     yield Work("gather_nd of rows of 512 bytes", co.gather_nd, (x, ids), 8192 * 528)
 
 
 def _fused() -> Iterator[Work]:
-    table, ids = _floats(30000, 128), _below(30000, 512, 32)
+    table, ids = floats(30000, 128), below(30000, 512, 32)
     yield Work("sums of 32 rows of 512 bytes", bag_totals, (table, ids), ids.size * 520)
-    cache, pages = _floats(1024, PAGE, 2, 128, dtype="float16"), _below(1024, 4, 128, dtype="int32")
+    cache, pages = floats(1024, PAGE, 2, 128, dtype="float16"), below(1024, 4, 128, dtype="int32")
     yield Work("a paged cache", read_pages, (cache, pages), pages.size * cache[0].nbytes)
-    x, (cos, sin), at = _floats(1, 8, 1024, 128), _floats(2, 4096, 64), _below(4096, 1024)
+    x, (cos, sin), at = floats(1, 8, 1024, 128), floats(2, 4096, 64), below(4096, 1024)
     read = x.nbytes + at.size * 520
     yield Work("rope at given positions", co.rope, (x, cos, sin, at), read)
     yield Work(
@@ -97,14 +90,14 @@ def _fused() -> Iterator[Work]:
 
 
 def _elements() -> Iterator[Work]:
-    x, ids = _floats(1024, 1024), _below(1024, 1024, 512, dtype="int32")
+    x, ids = floats(1024, 1024), below(1024, 1024, 512, dtype="int32")
     yield Work("take_along_axis", co.gather, (x, ids), x.nbytes + ids.nbytes, {"axis": 1}, None)
-    bytes_, scales = _below(256, 512, 2048, dtype="uint8"), _floats(512, 4096 // GROUP)
+    bytes_, scales = below(256, 512, 2048, dtype="uint8"), floats(512, 4096 // GROUP)
     for words in (bytes_, bytes_.view(np.int32)):
         read = words.nbytes + scales.nbytes
         yield Work(f"unpacking int4 from {words.dtype}", unpack, (words, scales), read, {}, None)
     for rows in (1, 64):
-        x, read = _floats(rows, 4096), bytes_.nbytes + scales.nbytes + rows * 4096 * 4
+        x, read = floats(rows, 4096), bytes_.nbytes + scales.nbytes + rows * 4096 * 4
         name = f"quantized_matmul of {rows} x 4096 by 512 in int4"
         yield Work(name, co.quantized_matmul, (x, bytes_, scales), read, {"bits": 4}, None)
 

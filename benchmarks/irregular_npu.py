@@ -11,19 +11,12 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops._tvm import te, tirx
+from compiler_ops.benchmarks.inputs import below, floats
 from compiler_ops.benchmarks.report import Row
 from compiler_ops.declaration.samples import as_tuple
 from compiler_ops.targets import get_target
 
 NPUS = ("ascend", "mlu")
-
-
-def _floats(*shape: int, dtype: str = "float32") -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32).astype(dtype)
-
-
-def _below(extent: int, *shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).integers(0, extent, shape)
 
 
 def _measured(
@@ -41,7 +34,7 @@ def _measured(
     result = as_tuple(build(builder, *variables))[-1]
     if in_place:
         builder.update(variables[0], result)
-    program, words = builder.build(outputs=[] if in_place else [result]), _floats(moved // 8)
+    program, words = builder.build(outputs=[] if in_place else [result]), floats(moved // 8)
     for vendor in NPUS:
         target, arrays = get_target(f"{vendor}+sim"), [inputs[0].copy(), *inputs[1:]]
         executable, results = program.compile(target), list[np.ndarray]()
@@ -64,7 +57,7 @@ def _measured(
 
 
 def _rows(reducer: str, rows: int, count: int, width: int) -> Iterator[Row]:
-    x, updates, at = _floats(rows, width), _floats(count, width), _below(rows, count)
+    x, updates, at = floats(rows, width), floats(count, width), below(rows, count)
     expected, is_sum = x.copy(), reducer == "add"
     if is_sum:
         np.add.at(expected, at, updates)
@@ -90,7 +83,7 @@ def rows(rounds: int) -> Iterator[Row]:
 def caches(rounds: int) -> Iterator[Row]:
     for batch, heads, tokens in ((8, 32, 1), (8, 32, 5), (1, 8, 1024)):
         cache = np.zeros((batch, heads, 1100 if tokens > 5 else 64, 128), np.float16)
-        new, at = _floats(batch, heads, tokens, 128, dtype="float16"), np.arange(tokens) + 7
+        new, at = floats(batch, heads, tokens, 128, dtype="float16"), np.arange(tokens) + 7
         expected = cache.copy()
         expected[:, :, at] = new
         name = f"{tokens} tokens of {batch} x {heads} heads into a cache"
@@ -99,7 +92,7 @@ def caches(rounds: int) -> Iterator[Row]:
             return builder.scatter_assign(*operands, axis=2)
 
         yield from _measured(name, write, (cache, new, at), expected, 2 * new.nbytes, 2, True)
-    cos, sin = _floats(2, 1100, 64, dtype="float16")
+    cos, sin = floats(2, 1100, 64, dtype="float16")
     expected[:, :, at] = co.rope.definition.reference(new, cos, sin, at)
 
     def turn_and_write(builder: Any, cache: Any, new: Any, cos: Any, sin: Any, at: Any) -> Any:
@@ -111,7 +104,7 @@ def caches(rounds: int) -> Iterator[Row]:
 
 def elements(rounds: int) -> Iterator[Row]:
     for slices, size, count in ((512, 784, 196), (1, 50000, 100000)):
-        x, updates, at = _floats(slices, size), _floats(slices, count), _below(size, slices, count)
+        x, updates, at = floats(slices, size), floats(slices, count), below(size, slices, count)
         expected, moved = x.copy(), 2 * x.nbytes + updates.nbytes + at.nbytes
         np.add.at(expected, (np.arange(slices)[:, None], at), updates)
         name = f"add {count} elements into each of {slices} x {size}"
@@ -150,7 +143,7 @@ def scans(rounds: int) -> Iterator[Row]:
         *((*shapes[n], "float32", True) for n in (2, 4)),
     ]
     for shape, axis, dtype, reverse in cases:
-        x = _floats(*shape, dtype=dtype)
+        x = floats(*shape, dtype=dtype)
         name = f"cumsum of {dtype} {list(shape)} along axis {axis}{', reversed' * reverse}"
         expected = co.cumsum.definition.reference(x, axis, reverse)
 
@@ -158,12 +151,12 @@ def scans(rounds: int) -> Iterator[Row]:
             return builder.cumsum(x, axis, reverse)
 
         yield from _measured(name, build, [x], expected, 2 * x.nbytes, 4)
-    for x in (_below(2**20, 256, 4096).astype(np.int32), _below(2, 2**20) > 0):
+    for x in (below(2**20, 256, 4096).astype(np.int32), below(2, 2**20) > 0):
         name, expected = f"cumsum of {x.dtype} {list(x.shape)}, to int64", x.cumsum(-1)
         moved = x.nbytes + expected.nbytes
         yield from _measured(name, lambda builder, x: builder.cumsum(x), [x], expected, moved, 4)
     for shape in ((512, 4096), (8, 512, 512)):
-        a, b = np.tanh(_floats(*shape)), _floats(*shape)[::-1].copy()
+        a, b = np.tanh(floats(*shape)), floats(*shape)[::-1].copy()
         name, expected = f"a linear recurrence of {list(shape)} along axis 1", _recurrence(a, b)
         yield from _measured(
             name,
@@ -183,7 +176,7 @@ def sorts(rounds: int) -> Iterator[Row]:
         ((4096, 64), 8),
         ((1, 2**17), 50),
     ):
-        x = _floats(*shape)
+        x = floats(*shape)
         expected = np.argsort(-x, axis=1, kind="stable")[:, :count].astype(np.int32)
 
         @co.operator(reference=lambda x, order=expected: order)

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import compiler_ops as co
-from compiler_ops._tvm import identity, substitute, tirx, tvm, tvm_ffi
+from compiler_ops._tvm import tirx, tvm, without_names
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.compiler.fusion import Group
@@ -153,8 +153,4 @@ def _by_metaschedule(executable: co.Executable, seconds: float) -> tuple[Any, in
 
 def _without_lets(function: tirx.PrimFunc) -> tirx.PrimFunc:
     """MetaSchedule's count of operations fails on a `Let`. LLVM shares the terms again."""
-
-    def inlined(let: tirx.Let) -> Any:
-        return substitute(let.body, {identity(let.var): let.value})
-
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, inlined)))
+    return function.with_body(without_names(function.body))

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 # tvm_ffi's add-on for older PyTorch asks whether there is a GPU. That starts NVIDIA's driver, and no
@@ -140,3 +140,19 @@ def with_distinct_names(function: tirx.PrimFunc) -> tirx.PrimFunc:
         return tirx.Let(var, let.value, substitute(let.body, {identity(let.var): var}))
 
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Let, renamed)))
+
+
+def without_names(root: Any) -> Any:
+    """With each `Let`'s value written where its name stood."""
+    return tvm_ffi.structural_map(
+        root, (tirx.Let, lambda let: substitute(let.body, {identity(let.var): let.value}))
+    )
+
+
+def new_buffer(name: str, shape: Sequence[Any], dtype: str) -> ir.Var:
+    return tirx.decl_buffer(list(map(index, shape)), dtype, name, layout=None)
+
+
+def whole_region(buffer: ir.Var) -> ir.TensorRegion:
+    extents = buffer.ty.shape
+    return tirx.BufferRegion(buffer, [ir.Range.from_min_extent(index(0), n) for n in extents])

@@ -1,4 +1,4 @@
-"""Writing files."""
+"""Naming and writing files."""
 
 import fcntl
 import glob
@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from compiler_ops.errors import ArgumentError, brief
 
 _LONGEST_STEM_BYTES = 200  # A name may have 255.
 _LOCKING_SECONDS = 60
@@ -111,3 +113,10 @@ def is_abandoned(path: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def as_path(name: str, path: object) -> Path:
+    """A user's argument, which an error calls `name`."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ArgumentError(f"{name} is {brief(path)}; expected the name of a file")
+    return Path(os.fsdecode(path))

@@ -7,10 +7,8 @@ from compiler_ops._tvm import (
     choice_of,
     dtype_of,
     find_all,
-    identity,
     ir,
     static,
-    substitute,
     tirx,
     tvm_ffi,
 )
@@ -34,13 +32,6 @@ _OPERATIONS: dict[type, np.ufunc] = {
     tirx.LT: np.less,
     tirx.GT: np.greater,
 }
-
-
-def without_names(value: ir.Expr) -> ir.Expr:
-    def expanded(let: tirx.Let) -> ir.Expr:
-        return substitute(let.body, {identity(let.var): let.value})
-
-    return tvm_ffi.structural_map(value, (tirx.Let, expanded))
 
 
 class Formula:

@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from compiler_ops import files
 from compiler_ops.documents import parse_json, typed
 from compiler_ops.errors import ArgumentError, TuningWarning, brief
 from compiler_ops.schedules.candidate import Candidate, on_change
@@ -135,9 +136,7 @@ def any_in_use() -> bool:
 
 
 def as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"records is {brief(path)}; expected the name of a file")
-    return Path(os.fsdecode(path)).expanduser()
+    return files.as_path("records", path).expanduser()
 
 
 def read(path: Path) -> list[Entry]:

@@ -1,6 +1,6 @@
-"""Pools and resizes as CINN and Paddle do them, from our operators."""
+"""Pools as CINN and Paddle do them, from our operators."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,11 @@ from compiler_ops import dtypes
 from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.core.shapes import extents_as_data
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.operators.pooling.pools import pool2d
 from compiler_ops.operators.pooling.windows import Sliding, same_padding
 
-LONGEST_SIDE = 2**24
+_LONGEST_SIDE = 2**24
 
 Divisors = Callable[[Sliding, np.ndarray, np.ndarray], np.ndarray]
 """What an average divides by along one axis, given where each window starts and ends."""
@@ -80,7 +79,7 @@ def _counts(
     windows: Sliding, exclusive: bool, divisors: Divisors
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The pixels in each window, its divisor, and whether `pool2d` divides by those."""
-    if windows.count > LONGEST_SIDE:
+    if windows.count > _LONGEST_SIDE:
         raise UnsupportedError(f"a pool has {windows.count} windows a side; the limit is 2**24")
     starts = np.arange(windows.count) * windows.stride - windows.padding[0]
     ends = starts + windows.taps
@@ -99,30 +98,3 @@ def _is_ours_at_any_size(windows: Sliding, exclusive: bool, divisors: Divisors) 
         if not _counts(replace(windows, extent=extent, padding=padding), exclusive, divisors)[2]:
             return False
     return reach <= 4096
-
-
-def nearest_at_any_size(
-    builder: NetBuilder, x: Variable, axis: int, new: Any, factor: Sequence[float]
-) -> Variable:
-    """`nearest_by_ratio` for open extents. The ratio is theirs, unless there is a `factor`."""
-    old = x.shape()[axis]
-    if any(new == old * 2**power for power in range(8)):
-        return x
-    above, below = (
-        builder.apply(extents_as_data, values=[n], dtype="float32")
-        for n in ((1, int(factor[0])) if factor else (old, new))
-    )
-    places = builder.multiply(builder.arange(0, new), builder.divide(above, below))
-    last = builder.apply(extents_as_data, values=[old - 1], dtype="int64")
-    return builder.gather(x, builder.min(builder.cast(places, "int64"), last), axis)
-
-
-def nearest_by_ratio(builder: NetBuilder, x: Variable, axis: int, new: int, ratio: Any) -> Variable:
-    """Pick `floor(i * ratio)` in float32 beforehand, where `resize` would take other pixels."""
-    old = x.shape()[axis]
-    if not 0 < new <= LONGEST_SIDE:
-        return x
-    places = (np.float32(ratio) * np.arange(new, dtype=np.float32)).astype(np.int64)
-    if np.array_equal(places, np.arange(new) * old // new):
-        return x
-    return builder.gather(x, np.minimum(places, old - 1), axis)

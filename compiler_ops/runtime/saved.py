@@ -12,7 +12,6 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,7 +26,7 @@ from compiler_ops.errors import (
     cause_of,
     out_of_memory,
 )
-from compiler_ops.files import replacing
+from compiler_ops.files import as_path, replacing
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.manifest import Manifest, checked
 from compiler_ops.runtime.runnable import Runnable, compiling
@@ -131,7 +130,10 @@ def save(
     members |= {f"kernels/{number}{store.suffix}": text for text, number in numbers.items()}
     members |= {f"constants/{n}.bin": _bytes_of(array).data for n, array in enumerate(constants)}
     try:
-        with replacing(_as_path("save", path)) as partial, zipfile.ZipFile(partial, "w") as archive:
+        with (
+            replacing(as_path("save: path", path)) as partial,
+            zipfile.ZipFile(partial, "w") as archive,
+        ):
             for name, data in members.items():
                 archive.writestr(zipfile.ZipInfo(name), data)
     except OSError as error:
@@ -140,7 +142,7 @@ def save(
 
 def load(path: str | os.PathLike[str]) -> SavedProgram:
     """Load what `Executable.save` wrote. The file holds code to run, so load only one that you trust."""
-    file = _as_path("load", path)
+    file = as_path("load: path", path)
     try:
         if file.exists() and not file.is_file():
             raise ArgumentError("it is not a file")
@@ -217,9 +219,3 @@ def _read_constant(archive: zipfile.ZipFile, name: str, tensor: TensorType) -> n
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
-
-
-def _as_path(function: str, path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"{function}: path is {brief(path)}; expected the name of a file")
-    return Path(os.fsdecode(path))

@@ -11,6 +11,7 @@ from compiler_ops._tvm import (
     identity,
     index,
     ir,
+    new_buffer,
     s_tir,
     substitute,
     tirx,
@@ -187,7 +188,7 @@ def _in_parts(
     mask = replace(found.mask, starts=(*found.mask.starts, start), stops=(*found.mask.stops, stop))
     every, stores, parts = (*rows, *found.values), [], dict[str, Any]()
     for key, axes in (("total", every), ("peak", rows), ("norm", rows)):
-        buffer = blocks.new_buffer(named(f"{key}s"), [x.extent for x in (part, *axes)], found.dtype)
+        buffer = new_buffer(named(f"{key}s"), [x.extent for x in (part, *axes)], found.dtype)
         place = [axis.var for axis in (part, *axes)]
         stores.append(tirx.BufferStore(buffer, getattr(found, key), place))
         parts[key] = tirx.BufferLoad(buffer, place)

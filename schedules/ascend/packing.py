@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_ops._tvm import dtype_of, find_all, index, ir, tirx, tvm_ffi
+from compiler_ops._tvm import dtype_of, find_all, index, ir, new_buffer, tirx, tvm_ffi
 from compiler_ops.schedules.ascend.indices import Indices
-from compiler_ops.schedules.npu.blocks import nest, new_axis, new_buffer
+from compiler_ops.schedules.npu.blocks import nest, new_axis
 from compiler_ops.schedules.products import Dimension, Operand, at
 from compiler_ops.schedules.writer import least, most
 from compiler_ops.targets.linear import Linear, linear_form, symbol_of

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from compiler_ops._tvm import dtype_of, s_tir, sequence, tirx
+from compiler_ops._tvm import dtype_of, new_buffer, s_tir, sequence, tirx
 from compiler_ops.schedules.ascend.indices import Indices
 from compiler_ops.schedules.ascend.matrices import Matrices, arranged
 from compiler_ops.schedules.ascend.planning import Planner, Wishes
@@ -114,7 +114,7 @@ def _split(
     )
     terms = blocks.new_axis("term", most(least(first.extent - part.var * each, each), 0))
     totals = sums.body.buffer
-    partials = blocks.new_buffer(
+    partials = new_buffer(
         f"{totals.name}_parts", [part.extent, *totals.ty.shape], dtype_of(matrices.total)
     )
     finish = tirx.BufferStore(partials, matrices.total, [part.var, *matrices.finish.indices])

@@ -19,6 +19,7 @@ from compiler_ops._tvm import (
     substitute,
     tirx,
     tvm_ffi,
+    without_names,
 )
 from compiler_ops.schedules.products import Dimension, Place
 from compiler_ops.targets.linear import Atom, Linear, Symbol, linear_form
@@ -74,7 +75,7 @@ class Formulas:
 
     def expanded(self, value: ir.Expr, place: Place) -> ir.Expr:
         """A block's value at a place, in terms of inputs and of the results of reductions."""
-        value = substitute(_without_names(value), place)
+        value = substitute(without_names(value), place)
         return tvm_ffi.structural_map(
             value, [(ir.TensorLoad, self._read), (tirx.Cast, without_detour)]
         )
@@ -88,7 +89,7 @@ class Formulas:
         place = {identity(axis.var): index(0) for axis in reduced if static(axis.dom.extent) == 1}
         axes = [axis for axis in reduced if identity(axis.var) not in place]
         place |= dict(zip(map(identity, block.body.indices), load.indices, strict=True))
-        return Reduction(block, axes, substitute(_without_names(block.body.value.b), place))
+        return Reduction(block, axes, substitute(without_names(block.body.value.b), place))
 
     def term_along(self, load: ir.TensorLoad, combiner: type, axis: Dimension) -> ir.Expr | None:
         """The term of a reduction over an axis as long as this one, which the load is not along."""
@@ -212,9 +213,3 @@ def without_detour(cast: tirx.Cast) -> ir.Expr:
     """A float32 that goes through float64, as a long sum's total does, is itself."""
     inner = unwidened(cast.value)
     return inner if dtype_of(cast) == dtype_of(inner) == "float32" else cast
-
-
-def _without_names(value: ir.Expr) -> ir.Expr:
-    return tvm_ffi.structural_map(
-        value, (tirx.Let, lambda let: substitute(let.body, {identity(let.var): let.value}))
-    )

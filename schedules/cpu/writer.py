@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx
+from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, whole_region
 from compiler_ops.schedules.writer import Index, Writer, least, load
 from compiler_ops.targets.cpu.annotations import MASKED
 
@@ -61,10 +61,6 @@ def plus_product(total: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 def opaque_block(name: str, body: tirx.Stmt, read: Any, written: Sequence[ir.Var]) -> tirx.Stmt:
     """Finished loops, as a block that touches all of each buffer that is loaded in `read`."""
 
-    def whole(buffer: ir.Var) -> ir.TensorRegion:
-        extents = buffer.ty.shape
-        return tirx.BufferRegion(buffer, [ir.Range.from_min_extent(index(0), n) for n in extents])
-
-    reads = {identity(x.source): whole(x.source) for x in find_all(read, ir.TensorLoad)}
-    block = s_tir.SBlock([], list(reads.values()), list(map(whole, written)), name, body)
+    reads = {identity(x.source): whole_region(x.source) for x in find_all(read, ir.TensorLoad)}
+    block = s_tir.SBlock([], list(reads.values()), list(map(whole_region, written)), name, body)
     return s_tir.SBlockRealize([], True, block)

@@ -3,12 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, ir, s_tir, sequence, tirx
+from compiler_ops._tvm import (
+    INDEX,
+    dtype_of,
+    find_all,
+    identity,
+    ir,
+    s_tir,
+    sequence,
+    tirx,
+    whole_region,
+)
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.attention.reading import nests_around
 from compiler_ops.schedules.candidate import Decline
-from compiler_ops.schedules.npu.blocks import in_loops, upto, whole, with_nests
+from compiler_ops.schedules.npu.blocks import in_loops, upto, with_nests
 from compiler_ops.schedules.npu.products import Usual, open_extents
 from compiler_ops.schedules.pattern import STAGE_PATTERN, Pattern
 from compiler_ops.targets.npu.annotations import FINISHED
@@ -78,8 +88,8 @@ def _nest(found: Attention, annotations: Mapping[str, Any]) -> tirx.Stmt:
     read = {identity(load.source): load.source for load in find_all(body, ir.TensorLoad)}
     block = s_tir.SBlock(
         [tirx.IterVar(upto(a.extent), a.var, kind) for a, kind in zip(axes, kinds, strict=True)],
-        list(map(whole, read.values())),
-        [whole(store.buffer) for store in stores],
+        list(map(whole_region, read.values())),
+        [whole_region(store.buffer) for store in stores],
         found.blocks[-1],
         body,
         tirx.Evaluate(0),

@@ -11,9 +11,11 @@ from compiler_ops._tvm import (
     identity,
     index,
     ir,
+    new_buffer,
     s_tir,
     sequence,
     tirx,
+    whole_region,
     with_distinct_names,
 )
 from compiler_ops.schedules.candidate import Workload
@@ -26,10 +28,6 @@ from compiler_ops.targets.npu.annotations import FINISHED
 
 def new_axis(name: str, extent: Any, usual: int = 0) -> Dimension:
     return Dimension(tirx.Var(name, INDEX), extent, usual)
-
-
-def new_buffer(name: str, axes: Sequence[Any], dtype: str) -> ir.Var:
-    return tirx.decl_buffer(list(map(index, axes)), dtype, name, layout=None)
 
 
 def unused_name(function: tirx.PrimFunc, name: str) -> str:
@@ -79,8 +77,8 @@ def nest(
     body = at(body, {axis.key: new.var for axis, new in zip(axes, own, strict=True)})
     stores = find_all(body, tirx.BufferStore)
     sources = {identity(load.source): load.source for load in find_all(body, ir.TensorLoad)}
-    reads = [whole(x) for key, x in sources.items() if key != identity(stores[0].buffer)]
-    written = [whole(x.buffer) if annotations else _element(x) for x in stores]
+    reads = [whole_region(x) for key, x in sources.items() if key != identity(stores[0].buffer)]
+    written = [whole_region(x.buffer) if annotations else _element(x) for x in stores]
     init = None if start is None else tirx.BufferStore(stores[0].buffer, start, stores[0].indices)
     notes = {FINISHED: 1, **annotations} if annotations else {}
     block = s_tir.SBlock(own, reads, written, name, body, init, annotations=notes)
@@ -138,7 +136,3 @@ def _element(store: tirx.BufferStore) -> ir.TensorRegion:
 
 def upto(extent: Any) -> ir.Range:
     return ir.Range(index(0), index(extent))
-
-
-def whole(buffer: ir.Var) -> ir.TensorRegion:
-    return tirx.BufferRegion(buffer, list(map(upto, buffer.ty.shape)))

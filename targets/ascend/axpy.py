@@ -26,21 +26,23 @@ def _joined(
         return None
     total, *terms, count = add.arguments
     for product, start in (terms, terms[::-1]):
-        made = [n for n, call in enumerate(before) if product.buffer in _buffers([call])]
+        made = [n for n, call in enumerate(before) if product.buffer in tir.buffers_in([call])]
         if len(made) != 1 or (scaling := before[made[0]]).name != "Muls":
             continue
         result, source, scalar, lanes, *others = scaling.arguments
         # It waits for the other term's last reader.
-        wait = max((n + 1 for n, x in enumerate(after) if start.buffer in _buffers([x])), default=0)
+        wait = max(
+            (n + 1 for n, x in enumerate(after) if start.buffer in tir.buffers_in([x])), default=0
+        )
         between, rest = [*before[made[0] + 1 :], *after[:wait]], after[wait:]
-        written = _buffers([call.writes for call in between])
+        written = tir.buffers_in([call.writes for call in between])
         if (
             (result, lanes, others) == (product, count, [])
             and start.buffer.size >= total.buffer.size
-            and total.buffer not in _buffers([*before, *between, *terms])
-            and product.buffer not in _buffers([*after, start])
-            and start.buffer not in _buffers([source, *(call.writes for call in after)])
-            and written.isdisjoint(_buffers([source, scalar]))
+            and total.buffer not in tir.buffers_in([*before, *between, *terms])
+            and product.buffer not in tir.buffers_in([*after, start])
+            and start.buffer not in tir.buffers_in([source, *(call.writes for call in after)])
+            and written.isdisjoint(tir.buffers_in([source, scalar]))
         ):
             axpy = calls.call("Axpy", start, source, scalar, count)
             return [*before[: made[0]], *between, axpy, *_moved(rest, total, start.buffer)]
@@ -59,7 +61,3 @@ def _moved(run: list[tir.Native], old: tir.View, new: tir.Buffer) -> list[tir.Na
         return replace(view, buffer=new) if view.buffer is old.buffer else view
 
     return [tir.map_views(call, move) for call in run]
-
-
-def _buffers(nodes: Sequence[object]) -> set[tir.Buffer]:
-    return {view.buffer for view in tir.find(nodes, tir.View)}

@@ -72,14 +72,14 @@ class _Grouper:
                     run = []
                 continue
             is_name = isinstance(statement, tir.Let | tir.Define)
-            if not is_name or any(_buffers(statement) & call.writes for call in run):
+            if not is_name or any(tir.buffers_in(statement) & call.writes for call in run):
                 done += self._run(run, is_hot)
                 run = []
             repeats = isinstance(statement, tir.Pipeline) or (
                 is_hot and isinstance(statement, tir.For)
             )
             done.append(tir.map_bodies(statement, functools.partial(self.body, is_hot=repeats)))
-            self._seen |= _buffers(statement)
+            self._seen |= tir.buffers_in(statement)
         return (*done, *self._run(run, is_hot))
 
     def _run(self, run: Sequence[_Call], is_hot: bool) -> list[tir.Statement]:
@@ -210,8 +210,4 @@ def _analysed(native: tir.Native) -> _Call:
         and calls.size_of(view) == calls.size_of(views[0])
         and view.buffer.size >= views[0].buffer.size
     )
-    return _Call(native, _buffers(native), writes, is_dense, overwritable)
-
-
-def _buffers(statement: tir.Statement) -> frozenset[tir.Buffer]:
-    return frozenset(view.buffer for view in tir.find(statement, tir.View))
+    return _Call(native, tir.buffers_in(native), writes, is_dense, overwritable)

@@ -59,7 +59,7 @@ class AscendPrinter(Printer):
         self._own_helpers: dict[str, None] = {}
         self._dtypes: dict[tir.Buffer, str] = {}
         self._types: dict[tir.Buffer, str] = {}
-        self._staged: set[tir.Buffer] = set()
+        self._staged: frozenset[tir.Buffer] = frozenset()
         self._queues: dict[str, list[_Queue]] = {}
 
     def file(self, functions: Sequence[tir.Function]) -> str:
@@ -231,7 +231,7 @@ class AscendPrinter(Printer):
             staged = [buffer for buffer in self._types if buffer.role == role]
             self._queues[role] = [_Queue(buffer.name, (buffer,)) for buffer in staged]
             if sum(buffer.slots for buffer in staged) > self._chip["max_queue_buffers"]:
-                groups = (tuple(b for b in staged if b in _buffers_of(x)) for x in pipelines)
+                groups = (tuple(b for b in staged if b in tir.buffers_in(x)) for x in pipelines)
                 self._queues[role] = [
                     _Queue(f"all_{role}puts{number or ''}" if group[1:] else group[0].name, group)
                     for number, group in enumerate(filter(None, groups))
@@ -269,7 +269,7 @@ class AscendPrinter(Printer):
             start += buffer.size
 
     def _pipeline(self, pipeline: tir.Pipeline) -> None:
-        step, self._staged = tir.name_of(pipeline.step), _buffers_of(pipeline)
+        step, self._staged = tir.name_of(pipeline.step), tir.buffers_in(pipeline)
         self.line(f"const int64_t step_count = {_bare(self.index(pipeline.count))};")
         if pipeline.slots == 1 or not pipeline.load:
             with self.block(f"for (int64_t {step} = 0; {step} < step_count; ++{step})"):
@@ -372,10 +372,6 @@ class AscendPrinter(Printer):
 
     def _element(self, dtype: str) -> str:
         return "uint8_t" if dtype in (tir.MASK, "bool") else self.type(dtype)
-
-
-def _buffers_of(pipeline: tir.Pipeline) -> set[tir.Buffer]:
-    return {view.buffer for view in tir.find(pipeline, tir.View)}
 
 
 def _wrapped(name: str, arguments: Sequence[str], width: int) -> list[str]:

@@ -438,6 +438,10 @@ def find(node: Any, kind: Any) -> Sequence[Any]:
     return (node, *answers[kind]) if isinstance(node, kind) else answers[kind]
 
 
+def buffers_in(node: Any) -> frozenset[Buffer]:
+    return frozenset(view.buffer for view in find(node, View))
+
+
 def map_views(node: Any, change: Callable[[View], View]) -> Any:
     """A copy of `node` with each view changed."""
     if isinstance(node, View):

@@ -84,6 +84,11 @@ class Draft:
         self.random.shuffle(shape)
         return shape
 
+    def axis_of(self, x: Named) -> int:
+        if not x.shape:
+            raise Meaningless("it has no axis")
+        return self.random.randrange(len(x.shape))
+
     def extent(self, text: str) -> Extent:
         return Extent(text, eval(text, self._evaluator.names))
 

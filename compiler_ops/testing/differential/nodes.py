@@ -95,7 +95,7 @@ def _repeated(draft: Draft, x: Named) -> Named:
 
 def _join(draft: Draft, x: Named) -> Named:
     """A concatenation, or a gather."""
-    axis = _some_axis(draft, x)
+    axis = draft.axis_of(x)
     others = [*x.shape[:axis], *x.shape[axis + 1 :]]
     if draft.chance(0.35):
         count = draft.size(others)
@@ -111,7 +111,7 @@ def _join(draft: Draft, x: Named) -> Named:
 
 
 def _reduction(draft: Draft, x: Named) -> Named:
-    surely = _some_axis(draft, x)
+    surely = draft.axis_of(x)
     axes = [axis for axis in range(len(x.shape)) if axis == surely or draft.chance(0.3)]
     on_floats = ("reduce_mean", "softmax") if x.dtype in dtypes.FLOATS else ()
     name = draft.random.choice([*REDUCTIONS, "reduce_sum", *on_floats])
@@ -167,13 +167,7 @@ def add_convolution(draft: Draft, x: Named, shape: Sequence[Any], geometry: str)
 
 
 def _sort(draft: Draft, x: Named) -> Named:
-    return draft.step(f"op.sort({x}, {_some_axis(draft, x)})", x.shape)
-
-
-def _some_axis(draft: Draft, x: Named) -> int:
-    if not x.shape:
-        raise Meaningless("it has no axis")
-    return draft.random.randrange(len(x.shape))
+    return draft.step(f"op.sort({x}, {draft.axis_of(x)})", x.shape)
 
 
 def _broadcasts(shape: Sequence[Extent], to: Sequence[Extent]) -> bool:

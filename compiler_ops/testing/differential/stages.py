@@ -48,7 +48,7 @@ def _move(draft: Draft, source: Named) -> Named:
 
 def _reshape(draft: Draft, source: Named) -> Named:
     """Joins two axes, or cuts one in two."""
-    axes, at = _axes(source.shape), _some_axis(draft, source)
+    axes, at = _axes(source.shape), draft.axis_of(source)
     indices, first = list(map(str, axes)), axes[at]
     if at and first.extent.value and draft.chance(0.6):
         inner = bracketed(first.extent)
@@ -65,7 +65,7 @@ def _reshape(draft: Draft, source: Named) -> Named:
 
 def _border(draft: Draft, source: Named) -> Named:
     """A padding, or a concatenation."""
-    axes, at = _axes(source.shape), _some_axis(draft, source)
+    axes, at = _axes(source.shape), draft.axis_of(source)
     own, indices = axes[at], list(map(str, axes))
     before, after = draft.random.choice((0, 1, 2, 16)), draft.size(source.shape, most=33)
     axes[at] = Index(own.name, draft.extent(f"{own.extent} + {before} + {after}"))
@@ -82,7 +82,7 @@ def _border(draft: Draft, source: Named) -> Named:
 
 def _look_up(draft: Draft, source: Named) -> Named:
     """A read at an index from data, under a guard that may prove too little."""
-    axes, at, pick = _axes(source.shape), _some_axis(draft, source), draft.random.choice
+    axes, at, pick = _axes(source.shape), draft.axis_of(source), draft.random.choice
     if source.dtype in dtypes.INTEGERS and draft.chance(0.4):
         return _unpacked(draft, source, at)
     extent, indices = axes[at].extent, list(map(str, axes))
@@ -112,7 +112,7 @@ def _look_up(draft: Draft, source: Named) -> Named:
 def _scatter(draft: Draft, source: Named) -> Named:
     """Each coordinate is an axis, a function of one, or data, which a guard may leave outside."""
     axes, pick = _axes(source.shape), draft.random.choice
-    surely, place, shape, guards = _some_axis(draft, source), list[str](), list[object](), []
+    surely, place, shape, guards = draft.axis_of(source), list[str](), list[object](), []
     for number, axis in enumerate(axes):
         whole = bracketed(axis.extent)
         if number != surely and draft.chance(0.8):
@@ -150,13 +150,13 @@ def _scatter(draft: Draft, source: Named) -> Named:
 
 def _scan(draft: Draft, source: Named) -> Named:
     kinds = ["sum", "sum", "sum", "max", "min"] + ["horner"] * 3 * (source.dtype in dtypes.INTEGERS)
-    how = f"{_some_axis(draft, source)}, {draft.chance(0.3)}"
+    how = f"{draft.axis_of(source)}, {draft.chance(0.3)}"
     return draft.step(f"scan({draft.random.choice(kinds)!r}, {source}, {how})", source.shape)
 
 
 def _order(draft: Draft, source: Named) -> Named:
     """The positions of the first few keys, or those keys."""
-    at, axes = _some_axis(draft, source), _axes(source.shape)
+    at, axes = draft.axis_of(source), _axes(source.shape)
     count = f"{bracketed(axes[at].extent)} // {draft.random.choice((1, 1, 2, 3, 11))}"
     axes[at] = Index(axes[at].name, draft.extent(count))
     shape = [axis.extent for axis in axes]
@@ -179,7 +179,7 @@ def _unpacked(draft: Draft, source: Named, at: int) -> Named:
 
 
 def _reduction(draft: Draft, source: Named) -> Named:
-    axes, surely = _axes(source.shape), _some_axis(draft, source)
+    axes, surely = _axes(source.shape), draft.axis_of(source)
     reduced = [axis for at, axis in enumerate(axes) if at == surely or draft.chance(0.3)]
     kept = [axis for axis in axes if axis not in reduced]
     for order in (kept, reduced):
@@ -189,7 +189,7 @@ def _reduction(draft: Draft, source: Named) -> Named:
 
 
 def _window(draft: Draft, source: Named) -> Named:
-    axes, surely = _axes(source.shape), _some_axis(draft, source)
+    axes, surely = _axes(source.shape), draft.axis_of(source)
     indices, taps, guards = list(map(str, axes)), [], []
     for at in {surely, *[len(axes) - 1] * draft.chance(0.6)}:
         own, pick = axes[at], draft.random.choice
@@ -213,7 +213,7 @@ def _window(draft: Draft, source: Named) -> Named:
 
 
 def _contraction(draft: Draft, source: Named) -> Named:
-    axes, at = _axes(source.shape), _some_axis(draft, source)
+    axes, at = _axes(source.shape), draft.axis_of(source)
     if source.dtype == "bool":
         raise Meaningless("bools have no product")
     column = Index("j", draft.size(source.shape[:at] + source.shape[at + 1 :], most=129))
@@ -227,7 +227,7 @@ def _contraction(draft: Draft, source: Named) -> Named:
 
 def _normalisation(draft: Draft, source: Named) -> Named:
     """A reduction whose result is broadcast over what it reduced."""
-    axes, at = _axes(source.shape), _some_axis(draft, source)
+    axes, at = _axes(source.shape), draft.axis_of(source)
     kept, element = [*axes[:at], *axes[at + 1 :]], Term(source.at(axes), source.dtype)
     summary = _reduce(draft, kept, [axes[at]], element, (0, 0, 1))
     name = "xor" if source.dtype == "bool" else draft.random.choice(("sub", "div", "mul"))
@@ -267,12 +267,6 @@ def _reduce(
 
 def _axes(shape: Sequence[Extent]) -> list[Index]:
     return [Index(f"i{number}", extent) for number, extent in enumerate(shape)]
-
-
-def _some_axis(draft: Draft, source: Named) -> int:
-    if not source.shape:
-        raise Meaningless("it has no axis")
-    return draft.random.randrange(len(source.shape))
 
 
 def _function(axes: Sequence[Index], body: str) -> str:

@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, index, ir, sequence, static, tirx
+from compiler_ops._tvm import dtype_of, identity, index, ir, sequence, static, tirx, without_names
 from compiler_ops.schedules.cpu.contractions.plan import Roles
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
-from compiler_ops.schedules.dequantizing import BYTES, Formula, without_names
+from compiler_ops.schedules.dequantizing import BYTES, Formula
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Contraction, Operand, at, size, unravel
 from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most

@@ -4,11 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
-from compiler_ops._tvm import identity, index, ir, static, tirx
+from compiler_ops._tvm import identity, index, ir, new_buffer, static, tirx
 from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.cuda.attention.plan import Plan
 from compiler_ops.schedules.cuda.attention.softmax import RunningSoftmax, larger, shift_for
-from compiler_ops.schedules.cuda.products.code import Code, Span, call, digits, for_each, workspace
+from compiler_ops.schedules.cuda.products.code import Code, Span, call, digits, for_each
 from compiler_ops.schedules.cuda.products.engines import Engine
 from compiler_ops.schedules.cuda.products.feeds import Feed, Tile, Window, fetch_all
 from compiler_ops.schedules.cuda.products.reading import lanes_for
@@ -65,8 +65,8 @@ class _SplitResults(_Results):
     def __init__(self, found: Attention, plan: Plan) -> None:
         super().__init__(found, plan)
         self._shape = [size(found.batch) * plan.gate, size(found.queries), size(found.values)]
-        self._rows = workspace("split_rows", [2, plan.splits, *self._shape[:2]], found.dtype)
-        self._totals = workspace("split_totals", [plan.splits, *self._shape], found.dtype)
+        self._rows = new_buffer("split_rows", [2, plan.splits, *self._shape[:2]], found.dtype)
+        self._totals = new_buffer("split_totals", [plan.splits, *self._shape], found.dtype)
 
     def store_row(
         self, code: Code, split: Any, batch: Any, row: Any, peak: ir.Expr, norm: ir.Expr

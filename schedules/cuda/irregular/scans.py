@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, index, ir, static, tirx
-from compiler_ops.schedules.cuda.products.code import Code, Span, call, in_lanes, workspace
+from compiler_ops._tvm import dtype_of, index, ir, new_buffer, static, tirx
+from compiler_ops.schedules.cuda.products.code import Code, Span, call, in_lanes
 from compiler_ops.schedules.cuda.threads import ENOUGH_BLOCKS, fitted
 from compiler_ops.schedules.irregular import Scan
 from compiler_ops.schedules.products import Place, at, size, span, unravel
@@ -37,7 +37,7 @@ def scan_launches(scan: Scan, name: str) -> list[tirx.Stmt]:
     axes[scan.axis] = replace(scan.along, extent=chunks - 1)
     shape, place = [axis.extent for axis in axes], [axis.var for axis in axes]
     parts, starts = (
-        [workspace(role, shape, x) for x in scan.dtypes] for role in ("parts", "starts")
+        [new_buffer(role, shape, x) for x in scan.dtypes] for role in ("parts", "starts")
     )
     of_parts = replace(
         scan,

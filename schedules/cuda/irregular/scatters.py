@@ -8,9 +8,9 @@ order. It passes over a whole piece of them at once, which an earlier launch has
 import math
 from typing import Any
 
-from compiler_ops._tvm import INDEX, index, ir, literal, static, tirx
+from compiler_ops._tvm import INDEX, index, ir, literal, new_buffer, static, tirx
 from compiler_ops.schedules.cuda.irregular.sorts import LONGEST_ROW, sort_launches
-from compiler_ops.schedules.cuda.products.code import Code, digits, for_each, workspace
+from compiler_ops.schedules.cuda.products.code import Code, digits, for_each
 from compiler_ops.schedules.irregular import Scatter, Sort
 from compiler_ops.schedules.products import Place, at, dimension, size, unravel
 from compiler_ops.schedules.writer import all_of, is_positive, load
@@ -42,8 +42,8 @@ class _ByPlace:
         elements = static(size(scatter.target_axes))
         dtype = "int32" if elements is not None and elements < 2**31 else INDEX
         self._shape = [size(self._lines), count]
-        self._keys = workspace("places", self._shape, dtype)
-        self._order = workspace("order", self._shape, "int32")
+        self._keys = new_buffer("places", self._shape, dtype)
+        self._order = new_buffer("order", self._shape, "int32")
 
     def write(self, launches: list[tirx.Stmt], name: str) -> None:
         scatter, count, (lines, _) = self._scatter, self._count, self._shape
@@ -54,7 +54,7 @@ class _ByPlace:
         launches += sort_launches(Sort(axes, 1, False, key, self._order), f"{name}_order")
         width, whole, pieces = size(scatter.sharing), count // _PIECE, None
         if scatter.may_regroup and static(whole) != 0:
-            pieces = workspace("pieces", [lines, whole, width], scatter.dtype)
+            pieces = new_buffer("pieces", [lines, whole, width], scatter.dtype)
             with for_each(launches, f"{name}_pieces", lines * whole * width) as (code, number):
                 self._reduce_piece(code, pieces, *digits(number, whole, width))
         with for_each(launches, f"{name}_sorted", lines * count * width) as (code, number):

@@ -7,8 +7,8 @@ keys as are wanted in the end, so a top-k's merges are small.
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, index, ir, literal, static, tirx
-from compiler_ops.schedules.cuda.products.code import Code, digits, for_each, workspace
+from compiler_ops._tvm import INDEX, index, ir, literal, new_buffer, static, tirx
+from compiler_ops.schedules.cuda.products.code import Code, digits, for_each
 from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.irregular import Sort
 from compiler_ops.schedules.irregular.sorts import comes_before
@@ -28,7 +28,7 @@ def sort_launches(sort: Sort, name: str) -> list[tirx.Stmt]:
     if known is not None and known <= tile:
         return [_sort_tiles(sort, name, tile, ())]
     sides = [
-        workspace(*x)
+        new_buffer(*x)
         for x in (
             ("ranks", [2, rows, length], sort.rank_dtype),
             ("positions", [2, rows, length], "int32"),

@@ -5,7 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_ops._tvm import INDEX, find_all, identity, index, ir, s_tir, sequence, static, tirx
+from compiler_ops._tvm import (
+    INDEX,
+    find_all,
+    identity,
+    index,
+    ir,
+    s_tir,
+    sequence,
+    static,
+    tirx,
+    whole_region,
+)
 from compiler_ops.schedules.writer import Index, Writer, all_of, ceil_divide
 from compiler_ops.targets.cuda.annotations import DYNAMIC_SHARED, THREAD_PROGRAM, UNROLL, WARP
 
@@ -67,10 +78,7 @@ class Code(Writer):
 
         def whole(buffers: Iterator[ir.Var]) -> list[ir.TensorRegion]:
             outside = {identity(x): x for x in buffers if identity(x) not in own}.values()
-            return [
-                tirx.BufferRegion(x, [ir.Range.from_min_extent(index(0), n) for n in x.ty.shape])
-                for x in outside
-            ]
+            return list(map(whole_region, outside))
 
         reads = whole(load.source for load in find_all(body, ir.TensorLoad))
         writes = whole(store.buffer for store in find_all(body, tirx.BufferStore))
@@ -131,10 +139,6 @@ def in_lanes(code: Code, run: Span, lanes: int, write: Callable[[Any], None]) ->
             code.when(run.holds(lane) if is_cut else []),
         ):
             write(lane)
-
-
-def workspace(name: str, shape: Sequence[Any], dtype: str) -> ir.Var:
-    return tirx.decl_buffer(list(map(index, shape)), dtype, name, layout=None)
 
 
 def call(dtype: str, intrinsic: str, *arguments: Any) -> ir.Expr:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, tirx
+from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, new_buffer, tirx
 from compiler_ops.schedules.attention.formulas import follows
 from compiler_ops.schedules.candidate import Decline, Workload
-from compiler_ops.schedules.cuda.products.code import Code, digits, for_each, workspace
+from compiler_ops.schedules.cuda.products.code import Code, digits, for_each
 from compiler_ops.schedules.cuda.products.engines import TensorCores
 from compiler_ops.schedules.cuda.products.factors import (
     Factor,
@@ -90,7 +90,7 @@ class Product:
             [size(self.batch) * gate, size(self.rows), size(self.columns)],
             dtype_of(self.total),
         )
-        partials = workspace(f"{self.name}_partials", [splits, *shape], dtype)
+        partials = new_buffer(f"{self.name}_partials", [splits, *shape], dtype)
         launches = [write(lambda code, *place: code.store(partials, place[:-1], place[-1]))]
         with for_each(launches, f"{self.name}_join", shape[0] * shape[1] * shape[2]) as (
             code,
@@ -176,7 +176,7 @@ def with_filters_packed(
         count = size(used)
         if not isinstance(count, int) or count > size_of(factor.fetched.source):  # It has windows.
             continue
-        packed = workspace(
+        packed = new_buffer(
             f"{factor.fetched.source.name}_packed", [x.extent for x in used], factor.dtype
         )
         element = load(packed, [axis.var for axis in used])

@@ -8,7 +8,7 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions import activations, arrays
+from compiler_ops.importers.compositions import activations, arithmetic, arrays
 from compiler_ops.importers.core.table import Function
 from compiler_ops.importers.onnx.converters.registry import converts
 from compiler_ops.importers.onnx.net import Net
@@ -109,12 +109,7 @@ def bit_shift(net: Net, x: Variable, y: Variable, direction: str) -> Variable:
 
 @converts("Mod")
 def mod(net: Net, x: Variable, y: Variable, fmod: int = 0) -> Variable:
-    if not fmod:
-        return net.mod(x, y)
-    if x.type() in dtypes.INTEGERS:
-        return net.subtract(x, net.multiply(net.divide(x, y), y))
-    size = net.mod(net.abs(x), net.abs(y))
-    return net.select(net.less_than(x, 0.0), net.negative(size), size)
+    return arithmetic.fmod(net, x, y) if fmod else net.mod(x, y)
 
 
 @converts("Pow")

@@ -8,7 +8,7 @@ from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.extents import is_fixed_at
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions import arrays
+from compiler_ops.importers.compositions import arithmetic, arrays
 from compiler_ops.importers.core.table import Function
 from compiler_ops.importers.onnx.converters.registry import CONVERTERS, converts
 from compiler_ops.importers.onnx.net import Net
@@ -24,13 +24,6 @@ def _total(net: Net, kind: str, x: Variable, axes: Sequence[int], keep: bool) ->
         count = net.literal(math.prod(x.shape()[k] for k in axes), x.type())
         return net.divide(_total(net, "sum", x, axes, keep), count)
     return arrays.reduced(net, kind, x, axes, keep)
-
-
-def _log_sum_exp(net: Net, x: Variable, axes: Sequence[int], keep: bool) -> Variable:
-    peak = _total(net, "max", x, axes, True)
-    shift = net.select(net.is_finite(peak), peak, 0.0)
-    total = _total(net, "sum", net.exp(net.subtract(x, shift)), axes, True)
-    return net.shaped(net.add(net.log(total), shift), arrays.reduced_shape(x, axes, keep))
 
 
 def _sum_of(before: Function, after: Function = lambda net, x: x) -> Function:
@@ -67,7 +60,7 @@ converts("ReduceL1")(_reduction(_sum_of(lambda net, x: net.abs(x))))
 converts("ReduceSumSquare")(_reduction(_sum_of(_square)))
 converts("ReduceL2")(_reduction(_sum_of(_square, lambda net, x: net.sqrt(x)), True))
 converts("ReduceLogSum")(_reduction(_sum_of(lambda net, x: x, lambda net, x: net.log(x)), True))
-converts("ReduceLogSumExp")(_reduction(_log_sum_exp, True))
+converts("ReduceLogSumExp")(_reduction(arithmetic.log_sum_exp, True))
 
 
 def _position(name: str) -> Function:

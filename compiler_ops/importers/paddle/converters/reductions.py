@@ -5,7 +5,7 @@ from typing import Any
 
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions import activations, arrays, padding
+from compiler_ops.importers.compositions import activations, arithmetic, arrays, padding
 from compiler_ops.importers.core.table import Function
 from compiler_ops.importers.paddle.converters.registry import converts
 from compiler_ops.importers.paddle.net import Net, dtype_of
@@ -95,10 +95,7 @@ def logsumexp(
     net: Net, x: Variable, axis: Any = (), keepdim: bool = False, reduce_all: bool = False
 ) -> Variable:
     axes = net.axes([] if reduce_all else axis, x.spec.ndim) or list(range(x.spec.ndim))
-    peak = arrays.reduced(net, "max", x, axes, keep=True)
-    peak = net.select(net.is_finite(peak), peak, 0.0)
-    total = arrays.reduced(net, "sum", net.exp(net.subtract(x, peak)), axes, keep=True)
-    return net.shaped(net.add(net.log(total), peak), arrays.reduced_shape(x, axes, keepdim))
+    return arithmetic.log_sum_exp(net, x, axes, keepdim)
 
 
 def _running(name: str, start: float) -> Function:

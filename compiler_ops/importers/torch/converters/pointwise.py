@@ -11,7 +11,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from compiler_ops import dtypes
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
-from compiler_ops.importers.compositions import arrays
+from compiler_ops.importers.compositions import arithmetic, arrays
 from compiler_ops.importers.torch.net import TorchNet
 from compiler_ops.importers.torch.table import converts
 from compiler_ops.importers.torch.tensors import dtype_name
@@ -103,12 +103,7 @@ def div(net: TorchNet, x: Any, y: Any, rounding_mode: str | None = None) -> Vari
 
 @converts("fmod")
 def fmod(net: TorchNet, x: Any, y: Any) -> Variable:
-    """It has the sign of `x`, where `mod` has that of `y`."""
-    x, y = net.operand(x), net.operand(y)
-    if x.type() in dtypes.INTEGERS:
-        return net.subtract(x, net.multiply(net.divide(x, y), y))
-    size = net.mod(net.abs(x), net.abs(y))
-    return net.select(signbit(net, x), net.negative(size), size)
+    return arithmetic.fmod(net, net.operand(x), net.operand(y))
 
 
 @converts("pow", operator.pow)
@@ -143,9 +138,7 @@ def sign(net: TorchNet, x: Variable) -> Variable:
 
 @converts("signbit")
 def signbit(net: TorchNet, x: Variable) -> Variable:
-    if x.type() in dtypes.FLOATS:
-        x = net.bitcast_convert(x, f"int{8 * dtypes.itemsize(x.type())}")
-    return net.less_than(x, net.literal(0, x.type()))
+    return arithmetic.sign_bit(net, x)
 
 
 @converts("isnan")
