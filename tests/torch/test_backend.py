@@ -68,6 +68,54 @@ def test_views_strides_and_mutated_inputs():
     assert [owners.index(owner) for owner in owners] == [0, 0, 2, 2, 2, 5, 6, 7]
 
 
+def _decode(keys, values, log, token, at, step):
+    before = keys.sum()
+    keys[:, at] = token
+    values.index_copy_(1, at % values.shape[1], 2 * token)
+    log[:, step : step + 1] = token
+    return (token @ keys.mT) @ values + before, keys
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.wide)])
+def test_a_cache_is_updated_in_place(dynamic, segments):
+    theirs, token = [torch.randn(2, 9, 4) for _ in range(3)], torch.randn(2, 1, 4)
+    ours, decode = copy.deepcopy(theirs), compiled(_decode, dynamic)
+    for at in torch.tensor([[3], [-1]]):
+        found = decode(*ours, token, at, 5)
+        assert_close((found, ours), (_decode(*theirs, token, at, 5), theirs))
+    assert found[1] is ours[0] and all(x._version >= 2 for x in ours)
+    (segment,) = segments
+    text = segment.executable.explain()
+    assert text.count("in place") == 3 and "kernel copy" not in text
+    assert len(segment.executable.result_types) == 1
+
+    with pytest.raises(co.ArgumentError, match="is 9"):
+        decode(*ours, token + 1, torch.tensor([9]), 5)
+    assert_close(ours, theirs)
+
+
+@pytest.mark.wide
+def test_the_old_values_of_a_changed_input_last_while_they_are_read():
+    def function(a, b, c, row, at):
+        old = a.clone()
+        for cache in (a, b, c):
+            cache[at] = row.flip(0)
+        late = torch.special.i1(row)
+        return late * old, late * b, c.clone()
+
+    warnings.simplefilter("ignore", co.FallbackWarning)
+    ours, at = compiled(function), torch.tensor([1])
+    for is_shared in (False, True):
+        memory = torch.rand(3, 4, 5)
+        sides = []
+        for own, call in ((memory.clone(), ours), (memory, function)):
+            caches = [torch.from_numpy(x) for x in own.numpy()]
+            # An alias that PyTorch cannot see, of a row that stays as it is.
+            row = torch.from_numpy(own.numpy()[1, 3]) if is_shared else own[1, 3].clone()
+            sides.append((call(*caches, row, at), own))
+        assert_close(*sides)
+
+
 @pytest.mark.wide
 def test_an_unsupported_operator_is_left_with_one_warning(segments):
     def function(x):

@@ -50,6 +50,7 @@ def backend(
         bw_compiler=compiler,
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )
     with _keeping_composites(module):
         return trace(module, example_inputs)

@@ -58,7 +58,10 @@ class SegmentCall:
         arguments: Sequence[Argument],
         results: Sequence[Result],
         device: torch.device,
+        updated: Sequence[int] = (),
     ) -> None:
+        """`updated` are the positions of the arguments that the executable changes."""
+        self._updated = updated
         self.executable, self._results, self._device = executable, results, device
         self._arguments, self._dtypes = arguments, [argument.dtype for argument in arguments]
         self._changed = [(n, a) for n, a in enumerate(arguments) if a.kind != "tensor" or a.order]
@@ -69,6 +72,17 @@ class SegmentCall:
         for number, argument in self._changed:
             given[number] = argument.as_tensor(given[number])
         given = [x.contiguous() for x in given]
+        if not self._updated:
+            return self._run(given)
+        for number in _overlapping(given).intersection(self._updated):
+            given[number] = given[number].clone()
+        results = self._run(given)
+        for number in self._updated:
+            if given[number] is not values[number]:
+                values[number].detach().copy_(given[number])
+        return results
+
+    def _run(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         # An operator that PyTorch ran may not have given what it was traced to give.
         shapes = tuple([x.shape for x in given])
         linked, layouts = self._plans.get(shapes) or self._plans.put(shapes, self._plan(shapes))
@@ -104,3 +118,14 @@ class SegmentCall:
                 stored = stored.to(self._device, copy=True)
             results.append(stored.as_strided(*result.layout(stored.shape)).detach())
         return results
+
+
+def _overlapping(tensors: Sequence[torch.Tensor]) -> set[int]:
+    """The positions of those that share memory. PyTorch does not test for that at each call."""
+    found, reach, furthest = set(), 0, 0
+    for start, size, number in sorted([(x.data_ptr(), x.nbytes, n) for n, x in enumerate(tensors)]):
+        if start < reach:
+            found |= {number, furthest}
+        if start + size > reach:
+            reach, furthest = start + size, number
+    return found

@@ -18,13 +18,14 @@ from compiler_ops.importers.torch.table import has_converter, name_of
 from compiler_ops.torch.backend.calls import SegmentCall
 from compiler_ops.torch.backend.partition import Partition, Side, is_free, is_number, packet_of
 from compiler_ops.torch.backend.segments import Segment
+from compiler_ops.torch.backend.updates import can_read_in_place, copies_made_by
 
 aten = torch.ops.aten
 
-# PyTorch runs these by design: its generator decides the draws, and the rest compute no tensor.
+# PyTorch runs these by design: its generator decides the draws, and the rest make no tensor.
 _THEIRS = {
     *(getattr(aten, name) for name in RANDOM),
-    *(aten._assert_async, aten._assert_scalar, aten._assert_tensor_metadata),
+    *(aten.copy_, aten._assert_async, aten._assert_scalar, aten._assert_tensor_metadata),
     *(aten._local_scalar_dense, aten.sym_constrain_range, aten.sym_constrain_range_for_size),
 }
 
@@ -45,6 +46,8 @@ class _Compiled:
     call: SegmentCall
     sources: Sequence[Any]
     wanted: Sequence[fx.Node]
+    copies: Sequence[fx.Node]
+    """Those that the call makes, by updating their targets in place."""
 
 
 def compile_graph(
@@ -90,18 +93,22 @@ def _compile_segments(
     if refused:
         return {}, refused
 
-    theirs = (node for node, side in partition.sides.items() if side is Side.THEIRS)
+    copies = [copies_made_by(partition, segment) for segment in segments]
+    made = {copy for own in copies for copy in own}
+    theirs = (n for n, side in partition.sides.items() if side is Side.THEIRS and n not in made)
     read = [source for node in theirs for source in node.all_input_nodes]
     read += [x for segment in segments for x, _ in segment.arguments if isinstance(x, fx.Node)]
     wanted = {result for node in read for result in partition.compiled_behind(node)}
+    wanted -= {copy.args[1] for copy in made if can_read_in_place(partition, copy)}
     # A copy into a view keeps that view's gaps, and later views may depend on those.
     refused = {_maker(n): None for n in wanted if not tensors.fills_its_storage(n.meta["val"])}
 
     compiled = {}
     for level, segment in enumerate(segments):
-        if not refused and (own := [node for node in segment.nodes if node in wanted]):
+        own = [node for node in segment.nodes if node in wanted]
+        if not refused and (own or copies[level]):
             try:
-                compiled[level] = _compiled(segment, own, settings)
+                compiled[level] = _compiled(segment, own, settings, copies[level])
             except UnsupportedError as error:
                 refused = _culprits(partition, segment, settings) or {
                     _maker(node): str(error) for node in segment.nodes
@@ -113,12 +120,16 @@ def _maker(node: fx.Node) -> fx.Node:
     return node.args[0] if node.target is operator.getitem else node
 
 
-def _compiled(segment: Segment, wanted: Sequence[fx.Node], settings: Settings) -> _Compiled:
-    program, results = segment.program(wanted)
+def _compiled(
+    segment: Segment, wanted: Sequence[fx.Node], settings: Settings, copies: Sequence[fx.Node] = ()
+) -> _Compiled:
+    program, results = segment.program(wanted, copies)
     executable = program.compile(settings.target, prefer=settings.prefer)
     arguments = [argument for _, argument in segment.arguments]
-    call = SegmentCall(executable, arguments, results, settings.device)
-    return _Compiled(call, [source for source, _ in segment.arguments], wanted)
+    sources = [source for source, _ in segment.arguments]
+    updated = [sources.index(copy.args[0]) for copy in copies]
+    call = SegmentCall(executable, arguments, results, settings.device, updated)
+    return _Compiled(call, sources, wanted, copies)
 
 
 def _culprits(partition: Partition, segment: Segment, settings: Settings) -> Reasons:
@@ -151,6 +162,9 @@ class _Linker:
                 call = self._graph.call_function(_named(segment.call), values)
                 for number, node in enumerate(segment.wanted):
                     self._made[node] = self._graph.call_function(operator.getitem, (call, number))
+                for copy in segment.copies:
+                    self._made[copy] = self._value(copy.args[0])
+                    self._made.setdefault(copy.args[1], self._made[copy])
         self._value(module.graph.output_node())
         return fx.GraphModule(module, self._graph)
 

@@ -38,16 +38,20 @@ class Partition:
         self.origins: dict[Any, tuple[fx.Node, int | None]] = {}
         """For each symbol, one of PyTorch's nodes: that number, or a tensor and its axis."""
         outside: dict[fx.Node, int] = {}  # The first level at which PyTorch may read each.
-        latest = 0
+        latest = fence = finished = 0  # `finished` is past every segment so far.
         for node in graph.nodes:
             side = self.sides[node] = self._side_of(node, left)
             sources = self.sources(node)
             self.levels[node] = max((self.levels[source] for source in sources), default=0)
             outside[node] = max((outside[source] for source in sources), default=0)
             if side is Side.OURS:
+                self.levels[node] = max(self.levels[node], fence)
                 outside[node] = self.levels[node] + 1
+                finished = max(finished, outside[node])
             elif side is Side.THEIRS:
                 is_call = node.op == "call_function"
+                if mutates(node):  # No reader may pass it, in either direction.
+                    latest = fence = max(latest, finished)
                 # Random draws and other effects keep their order.
                 latest = max(latest, outside[node]) if is_call else latest
                 self.levels[node] = outside[node] = latest if is_call else 0
@@ -101,6 +105,11 @@ class Partition:
 
 def packet_of(node: fx.Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
+
+
+def mutates(node: fx.Node) -> bool:
+    """AOTAutograd leaves only the changes of a graph's inputs, which it puts at the end."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def is_number(node: fx.Node) -> bool:

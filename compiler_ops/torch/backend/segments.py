@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from compiler_ops.compiler.updates import overwritable
 from compiler_ops.declaration.open_extents import OpenExtent, Size
 from compiler_ops.errors import UnsupportedError
 from compiler_ops.graph import Variable
@@ -59,8 +60,17 @@ class Segment(TorchNet):
                 self._values[node] = self._input(node)
         return self._values[node]
 
-    def program(self, wanted: Sequence[fx.Node]) -> tuple[Program, list[Result]]:
-        """Each result lies in memory as PyTorch's would."""
+    def can_update(self, old: fx.Node, new: fx.Node) -> bool:
+        """Whether scatters alone lead from that input to the node."""
+        start, end = self._values.get(old), self._values[new]
+        program = self.build()
+        position = overwritable(program, [end]).get(0)
+        return position is not None and program.inputs[position] is start
+
+    def program(
+        self, wanted: Sequence[fx.Node], copies: Sequence[fx.Node] = ()
+    ) -> tuple[Program, list[Result]]:
+        """Each result lies in memory as PyTorch's would. Each of the `copies` becomes an update."""
         outputs, results = [], []
         for node in wanted:
             traced = node.meta["val"]
@@ -68,6 +78,10 @@ class Segment(TorchNet):
             outputs.append(permuted(self, self._values[node], order))
             is_fixed = all(isinstance(n, int) for n in (*traced.shape, *traced.stride()))
             results.append(Result(traced.dtype, order, traced.stride() if is_fixed else None))
+        updates = {self._values[c.args[0]]: self._values[c.args[1]] for c in copies}
+        outputs = [self.identity(x) if x in updates else x for x in outputs]  # Its old values.
+        for old, new in updates.items():
+            self.update(old, new)
         return self.finished(outputs), results
 
     def _converted(self, node: fx.Node) -> Any:

@@ -142,6 +142,8 @@ def index_put(
     values = net.typed(values, x.type())
     if len(given) == 1 and given[0][1].type() in ("bool", "uint8"):
         return _masked_put(net, x, *given[0], values, accumulate)
+    if len(given) == 1 and given[0][0] and given[0][1].spec.ndim == 1 and not accumulate:
+        return _put_slices(net, x, *given[0], values)
     first, coordinates, order = _advanced(net, x, indices)
     x = permuted(net, x, first)
     shape = coordinates.shape()[:-1] + x.shape()[len(given) :]
@@ -154,6 +156,16 @@ def index_put(
         else:
             x = net.scatter_nd(x, values, coordinates, "add" if accumulate else "assign")
     return permuted(net, x, inverse(first))
+
+
+def _put_slices(net: TorchNet, x: Variable, axis: int, at: Variable, values: Variable) -> Variable:
+    """`x[:, at] = values` with no transpose of `x`, which would keep it from being updated in place."""
+    shape = [*x.shape()[:axis], *at.shape(), *x.shape()[axis + 1 :]]
+    if 0 in shape:
+        return x
+    at = indexing.from_the_start(net, net.typed(at, "int64"), x.shape()[axis])
+    values = net.shaped(values, values.shape()[max(values.spec.ndim - len(shape), 0) :])
+    return net.scatter_reduce(x, arrays.expanded(net, values, shape), at, axis, "assign")
 
 
 def _masked_put(
