@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import INDEX, find_all, identity, index, ir, s_tir, static, tirx, tvm_ffi
 from compiler_ops.schedules.candidate import Workload
 from compiler_ops.schedules.irregular.scans import Scan
 from compiler_ops.schedules.irregular.scatters import Scatter
@@ -74,6 +74,44 @@ def read_irregulars(sch: s_tir.Schedule, but: Collection[str] = ()) -> list[Foun
             work, after = _with_epilogues(sch, block, work, taken)
         found.append(Found(work, (*before, *after, _name(sch, block))))
     return found
+
+
+def sorted_keys(sch: s_tir.Schedule) -> dict[str, str]:
+    """By the name of each sort whose whole order only gathers its keys, the map that does so."""
+    found = {}
+    for block in blocks_of(sch):
+        sort = read_irregular(sch, block)
+        if isinstance(sort, Sort) and not is_output(sch, block):
+            readers = sch.get_consumers(block)
+            is_map = len(readers) == 1 and pattern_of(sch, readers[0]) in (*MAPS, Pattern.OPAQUE)
+            if is_map and _gathers_keys(sch.get(readers[0]), sort):
+                found[_name(sch, block)] = _name(sch, readers[0])
+    return found
+
+
+def with_keys(sch: s_tir.Schedule, found: Found, gathers: Mapping[str, str]) -> Found:
+    """For a schedule that can sort keys without their positions. `gathers` are the `sorted_keys`."""
+    if not isinstance(found.work, Sort) or (name := gathers.get(found.blocks[-1])) is None:
+        return found
+    keys = sch.get(sch.get_sblock(name)).body.buffer
+    return Found(replace(found.work, keys=keys), (name, *found.blocks))
+
+
+def _gathers_keys(reader: s_tir.SBlock, sort: Sort) -> bool:
+    store = reader.body
+    if not isinstance(store, tirx.BufferStore) or not isinstance(sort.key, ir.TensorLoad):
+        return False
+    row = {axis.key: place for axis, place in zip(sort.axes, store.indices, strict=False)}
+    if len(row) != len(store.indices) or len(row) != len(sort.axes):
+        return False
+    position = tirx.Cast(INDEX, sort.slot(row, row[sort.along.key]))
+    clamped = tirx.Max(tirx.Min(position, index(sort.along.extent - 1)), index(0))
+    units = {identity(x.var): index(0) for x in reader.iter_vars if static(x.dom.extent) == 1}
+    shapes = [list(x.ty.shape) for x in (sort.key.source, sort.order, store.buffer)]
+    return all(tvm_ffi.structural_equal(shapes[0], shape) for shape in shapes) and any(
+        tvm_ffi.structural_equal(at(store.value, units), at(sort.key_at(row, x), units))
+        for x in (position, clamped)
+    )
 
 
 def _with_prologues(

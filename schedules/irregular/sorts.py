@@ -25,6 +25,8 @@ class Sort:
     descending: bool
     key: ir.Expr
     order: ir.Var
+    keys: ir.Var | None = None
+    """If there is one, it gets the sorted keys, and `order` is not written."""
 
     @property
     def along(self) -> Dimension:
@@ -49,8 +51,13 @@ class Sort:
         return "uint64" if self.key_bytes == 8 else "uint32"
 
     def rank(self, code: Writer, row: Place, position: Any) -> ir.Var:
+        return self.rank_of(code, code.let("key", self.key_at(row, position)))
+
+    def key_at(self, row: Place, position: Any) -> ir.Expr:
+        return at(self.key, {**row, self.along.key: index(position)})
+
+    def rank_of(self, code: Writer, key: ir.Var) -> ir.Var:
         """An unsigned number of `key_bytes` that is smaller for a key that comes earlier."""
-        key = code.let("key", at(self.key, {**row, self.along.key: index(position)}))
         dtype, bits, wide = dtype_of(key), 8 * self.key_bytes, self.rank_dtype
         sign, ones = literal(2 ** (bits - 1), wide), literal(2**bits - 1, wide)
         if dtype in dtypes.FLOATS:
@@ -65,10 +72,21 @@ class Sort:
             rising = key.astype(wide)
         return code.let("rank", tirx.BitwiseXor(rising, ones) if self.descending else rising)
 
+    def key_of(self, code: Writer, rank: ir.Expr) -> ir.Expr:
+        """A key that has this rank."""
+        dtype, bits, wide = dtype_of(self.key), 8 * self.key_bytes, self.rank_dtype
+        sign, ones = literal(2 ** (bits - 1), wide), literal(2**bits - 1, wide)
+        rising = code.let("rising", tirx.BitwiseXor(rank, ones) if self.descending else rank)
+        plain = tirx.BitwiseXor(rising, sign)
+        if dtype in dtypes.FLOATS:
+            raw = tirx.Select(tirx.LT(rising, sign), tirx.Sub(literal(0, wide), rising), plain)
+            return tirx.reinterpret(dtype, raw.astype(f"uint{bits}"))
+        return (plain if dtype in dtypes.SIGNED else rising).astype(dtype)
+
     def slot(self, row: Place, number: Any) -> ir.TensorLoad:
-        """An element of `order`."""
+        """An element of the result."""
         place = {**row, self.along.key: number}
-        return load(self.order, [place[axis.key] for axis in self.axes])
+        return load(self.written[0], [place[axis.key] for axis in self.axes])
 
     @property
     def formulas(self) -> list[ir.Expr]:
@@ -76,7 +94,7 @@ class Sort:
 
     @property
     def written(self) -> list[ir.Var]:
-        return [self.order]
+        return [self.order if self.keys is None else self.keys]
 
     def changed(self, change: Callable[[Any], Any]) -> "Sort":
         """With the formula of the keys changed."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, index, ir, tirx
 from compiler_ops.targets.cpu.dots import DOTS, Dot
 from compiler_ops.targets.cpu.registers import Register
@@ -25,6 +26,20 @@ def dot(instruction: Dot, total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.E
 def sums_of(vectors: Sequence[ir.Expr]) -> ir.Expr:
     """In each lane, the sum over the lanes of one of the vectors. They are as many as the lanes."""
     return tirx.call_pure_extern(dtype_of(vectors[0]), "cpu.sums_of", *vectors)
+
+
+def shuffled(a: ir.Expr, b: ir.Expr, lanes: Sequence[int]) -> ir.Expr:
+    """The chosen lanes of two vectors laid end to end."""
+    return tirx.call_pure_extern(dtype_of(a), "cpu.shuffled", a, b, *lanes)
+
+
+def lesser(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Of two numbers that are not NaN. If they are equal it is `b`, and `greater` is `a`."""
+    return tirx.call_pure_extern(dtype_of(a), "cpu.lesser", a, b)
+
+
+def greater(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return tirx.call_pure_extern(dtype_of(a), "cpu.greater", a, b)
 
 
 def word(member: ir.Var, element: ir.Expr) -> ir.Expr:
@@ -62,8 +77,20 @@ def _sums_of(*vectors: Register) -> Register:
     return parts[0]
 
 
+def _shuffled(a: Register, b: Register, *lanes: Register) -> Register:
+    return _fenced(a.code.shuffle([a, b], (lane.number for lane in lanes)))
+
+
+def _fenced(x: Register) -> Register:
+    """Of floats, LLVM would make slower shuffles from two, and a masked store from a minimum."""
+    return x.apply("fence") if x.dtype in dtypes.FLOATS else x
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "cpu.softmax_exp": polynomial_exponentials.softmax_exp,
     "cpu.sums_of": _sums_of,
+    "cpu.shuffled": _shuffled,
+    "cpu.lesser": lambda a, b: _fenced((a < b).where(a, b)),
+    "cpu.greater": lambda a, b: _fenced((a < b).where(b, a)),
     **{f"cpu.{each.name}": each.apply for each in DOTS},
 }

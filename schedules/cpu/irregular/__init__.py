@@ -25,6 +25,7 @@ from compiler_ops.schedules.cpu.sequential import schedule_sequential
 from compiler_ops.schedules.cpu.tiling import Tiling
 from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.irregular import Found, Scan, Scatter, has_irregular, read_irregulars
+from compiler_ops.schedules.irregular.reading import sorted_keys, with_keys
 from compiler_ops.schedules.pattern import BODIES
 from compiler_ops.schedules.replacing import Replacement, put_in_place
 from compiler_ops.schedules.stages import inline_maps
@@ -44,10 +45,12 @@ def irregular_tasks(sch: s_tir.Schedule, workload: Workload, grain: int) -> None
     """Scatters, scans and sorts in vectors, and in tasks whose results no thread count changes."""
     target = workload.target
     assert isinstance(target, CpuTarget)
-    inline_maps(sch, keep_for_windows=True)
+    gathers = sorted_keys(sch)
+    inline_maps(sch, keep_for_windows=True, but=gathers.values())
     products = _products(sch, Settings(target, may_be_inexact=workload.prefer == "fast"))
     tiled = [block for product, _ in products for block in product.blocks]
     found = read_irregulars(sch, but=[str(sch.get(block).name_hint) for block in tiled])
+    found = [with_keys(sch, each, gathers) for each in found]
     own = [name for each in found for name in each.blocks]
     done = schedule_sequential(sch, Tiling(target, _VECTORS, grain), but=own)
     schedule_other_blocks(sch, target, [*done, *tiled, *map(sch.get_sblock, own)])

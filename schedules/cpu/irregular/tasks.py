@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from compiler_ops._tvm import sequence, tirx
+from compiler_ops._tvm import ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.writer import ceil_divide, least, most
 from compiler_ops.targets.base import SEQUENTIAL_BODY
@@ -35,6 +35,25 @@ class TaskWriter(VectorWriter):
     def tasks(self, count: Any, work: Any) -> Iterator[Any]:
         with self.batches(count, work) as each, each() as task:
             yield task
+
+    def shared_steps(self, count: Any, tasks: int) -> Iterator[ir.Expr]:
+        """Each number below `count`, in so many parallel tasks."""
+        length = self.named("length", ceil_divide(count, tasks))
+        with self.loop("task", tasks, tirx.ForKind.PARALLEL) as task:
+            own = count if tasks == 1 else least(length, count - task * length)
+            with self.loop("step", own) as step:
+                yield task * length + step
+
+    def shared_vectors(self, count: Any, lanes: int, tasks: int) -> Iterator[ir.Expr]:
+        """As `vectors`, with the whole ones in so many parallel tasks."""
+        for number in (
+            self.shared_steps(count // lanes, tasks) if static(count // lanes) != 0 else ()
+        ):
+            with self.lanes(lanes) as lane:
+                yield number * lanes + lane
+        if static(count % lanes) != 0:
+            with self.lanes(count % lanes) as lane:
+                yield count // lanes * lanes + lane
 
     @contextmanager
     def serial_body(self) -> Iterator[None]:
