@@ -47,6 +47,11 @@ def cost_of(sch: s_tir.Schedule, block: Block) -> int:
     return max(1, len(find_all(body, _OPERATIONS)) - for_indices + _FUNCTION_COST * len(calls))
 
 
+def can_inline(sch: s_tir.Schedule) -> bool:
+    """TVM inlines nothing where an array is read and then overwritten in place."""
+    return bool(sch.state._get_cached_flags(sch.get_sref(sch.get_sblock("root"))).stage_pipeline)
+
+
 def inline_maps(
     sch: s_tir.Schedule, keep_for_windows: bool = False, but: Collection[str] = ()
 ) -> None:
@@ -55,8 +60,8 @@ def inline_maps(
     With `keep_for_windows`, a map that only sliding windows read stays, to be computed once. So
     do those named in `but`.
     """
-    if not sch.state._get_cached_flags(sch.get_sref(sch.get_sblock("root"))).stage_pipeline:
-        return  # TVM inlines nothing where an array is read and then overwritten in place.
+    if not can_inline(sch):
+        return
     for block in blocks_of(sch):
         if pattern_of(sch, block) not in MAPS or is_output(sch, block):
             continue

@@ -98,6 +98,7 @@ def _fits_the_registers(workload: Workload, tile_rows: int, tile_vectors: int, *
         "tile_vectors": range(MOST_VECTORS + 1),
         "depth": Knob(Settings.depth, tuple(2**n for n in range(4, 13))),
         "cache_percent": Knob(Settings.cache_percent, (1, 12, 25, 50, 75, 100)),
+        "packing": Knob(Settings.packing, ("either", "patches", "panels")),
     },
 )
 def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, whole_region
-from compiler_ops.schedules.writer import Index, Writer, least, load
+from compiler_ops.schedules.writer import Index, Writer, ceil_divide, least, load
 from compiler_ops.targets.cpu.annotations import MASKED
 
 
@@ -20,6 +20,23 @@ class VectorWriter(Writer):
         if static(count % lanes) != 0:
             with self.lanes(count % lanes) as lane:
                 yield count // lanes * lanes + lane
+
+    def overlapping(self, count: Index, lanes: int) -> Iterator[ir.Expr]:
+        """As `vectors`, for stores that may be repeated: the last vector overlaps the one before."""
+        if (fixed := static(count)) is not None:
+            width = min(lanes, 1 << max(fixed.bit_length() - 1, 0))
+            yield from self.vectors(fixed // width * width, width)
+            if fixed % width:
+                with self.lanes(width) as lane:
+                    yield fixed - width + lane
+            return
+        for is_short in self.cases(index(count) >= lanes):
+            if is_short:
+                with self.lanes(count % lanes) as lane:
+                    yield lane
+                continue
+            with self.loop("vector", ceil_divide(count, lanes)) as number, self.lanes(lanes) as lane:
+                yield least(number * lanes, count - lanes) + lane
 
     def tiles(self, count: Index, heights: Sequence[int]) -> Iterator[tuple[ir.Expr, int]]:
         """The start and height of tiles that cover `count`, each of the first height that fits."""

@@ -190,6 +190,8 @@ def _load_spread(
 ) -> Register:
     """With the `margins` of its lanes, it touches no element that only idle lanes want."""
     runs, parts = _runs(np.unique(spread.offsets), _LARGEST_GAP), []
+    if margins is None and len(runs) == 1 and len(runs[0]) > len(spread.offsets):
+        runs = _in_whole_registers(runs[0], lanes.code.vector_bytes // dtypes.itemsize(storage.dtype))
     for run in runs:
         start = lanes.value(spread.base + run.start)
         needed = None
@@ -205,10 +207,16 @@ def _load_spread(
     if len(parts) == 1 and parts[0].lanes == 1:
         return parts[0]
     loaded = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-    value = lanes.code.shuffle(parts, np.searchsorted(loaded, spread.offsets).tolist())
+    value = lanes.code.shuffle(parts, (spread.offsets[:, None] == loaded).argmax(axis=1).tolist())
     repeats_many = _WIDEST_BYTES < len(loaded) < value.lanes
     # LLVM may never finish moving arithmetic across a wide shuffle of bytes.
     return opaque(value) if repeats_many and dtypes.itemsize(value.dtype) == 1 else value
+
+
+def _in_whole_registers(run: range, width: int) -> list[range]:
+    """The last overlaps the one before it. LLVM would load an odd rest in ever smaller pieces."""
+    width = min(width, 1 << len(run).bit_length() - 1)
+    return [range(first, first + width) for first in (*run[:-width:width], run.stop - width)]
 
 
 def opaque(value: Register) -> Register:

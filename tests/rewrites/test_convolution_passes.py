@@ -122,20 +122,6 @@ def test_a_scaling_is_folded_only_if_no_weight_overflows_or_vanishes(pixel, weig
     assert folds != ("multiply" in [node.definition.name for node in executable.program.nodes])
 
 
-@pytest.mark.wide
-def test_images_that_are_slow_to_read_are_laid_out_again():
-    x, w, b = normal(1, 16, 256), normal(16, 16, 3), normal(16)
-    builder, image = start(x)
-    outputs = {
-        builder.convolution(image, w, b, dilation=2): F.conv1d(*wide(x, w, b), dilation=2),
-        builder.convolution(image, w, b, 2, 1, transposed=True): F.conv_transpose1d(
-            *wide(x, w, b), 2, 1
-        ),
-    }
-    steps = checked_steps(builder, x, outputs)
-    assert steps == ["_spaced_convolution", "transpose", "convolution", "transpose"]
-
-
 def test_pytorchs_layers_stay_in_nhwc_with_packed_filters():
     random = np.random.default_rng(0)
     x, w, bias, back = (

@@ -3,9 +3,8 @@
 from compiler_ops.rewrites.cpu import (
     channels_last,
     dual_max_pool,
-    image_layouts,
     weight_packing,
     winograd,
 )
 
-__all__ = ["channels_last", "dual_max_pool", "image_layouts", "weight_packing", "winograd"]
+__all__ = ["channels_last", "dual_max_pool", "weight_packing", "winograd"]

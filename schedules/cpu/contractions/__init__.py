@@ -1,4 +1,5 @@
 """Sums of products, such as matmuls and convolutions, computed a tile of registers at a time.
 
 `schedules.products` recognises one by its loops, `plan` chooses its tiles, and `nest` writes them.
+`sliding` has another way for convolutions, and `streaming` for products with little reuse.
 """

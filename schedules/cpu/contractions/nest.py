@@ -12,6 +12,7 @@ A tile or a panel that is cut short at an edge gets code of its own, so no inner
 Where the edge is open, smaller tiles make up the last rows, and masked vectors the last columns.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -20,9 +21,9 @@ from typing import Any
 
 from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
-from compiler_ops.schedules.cpu.contractions.plan import Plan, blocks_of, runs_deep
+from compiler_ops.schedules.cpu.contractions.plan import MOST_UNROLLED, Plan, at_most, blocks_of, runs_deep
 from compiler_ops.schedules.cpu.contractions.words import WORD, InWords
-from compiler_ops.schedules.cpu.writer import part_of, plus_product
+from compiler_ops.schedules.cpu.writer import VectorWriter, part_of, plus_product
 from compiler_ops.schedules.products import (
     Contraction,
     Dimension,
@@ -40,11 +41,10 @@ from compiler_ops.schedules.writer import (
     load,
     most,
 )
-from compiler_ops.targets.cpu.annotations import MASKED, prefetch
+from compiler_ops.targets.cpu.annotations import prefetch
 from compiler_ops.targets.cpu.dots import Dot
 from compiler_ops.targets.cpu.operations import dot
 
-_MOST_UNROLLED = 7
 _MOST_BORDER_TILES = 4
 _SIGN_BITS = tirx.const(0x80808080 - 2**32, WORD)
 
@@ -71,7 +71,7 @@ def write_nest(found: Contraction, plan: Plan) -> tirx.Stmt:
 class _Nest:
     def __init__(self, found: Contraction, plan: Plan) -> None:
         self._found, self._plan, self._roles, self._tile = found, plan, plan.roles, plan.tile
-        self._out = Writer(MASKED)
+        self._out = VectorWriter()
         self._zero = tirx.const(0, found.dtype)
         self._dot = found.dot if isinstance(found, InWords) else None
         self._packed_dtype = WORD if self._dot else found.dtype
@@ -412,13 +412,10 @@ class _Nest:
                 total = dot(self._dot, total, a, b) if self._dot else plus_product(total, a, b)
                 out.store(totals, [row, column], total)
 
-        # Along a short last axis, a lane-wise tile reads each vector once for all its rows.
+        # Along the last axis, a lane-wise tile reads each vector once for all its rows and a few taps.
         last = reduced[-1]
-        unrolled = (
-            [last]
-            if roles.is_lane_wise and (static(last.extent) or math.inf) <= _MOST_UNROLLED
-            else []
-        )
+        unrolled = [last] if roles.is_lane_wise and isinstance(last.extent, int) else []
+        apart = [self._found.stride(roles.left.loads, [x]) or 0 for x in (roles.rows[-1], last)]
         hoisted, left = left.split([*roles.rows, *roles.columns, *unrolled])
         with ExitStack() as stack:
             place, step = self._depth_loops(
@@ -427,14 +424,17 @@ class _Nest:
             if plan.prefetches_right:
                 self._prefetch(rows, columns, place, step)
             tests = [te.all(*(at(test, place) for test in hoisted))] if hoisted else []
+            most = at_most(size(unrolled), MOST_UNROLLED)
             for arm in out.cases(*tests):
                 here = Padded((), left.outside, left.outside) if hoisted and arm else left
-                for row in range(rows.count):
-                    for tap in range(size(unrolled)):
-                        taps, own = unravel(index(tap), unrolled), here
+                for first, count in out.tiles(size(unrolled), [most, size(unrolled) % most or 1]):
+                    terms = itertools.product(range(rows.count), range(count))
+                    for row, tap in sorted(terms, key=lambda x: x[0] * apart[0] + x[1] * apart[1]):
+                        taps, own = unravel(first + tap, unrolled), here
                         if here.tests and not isinstance(self._rows, int):
                             own = here.without_settled(roles.rows[0], row, rows.count, taps)
-                        accumulate(own, {**place, **taps}, step * size(unrolled) + tap, row)
+                        own_step = step * size(unrolled) + first + tap
+                        accumulate(own, {**place, **taps}, own_step, row)
 
     def _finish(self, totals: ir.Var, rows: _Span, columns: _Span) -> None:
         out, roles = self._out, self._roles

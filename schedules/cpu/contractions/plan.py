@@ -7,6 +7,7 @@ columns. The depth is what the sum runs over.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,13 +16,15 @@ from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.loops import size_of
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
-from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.schedules.writer import Writer, ceil_divide, least, most
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # Each row of a tile takes an address register, and perhaps a way of the same cache set.
 MOST_ROWS = 8
 MOST_VECTORS = 4
+# The taps of a window that stay in registers beside a tile's totals.
+MOST_UNROLLED = 7
 # Open rows are taken for a multiple of every tile's, so that no tail favours one.
 ANY_ROWS = math.lcm(*range(1, MOST_ROWS + 1))
 # A core starts two multiply-adds and two loads in a cycle, and a multiply-add takes four.
@@ -34,6 +37,9 @@ _WIDER = 0.04
 # Cycles to move one element whose neighbours in the vector are elsewhere in memory.
 _SCATTERED = 1.5
 _TRANSPOSED = 0.5
+# Steps this far apart share a few sets of the cache, and a tile then takes so much longer.
+_COLLIDING_BYTES = 1024
+_COLLISIONS = 1.7
 # A task that packs covers up to this many rows, which bounds its partial totals.
 _MOST_BLOCK_ROWS = 1024
 _LITTLE_REUSE = 48
@@ -53,6 +59,8 @@ class Settings:
     tile_vectors: int = 0
     depth: int = 256
     cache_percent: int = 50
+    packing: str = "either"
+    """For a convolution: "patches" of its image, "panels" as for a matmul, or the faster."""
     may_be_inexact: bool = False
     """Whether a dot-product instruction may flush subnormal numbers."""
     few_rows: int = 0
@@ -77,7 +85,7 @@ class Tile:
     def cycles(self, rows: int, columns: int) -> float:
         """To cover a matrix with such tiles, for one step of the depth."""
         return sum(
-            tall * wide * _step_cycles(height, width)
+            tall * wide * step_cycles(height, width)
             for tall, height in _tile_counts(rows, self.rows)
             for wide, width in _tile_counts(math.ceil(columns / self.lanes), self.vectors)
         )
@@ -163,7 +171,7 @@ def plan_for(found: Contraction, settings: Settings) -> Plan:
     plans = [plan_as(found, roles, settings) for roles in _possible_roles(found, settings)]
     if not plans:
         raise Decline("no output axis is long enough for a vector while another reuses it")
-    return min(plans, key=lambda plan: _cycles(found, plan))
+    return min(plans, key=lambda plan: cycles_of(found, plan))
 
 
 def _possible_roles(found: Contraction, settings: Settings) -> Iterator[Roles]:
@@ -203,11 +211,11 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     step_bytes = inner * tile.columns * dtypes.itemsize(found.dtype)
     depth = settings.depth if packs_left or packs_right else 8 * settings.depth
     is_one_pass = roles.is_lane_wise and isinstance(outer, int)
-    steps = outer if is_one_pass else _at_most(outer, depth // inner)
-    block_panels = _at_most(
+    steps = outer if is_one_pass else at_most(outer, depth // inner)
+    block_panels = at_most(
         ceil_divide(size(roles.columns), tile.columns), room // (steps * step_bytes)
     )
-    block_tiles = _at_most(ceil_divide(size(roles.rows), tile.rows), _MOST_BLOCK_ROWS // tile.rows)
+    block_tiles = at_most(ceil_divide(size(roles.rows), tile.rows), _MOST_BLOCK_ROWS // tile.rows)
     # Large weights come from memory, and a few tiles cannot make up for waiting for them.
     is_streamed = bool(_panel_width(roles)) and not packs_right and _is_large(roles.right)
     plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
@@ -244,7 +252,7 @@ def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) 
     if isinstance(rows, int) and isinstance(columns, int):
         quarters = int(4 * tile.cycles(rows, columns))
     else:
-        quarters = counts[0] * counts[1] * int(4 * _step_cycles(tile.rows, tile.vectors))
+        quarters = counts[0] * counts[1] * int(4 * step_cycles(tile.rows, tile.vectors))
     work = batch * size(found.reduced) * quarters // (4 * _FEWEST_TASK_CYCLES)
     wanted = named("wanted", least(work, _TASKS_PER_CORE * usable_cores()))
     blocks = [plan.block_tiles, plan.block_panels]
@@ -259,6 +267,18 @@ def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) 
     return blocks[0], blocks[1]
 
 
+@contextmanager
+def parallel_blocks(out: Writer, count: Any, cycles: float) -> Iterator[tuple[Any, Any]]:
+    """Shares out blocks of so many cycles each. Yields a task's first one, and how many it has."""
+    count = out.named("blocks", count)
+    worth = count * math.ceil(cycles) // (4 * _FEWEST_TASK_CYCLES)
+    tasks = least(least(count, 2 * _TASKS_PER_CORE * usable_cores()), worth)
+    tasks = out.named("tasks", most(tasks, 1))
+    with out.loop("task", tasks, tirx.ForKind.PARALLEL) as task:
+        first = out.named("first", task * count // tasks)
+        yield first, out.named("count", (task + 1) * count // tasks - first)
+
+
 def _is_large(operand: Operand) -> bool:
     sources = [load.source for load in operand.loads[:1]]
     return any(
@@ -271,7 +291,7 @@ def _tile(found: Contraction, roles: Roles, settings: Settings) -> Tile:
     rows, columns = span(roles.rows), span(roles.columns)
     lanes = settings.target.lanes(found.dtype)
     if roles.is_lane_wise:
-        height = settings.tile_rows or _at_most(size(roles.rows), MOST_ROWS)
+        height = settings.tile_rows or at_most(size(roles.rows), MOST_ROWS)
         return Tile(min(height, rows), settings.tile_vectors or 1, lanes)
     width = _panel_width(roles)
     if width and width % lanes == 0 and width <= MOST_VECTORS * lanes and not settings.tile_vectors:
@@ -312,7 +332,7 @@ def _reads_in_order(found: Contraction, roles: Roles) -> bool:
     return roles.left.is_plain and (1 in steps or is_near)
 
 
-def _cycles(found: Contraction, plan: Plan) -> float:
+def cycles_of(found: Contraction, plan: Plan) -> float:
     roles, tile = plan.roles, plan.tile
     rows, columns, depth = span(roles.rows), span(roles.columns), span(found.reduced)
     if found.stride(roles.right.loads, roles.columns) == 1:
@@ -324,14 +344,20 @@ def _cycles(found: Contraction, plan: Plan) -> float:
     )
     storing = 0 if found.stride([found.finish], roles.columns) == 1 else _SCATTERED
     return span(roles.batch) * (
-        depth * tile.cycles(rows, columns)
+        depth * tile.cycles(rows, columns) * (_COLLISIONS if _left_collides(found, plan) else 1)
         + depth * columns * packing * plan.packs_right
         + depth * rows * plan.packs_left * (_TRANSPOSED if is_left_in_runs else 2 * _SCATTERED)
         + rows * columns * storing
     )
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
+def _left_collides(found: Contraction, plan: Plan) -> bool:
+    step = found.stride(plan.roles.left.loads, [plan.innermost or found.reduced[-1]])
+    is_far = step and step * dtypes.itemsize(found.dtype) % _COLLIDING_BYTES == 0
+    return bool(is_far) and not plan.packs_left
+
+
+def step_cycles(rows: int, vectors: int) -> float:
     loads = rows + vectors
     return max(rows * vectors / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY) + loads * _LOAD_SHARE
 
@@ -341,7 +367,7 @@ def _tile_counts(total: int, most: int) -> list[tuple[int, int]]:
     return [(total // most, most), *([(1, total % most)] if total % most else [])]
 
 
-def _at_most(total: Any, limit: int) -> int:
+def at_most(total: Any, limit: int) -> int:
     """The size of the fewest near-equal parts that are each within the limit, or 1."""
     limit = max(1, limit)
     return ceil_divide(total, ceil_divide(total, limit)) if isinstance(total, int) else limit

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, s_tir, sequence, tirx
+from compiler_ops._tvm import dtype_of, find_all, identity, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import (
+    MOST_UNROLLED,
     MOST_VECTORS,
     Plan,
     Settings,
+    cycles_of,
     plan_as,
     plan_for,
     with_short_passes,
@@ -21,6 +23,11 @@ from compiler_ops.schedules.cpu.contractions.quantized import (
     quantized_for,
     write_quantized,
 )
+from compiler_ops.schedules.cpu.contractions.sliding.nest import write_sliding
+from compiler_ops.schedules.cpu.contractions.sliding.patches import Layout
+from compiler_ops.schedules.cpu.contractions.sliding.plan import SlidingPlan, plan_sliding
+from compiler_ops.schedules.cpu.contractions.sliding.reading import read_sliding
+from compiler_ops.schedules.cpu.contractions.sliding.taps import plan_taps, taps_cycles, write_taps
 from compiler_ops.schedules.cpu.contractions.streaming import Stream, stream_for, write_stream
 from compiler_ops.schedules.cpu.contractions.words import in_words
 from compiler_ops.schedules.cpu.writer import opaque_block
@@ -29,11 +36,15 @@ from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.products import Contraction, Operand, read_contraction, size
-from compiler_ops.schedules.stages import blocks_of, is_output, pattern_of
+from compiler_ops.schedules.stages import blocks_of, can_inline, is_output, pattern_of
 from compiler_ops.schedules.versions import at_the_call
 from compiler_ops.targets.cpu.target import CpuTarget
 
-Planned = tuple[Contraction, Plan | Stream | Quantized]
+# What `cycles_of` leaves out for a convolution: the padded copy, and its short inner loops.
+_UNCOUNTED = 1.07
+
+AnyPlan = Plan | Stream | Quantized | SlidingPlan | Layout
+Planned = tuple[Contraction, AnyPlan]
 
 
 def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
@@ -44,7 +55,7 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
     suits = False
     reason = Decline("no operand of a sum is reused along an output axis")
 
-    def add(found: Contraction, plan: Plan | Stream | Quantized) -> None:
+    def add(found: Contraction, plan: AnyPlan) -> None:
         planned.append((found, plan))
         taken.update(str(sch.get(own).name_hint) for own in found.blocks)
 
@@ -57,11 +68,13 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
                 suits = True
                 add(found, stream)
                 continue
-            plan = plan_for(found, settings)
-            if plan.packs_right and not plan.roles.is_lane_wise:
-                found = with_short_passes(found, settings.depth)
-                plan = plan_for(found, settings)
-            if plan.roles.is_lane_wise and _inline_producers(sch, block, taken):
+            if sliding := _in_patches(sch, found, taken, settings):
+                suits = True
+                add(found, sliding)
+                continue
+            found, plan = _in_panels(found, settings)
+            is_short = found.reduced[-1].span <= MOST_UNROLLED
+            if plan.roles.is_lane_wise and is_short and _inline_producers(sch, block, taken):
                 found = read_contraction(sch, block, taken)
                 plan = plan_for(found, settings)
         except Decline as objection:
@@ -83,14 +96,80 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
         add(*_with_dot_products(found, plan, settings))
     if not suits:
         raise reason
+    _drop_copied_maps(sch, planned, taken)
     return planned
+
+
+def _in_panels(found: Contraction, settings: Settings) -> tuple[Contraction, Plan]:
+    plan = plan_for(found, settings)
+    if not plan.packs_right or plan.roles.is_lane_wise:
+        return found, plan
+    shorter = with_short_passes(found, settings.depth)
+    return shorter, plan if shorter is found else plan_for(shorter, settings)
+
+
+def _in_patches(
+    sch: s_tir.Schedule, found: Contraction, taken: set[str], settings: Settings
+) -> SlidingPlan | Layout | None:
+    """A plan with a lane for each pixel, if it is a convolution and that is the faster."""
+    if not settings.is_default or settings.packing == "panels":
+        return None
+    processor = settings.target.processor
+    if found.dtype not in dtypes.FLOATS or in_words(found, processor, settings.may_be_inexact):
+        return None
+    maps = (sch.get(block).body for block in _movable_maps(sch, found.blocks[0], taken))
+    apart = found
+    if not isinstance(size(found.reduced), int):  # Open pixels have been fused into one depth.
+        apart = read_contraction(sch, found.blocks[0], taken, fuses_depth=False)
+    sliding = read_sliding(apart, {identity(store.buffer): store for store in maps})
+    if sliding is None:
+        return None
+    plan = plan_taps(sliding, settings) if sliding.sums_pixels else plan_sliding(sliding, settings)
+    if settings.packing == "patches":
+        return plan
+    try:
+        rival = cycles_of(*_in_panels(found, settings))
+    except Decline:
+        return plan
+    own = taps_cycles(plan) if isinstance(plan, Layout) else plan.cycles
+    return plan if own < _UNCOUNTED * rival else None
+
+
+def _movable_maps(sch: s_tir.Schedule, block: Block, taken: set[str]) -> list[Block]:
+    """Those that the block reads, and that may be computed there instead."""
+    return [
+        producer
+        for producer in (sch.get_producers(block) if can_inline(sch) else ())
+        if pattern_of(sch, producer) in MAPS
+        and not is_output(sch, producer)
+        and str(sch.get(producer).name_hint) not in taken
+    ]
+
+
+def _drop_copied_maps(sch: s_tir.Schedule, planned: Sequence[Planned], taken: set[str]) -> None:
+    """A map that every reader computes into its patches needs no buffer."""
+    readers: dict[int, list[Block]] = {}
+    for found, plan in planned:
+        if isinstance(layout := plan.layout if isinstance(plan, SlidingPlan) else plan, Layout):
+            source, rest = layout.sliding.source, [layout.sliding.other.value, found.finish]
+            if not any(load.source.same_as(source) for load in find_all(rest, ir.TensorLoad)):
+                readers.setdefault(identity(source), []).append(found.blocks[0])
+    for source, blocks in readers.items():
+        for producer in _movable_maps(sch, blocks[0], taken):
+            is_source = identity(sch.get(producer).body.buffer) == source
+            if is_source and len(sch.get_consumers(producer)) == len(blocks):
+                sch.compute_inline(producer)
 
 
 def _streamed(found: Contraction, target: CpuTarget) -> Stream | Quantized | None:
     return quantized_for(found, target) or stream_for(found, target)
 
 
-def _written(found: Contraction, plan: Plan | Stream | Quantized) -> tirx.Stmt:
+def _written(found: Contraction, plan: AnyPlan) -> tirx.Stmt:
+    if isinstance(plan, SlidingPlan):
+        return write_sliding(plan)
+    if isinstance(plan, Layout):
+        return write_taps(plan)
     if isinstance(plan, Quantized):
         return write_quantized(found, plan)
     return write_stream(found, plan) if isinstance(plan, Stream) else write_nest(found, plan)
@@ -145,11 +224,8 @@ def _inline_producers(sch: s_tir.Schedule, block: Block, taken: set[str]) -> boo
     """With so little reuse, a padded copy would cost more than testing for the border does."""
     producers = [
         producer
-        for producer in sch.get_producers(block)
-        if pattern_of(sch, producer) in MAPS
-        and not is_output(sch, producer)
-        and str(sch.get(producer).name_hint) not in taken
-        and len(sch.get_consumers(producer)) == 1
+        for producer in _movable_maps(sch, block, taken)
+        if len(sch.get_consumers(producer)) == 1
         and set(loops_of(sch, producer)[-1].strides) <= {0, 1}
     ]
     for producer in producers:
@@ -168,7 +244,8 @@ def tile_contractions(sch: s_tir.Schedule, planned: Sequence[Planned]) -> None:
         *sums, last = (identity(sch.get(sch.get_loops(block)[0])) for block in found.blocks)
         first = sch.get(found.blocks[0])
         nest = _written(found, plan)
-        read = [*(operand.value for operand in found.operands), found.finish]
+        own = {identity(x.buffer) for x in find_all(nest, tirx.AllocBuffer)}
+        read = [x for x in find_all(nest, ir.TensorLoad) if identity(x.source) not in own]
         replacements |= {key: [] for key in sums}
         replacements[last] = [opaque_block(first.name_hint, nest, read, [found.finish.buffer])]
         if sums:

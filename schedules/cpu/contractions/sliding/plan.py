@@ -1,0 +1,194 @@
+"""Chooses the tile of a sliding filter, and the block of the result that one patch serves.
+
+A tile has some vectors along a row. Where several filters read one image it has a few filters,
+which share each load. Else it has a few rows, which share the loads of the taps down the window.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from compiler_ops import dtypes
+from compiler_ops.schedules.cpu.contractions.plan import (
+    MOST_ROWS,
+    MOST_UNROLLED,
+    MOST_VECTORS,
+    Settings,
+    at_most,
+    fits_registers,
+    step_cycles,
+)
+from compiler_ops.schedules.cpu.contractions.sliding.patches import (
+    Layout,
+    round_up,
+    without_long_gaps,
+)
+from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding
+from compiler_ops.schedules.products import size, span
+from compiler_ops.schedules.writer import ceil_divide
+from compiler_ops.targets.cpu.hardware import second_level_cache_bytes, usable_cores
+
+FIRST_LEVEL_BYTES = 16 * 1024
+"""What a patch may take of that cache."""
+LONGEST_GAPS = 16, 64
+MOST_COLUMNS = 512
+_OPEN_COLUMNS = 192
+_WIDEST_FLAT = 160
+_MOST_PIXELS = 1024
+_MOST_BLOCK_MEMBERS = 256
+_MOST_SHARING_PHASES = 4
+_BUSY = 8
+"""So many totals keep the multipliers busy."""
+# Cycles for a vector that may lie across two cache lines, and to start and to finish a tile.
+_UNALIGNED = 0.25
+_TILE_CYCLES = 20
+_TOTAL_CYCLES = 1.5
+_FILTER_CYCLES = 1.5
+# Rows of an open length may well be short, and leave lanes idle.
+_OPEN_WASTE = 1.2
+
+
+@dataclass(frozen=True)
+class SlidingTile:
+    members: int
+    rows: int
+    vectors: int
+    taps: int = 1
+    """How many of those down the window are in registers at once."""
+
+
+@dataclass(frozen=True)
+class SlidingPlan:
+    layout: Layout
+    tile: SlidingTile
+    block_members: int
+    block_steps: int
+    """The steps of the depth that are in the patch at once."""
+    packs_filters: bool
+
+    @property
+    def last_vectors(self) -> list[int]:
+        """The widths of the narrower tiles that end a block's rows, the widest first."""
+        layout, sliding = self.layout, self.layout.sliding
+        axis, full = sliding.across.pixels, layout.columns
+        if layout.is_flat:
+            axis, full = sliding.down.pixels, layout.rows
+        if not isinstance(axis.extent, int):
+            return [1] * (self.tile.vectors > 1)
+        parts = (part * (layout.columns if layout.is_flat else 1) for part in (full, axis.extent % full))
+        rests = {ceil_divide(columns, layout.lanes) % self.tile.vectors for columns in parts}
+        return sorted(rests - {0}, reverse=True)
+
+    @property
+    def cycles(self) -> float:
+        layout, tile, sliding = self.layout, self.tile, self.layout.sliding
+        members, depth = size(sliding.members), size(sliding.depth)
+        whole, rest = divmod(sliding.down.pixels.span, layout.rows)
+        blocks = whole * self._block_cycles(layout.rows) + (rest and self._block_cycles(rest))
+        chunks = max(1, sliding.across.pixels.span / layout.columns)
+        if not isinstance(sliding.across.pixels.extent, int):
+            blocks *= _OPEN_WASTE
+        filters = span([axis for axis in sliding.batch if sliding.other.follows(axis)])
+        filters *= round_up(members, tile.members) * depth * size(sliding.taps)
+        return span(sliding.batch) * chunks * blocks + filters * _FILTER_CYCLES * self.packs_filters
+
+    def _block_cycles(self, rows: int) -> float:
+        layout, tile, sliding = self.layout, self.tile, self.layout.sliding
+        members, depth = size(sliding.members), size(sliding.depth)
+        down, columns = (1, rows * layout.columns) if layout.is_flat else (rows, layout.columns)
+        whole, rest = divmod(ceil_divide(columns, layout.lanes), tile.vectors)
+        row = whole * self._tile_cycles(tile.vectors) + (rest and self._tile_cycles(rest))
+        tiles = ceil_divide(members, tile.members) * ceil_divide(down, tile.rows)
+        return float(tiles * row + ceil_divide(members, self.block_members) * depth * layout.cycles(rows))
+
+    def _tile_cycles(self, vectors: int) -> float:
+        tile, sliding = self.tile, self.layout.sliding
+        depth, totals = size(sliding.depth), tile.members * tile.rows * vectors
+        if tile.rows == 1:
+            step = step_cycles(tile.members, vectors) + _UNALIGNED * max(0, vectors - 2)
+        else:
+            rows = min(tile.rows, (tile.rows + (tile.taps - 1) * sliding.down.gap) / tile.taps)
+            step = max(totals, _BUSY) / 2 + _UNALIGNED * (rows * vectors + 1)
+        passes = ceil_divide(depth, self.block_steps)
+        return float(
+            depth * size(sliding.taps) * step + passes * (_TILE_CYCLES + _TOTAL_CYCLES * totals)
+        )
+
+
+def plan_sliding(sliding: Sliding, settings: Settings) -> SlidingPlan:
+    sliding = without_long_gaps(sliding, *LONGEST_GAPS)
+    found, other = sliding.found, sliding.other
+    in_order = found.stride(other.loads, [*sliding.depth, *sliding.taps]) == 1
+    packs = not other.is_plain or not (in_order or size(sliding.depth) == 1)
+    steps = at_most(size(sliding.depth), settings.depth // size(sliding.taps))
+    plans = (
+        SlidingPlan(layout, tile, _block_members(layout, tile), steps, packs)
+        for tile in _tiles(sliding, settings)
+        for layout in _layouts(sliding, settings, tile, steps)
+    )
+    return min(plans, key=lambda plan: plan.cycles)
+
+
+def _tiles(sliding: Sliding, settings: Settings) -> Iterator[SlidingTile]:
+    processor, members, down = settings.target.processor, size(sliding.members), sliding.down
+    if members == 1:
+        yield SlidingTile(1, 1, _BUSY)
+    for vectors in range(1, MOST_VECTORS + 1) if members > 1 else ():
+        tallest = max(n for n in range(1, MOST_ROWS + 1) if fits_registers(processor, n, vectors))
+        for count in sorted({at_most(members, tallest), min(members, tallest)}):
+            yield SlidingTile(count, 1, vectors)
+    if members > MOST_VECTORS or down.pixels.span == 1:
+        return
+    for vectors in (1, 2):
+        rows = at_most(down.pixels.extent, MOST_ROWS // vectors)
+        spare = processor.vector_registers - (rows + 1) * vectors - (not processor.has_fma)
+        shares = down.period <= _MOST_SHARING_PHASES and down.gap < rows
+        taps = at_most(down.steps(), min(spare, MOST_UNROLLED)) if shares else 1
+        yield SlidingTile(1, rows, vectors, taps)
+
+
+def _layouts(
+    sliding: Sliding, settings: Settings, tile: SlidingTile, steps: int
+) -> Iterator[Layout]:
+    found, down, across = sliding.found, sliding.down.pixels, sliding.across.pixels
+    lanes = settings.target.lanes(found.dtype)
+    # With little reuse, a patch is worth its copy only in the first-level cache.
+    room = second_level_cache_bytes() * settings.cache_percent // 200
+    room = (room if tile.members > 1 else FIRST_LEVEL_BYTES) // dtypes.itemsize(found.dtype)
+    whole = [Layout(sliding, tile.rows, chunk_of(sliding, tile.vectors * lanes), lanes)]
+    is_one_run = found.stride([found.finish], [down, across]) == 1
+    if tile.rows == 1 and is_one_run and isinstance(across.extent, int) and across.span <= _WIDEST_FLAT:
+        flat = replace(sliding, across=sliding.across.unrolled())
+        whole.append(Layout(flat, 1, across.extent, lanes, is_flat=True))
+    for layout in whole:
+        yield layout
+        tallest = round_up(down.span, tile.rows)
+        if tile.members > 1:  # Every core should get a block before any patch is filled twice.
+            wanted = ceil_divide(usable_cores(), span(sliding.batch))
+            tallest = min(ceil_divide(tallest, wanted), _MOST_PIXELS // layout.columns)
+        heights = range(2 * tile.rows, tallest + 1, tile.rows)
+        fitting = []
+        for rows in heights:
+            if steps * (taller := replace(layout, rows=rows)).elements > room:
+                break
+            fitting.append(taller)
+        yield from fitting[-min(lanes, 8) :]
+
+
+def chunk_of(sliding: Sliding, unit: int) -> int:
+    """The columns of a block: the whole of a row, or else a multiple of `unit`."""
+    width, is_line = sliding.across.pixels.extent, sliding.down.pixels.span == 1
+    if not isinstance(width, int):
+        return round_up(MOST_COLUMNS if is_line else _OPEN_COLUMNS, unit)
+    return min(width, round_up(at_most(width, MOST_COLUMNS), unit))
+
+
+def _block_members(layout: Layout, tile: SlidingTile) -> int:
+    """Cut so that the cores have as many blocks each, or else several."""
+    sliding, cores = layout.sliding, usable_cores()
+    members, blocks = size(sliding.members), span(sliding.batch)
+    blocks *= ceil_divide(sliding.down.pixels.span, layout.rows)
+    blocks *= ceil_divide(sliding.across.pixels.span, layout.columns)
+    cuts = 1 if blocks >= 4 * cores else cores // math.gcd(blocks, cores)
+    cuts *= ceil_divide(members, cuts * _MOST_BLOCK_MEMBERS)
+    return round_up(ceil_divide(members, cuts), tile.members)
