@@ -35,7 +35,10 @@ class VectorWriter(Writer):
                 with self.lanes(count % lanes) as lane:
                     yield lane
                 continue
-            with self.loop("vector", ceil_divide(count, lanes)) as number, self.lanes(lanes) as lane:
+            with (
+                self.loop("vector", ceil_divide(count, lanes)) as number,
+                self.lanes(lanes) as lane,
+            ):
                 yield least(number * lanes, count - lanes) + lane
 
     def tiles(self, count: Index, heights: Sequence[int]) -> Iterator[tuple[ir.Expr, int]]:

@@ -191,7 +191,9 @@ def _load_spread(
     """With the `margins` of its lanes, it touches no element that only idle lanes want."""
     runs, parts = _runs(np.unique(spread.offsets), _LARGEST_GAP), []
     if margins is None and len(runs) == 1 and len(runs[0]) > len(spread.offsets):
-        runs = _in_whole_registers(runs[0], lanes.code.vector_bytes // dtypes.itemsize(storage.dtype))
+        runs = _in_whole_registers(
+            runs[0], lanes.code.vector_bytes // dtypes.itemsize(storage.dtype)
+        )
     for run in runs:
         start = lanes.value(spread.base + run.start)
         needed = None

@@ -42,9 +42,14 @@ def layers(draw, ranks=(1, 2, 2, 2, 3)):
     """Drawn from one seed, as hypothesis would favour the smallest of each."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     rank = random.choice(ranks)
-    groups, inputs, outputs = [(3, 1, 1), (2, 1, 1), (2, 1, 2), (2, 3, 4), (1, 5, 11)][random.integers(5)]
+    groups, inputs, outputs = [(3, 1, 1), (2, 1, 1), (2, 1, 2), (2, 3, 4), (1, 5, 11)][
+        random.integers(5)
+    ]
     taps = random.choice([1, 2, 3, 3, 4, 5, 9, 13] if rank < 3 else [2, 3], rank)
-    stride, dilation = random.choice([1, 1, 1, 2, 2, 3, 9], rank), random.choice([1, 1, 1, 2, 3, 17], rank)
+    stride, dilation = (
+        random.choice([1, 1, 1, 2, 2, 3, 9], rank),
+        random.choice([1, 1, 1, 2, 3, 17], rank),
+    )
     pixels = (taps - 1) * dilation + random.integers(1, [1200, 70, 12][rank - 1], rank)
     dtype = random.choice(["float32", "float32", "float32", "float16", "float64"])
     options = {"stride": stride.tolist(), "dilation": dilation.tolist(), "groups": groups}
@@ -130,7 +135,9 @@ def test_a_filters_gradient_takes_no_infinity_from_beside_its_window():
 def test_a_users_true_convolution_with_its_own_border():
     def reference(x, w):
         padded = np.pad(np.maximum(x, 0), [(0, 0), (4, 0)], constant_values=7)
-        return np.stack([np.convolve(row, own, "valid") for row, own in zip(padded, w, strict=True)])
+        return np.stack(
+            [np.convolve(row, own, "valid") for row, own in zip(padded, w, strict=True)]
+        )
 
     @co.operator(reference=reference)
     def causal(x, w):

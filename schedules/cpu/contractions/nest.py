@@ -21,7 +21,13 @@ from typing import Any
 
 from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
-from compiler_ops.schedules.cpu.contractions.plan import MOST_UNROLLED, Plan, at_most, blocks_of, runs_deep
+from compiler_ops.schedules.cpu.contractions.plan import (
+    MOST_UNROLLED,
+    Plan,
+    at_most,
+    blocks_of,
+    runs_deep,
+)
 from compiler_ops.schedules.cpu.contractions.words import WORD, InWords
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of, plus_product
 from compiler_ops.schedules.products import (

@@ -112,8 +112,6 @@ def _in_patches(
     sch: s_tir.Schedule, found: Contraction, taken: set[str], settings: Settings
 ) -> SlidingPlan | Layout | None:
     """A plan with a lane for each pixel, if it is a convolution and that is the faster."""
-    if not settings.is_default or settings.packing == "panels":
-        return None
     processor = settings.target.processor
     if found.dtype not in dtypes.FLOATS or in_words(found, processor, settings.may_be_inexact):
         return None
@@ -131,6 +129,8 @@ def _in_patches(
         rival = cycles_of(*_in_panels(found, settings))
     except Decline:
         return plan
+    if settings.packing == "panels" or not settings.is_default:
+        return None
     own = taps_cycles(plan) if isinstance(plan, Layout) else plan.cycles
     return plan if own < _UNCOUNTED * rival else None
 

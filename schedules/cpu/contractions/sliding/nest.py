@@ -89,7 +89,11 @@ class _Nest:
         out, plan, layout = self._out, self._plan, self._layout
         if self._passes > 1:
             rows, columns = self._as_tiled(layout.rows, layout.columns)
-            shape = [plan.block_members, rows, round_up(columns, 2 * layout.lanes) + 2 * layout.lanes]
+            shape = [
+                plan.block_members,
+                rows,
+                round_up(columns, 2 * layout.lanes) + 2 * layout.lanes,
+            ]
             self._partials = out.allocate("partials", shape, self._found.dtype)
         with out.loop("block", count) as number, out.loop("pass", self._passes) as self._pass:
             self._go_to(first + number)
@@ -215,7 +219,9 @@ class _Nest:
                         weight = self._weight(member + m, step, (first + n * down.period, tap))
                         with out.lanes(panel.width) as lane:
                             own = row + r + n * down.gap
-                            pixel = self._patch.read(slot + step, (first, tap), own, panel.first + lane)
+                            pixel = self._patch.read(
+                                slot + step, (first, tap), own, panel.first + lane
+                            )
                             out.add_product(totals, [m, r, lane], weight, pixel)
         return totals
 
@@ -245,7 +251,9 @@ class _Nest:
         with out.when([tirx.EQ(self._pass, index(self._passes - 1))] * (self._passes > 1)):
             for is_cut in out.cases(panel.is_whole):
                 with out.loop("member", members[1]) as m, out.loop("row", rows[1]) as r:
-                    for lane in out.vectors(panel.used if is_cut else panel.width, self._layout.lanes):
+                    for lane in out.vectors(
+                        panel.used if is_cut else panel.width, self._layout.lanes
+                    ):
                         place = {
                             **self._batch,
                             **unravel(self._first_member + members[0] + m, sliding.members),

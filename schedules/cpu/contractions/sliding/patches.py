@@ -36,7 +36,9 @@ class Layout:
     def pitch(self) -> int:
         if self.is_flat:
             return self.columns
-        return round_up(self.columns, self.lanes) + round_up(self.sliding.across.reach(), self.lanes)
+        return round_up(self.columns, self.lanes) + round_up(
+            self.sliding.across.reach(), self.lanes
+        )
 
     @property
     def plane(self) -> int:
@@ -49,7 +51,9 @@ class Layout:
         """For one step of the depth: an odd number of cache lines, so that steps share no sets."""
         sliding = self.sliding
         line = _LINE_BYTES // dtypes.itemsize(sliding.found.dtype)
-        return (ceil_divide(sliding.down.period * sliding.across.period * self.plane, line) | 1) * line
+        return (
+            ceil_divide(sliding.down.period * sliding.across.period * self.plane, line) | 1
+        ) * line
 
     def cycles(self, rows: int) -> float:
         """To fill one step of it for so many rows."""

@@ -75,7 +75,9 @@ class SlidingPlan:
             axis, full = sliding.down.pixels, layout.rows
         if not isinstance(axis.extent, int):
             return [1] * (self.tile.vectors > 1)
-        parts = (part * (layout.columns if layout.is_flat else 1) for part in (full, axis.extent % full))
+        parts = (
+            part * (layout.columns if layout.is_flat else 1) for part in (full, axis.extent % full)
+        )
         rests = {ceil_divide(columns, layout.lanes) % self.tile.vectors for columns in parts}
         return sorted(rests - {0}, reverse=True)
 
@@ -99,7 +101,9 @@ class SlidingPlan:
         whole, rest = divmod(ceil_divide(columns, layout.lanes), tile.vectors)
         row = whole * self._tile_cycles(tile.vectors) + (rest and self._tile_cycles(rest))
         tiles = ceil_divide(members, tile.members) * ceil_divide(down, tile.rows)
-        return float(tiles * row + ceil_divide(members, self.block_members) * depth * layout.cycles(rows))
+        return float(
+            tiles * row + ceil_divide(members, self.block_members) * depth * layout.cycles(rows)
+        )
 
     def _tile_cycles(self, vectors: int) -> float:
         tile, sliding = self.tile, self.layout.sliding
@@ -157,7 +161,12 @@ def _layouts(
     room = (room if tile.members > 1 else FIRST_LEVEL_BYTES) // dtypes.itemsize(found.dtype)
     whole = [Layout(sliding, tile.rows, chunk_of(sliding, tile.vectors * lanes), lanes)]
     is_one_run = found.stride([found.finish], [down, across]) == 1
-    if tile.rows == 1 and is_one_run and isinstance(across.extent, int) and across.span <= _WIDEST_FLAT:
+    if (
+        tile.rows == 1
+        and is_one_run
+        and isinstance(across.extent, int)
+        and across.span <= _WIDEST_FLAT
+    ):
         flat = replace(sliding, across=sliding.across.unrolled())
         whole.append(Layout(flat, 1, across.extent, lanes, is_flat=True))
     for layout in whole:

@@ -158,11 +158,11 @@ def _window(
     if stride is None or stride < 1:
         return None
     beside = [x for x in (*axes, *taps) if x is not axis and Operand(position).follows(x)]
-    if len(beside) == 1 and (tap := beside[0]) in taps and len(indices(tap)) == 1:
-        if dilation := slope(found, position, tap):
-            common = math.gcd(stride, dilation)
-            return Window(axis, tap, stride, min(stride // common, tap.extent), dilation // common)
-    return Window(axis, _unit(), stride)
+    is_paired = len(beside) == 1 and beside[0] in taps and len(indices(beside[0])) == 1
+    if not is_paired or not (dilation := slope(found, position, tap := beside[0])):
+        return Window(axis, _unit(), stride)
+    common = math.gcd(stride, dilation)
+    return Window(axis, tap, stride, min(stride // common, tap.extent), dilation // common)
 
 
 def _unit() -> Dimension:

@@ -1,11 +1,11 @@
 """The gradient of filters that each read an image of their own, as depthwise ones do.
 
-    for each filter                                          in parallel
-        for each block of each image
-            fill the patch, and copy the result's gradient
-            for each tile of taps
-                sum their products in registers, with a lane for each column
-        add up each tap's lanes, and finish
+for each filter                                          in parallel
+    for each block of each image
+        fill the patch, and copy the result's gradient
+        for each tile of taps
+            sum their products in registers, with a lane for each column
+    add up each tap's lanes, and finish
 """
 
 import itertools
@@ -36,7 +36,10 @@ _MOST_TOTALS = 12
 
 def plan_taps(sliding: Sliding, settings: Settings) -> Layout:
     sliding = without_long_gaps(sliding, *LONGEST_GAPS)
-    lanes, size_of_one = settings.target.lanes(sliding.found.dtype), dtypes.itemsize(sliding.found.dtype)
+    lanes, size_of_one = (
+        settings.target.lanes(sliding.found.dtype),
+        dtypes.itemsize(sliding.found.dtype),
+    )
     layout = Layout(sliding, 1, chunk_of(sliding, lanes), lanes)
     row_bytes = size_of_one * layout.pitch * sliding.down.period * sliding.across.period
     rows = max(FIRST_LEVEL_BYTES // 2 // row_bytes, sliding.down.reach())
@@ -65,7 +68,10 @@ class _Nest:
     def write(self) -> tirx.Stmt:
         out, layout, sliding, lanes = self._out, self._layout, self._sliding, self._lanes
         filters, taps = [*sliding.batch, *sliding.members], size(sliding.taps)
-        with parallel_blocks(out, size(filters), taps_cycles(layout) / span(filters)) as (first, count):
+        with parallel_blocks(out, size(filters), taps_cycles(layout) / span(filters)) as (
+            first,
+            count,
+        ):
             self._patch = Patch(out, layout, 1)
             shape = [layout.rows, round_up(layout.columns, lanes)]
             self._gradient = out.allocate("gradient", shape, self._dtype)
@@ -77,7 +83,10 @@ class _Nest:
                     out.store(self._sums, [tap, lane], tirx.const(0, "float64"))
                 self._sum_blocks(own)
                 with out.loop("tap", taps) as tap:
-                    total = sum((load(self._sums, [tap, n]) for n in range(1, lanes)), load(self._sums, [tap, 0]))
+                    total = sum(
+                        (load(self._sums, [tap, n]) for n in range(1, lanes)),
+                        load(self._sums, [tap, 0]),
+                    )
                     place = {identity(sliding.found.total): total.astype(self._dtype)}
                     out.emit(at(sliding.found.finish, own | unravel(tap, sliding.taps) | place))
         return sequence(out.statements)
