@@ -88,6 +88,9 @@ def __getattr__(name: str) -> Any:
     if home is None and not name.startswith("_"):
         if importlib.util.find_spec(f"{__name__}.{name}") is not None:
             return importlib.import_module(f"{__name__}.{name}")
+        recalled = importlib.import_module(f"{__name__}.interface.recalled_calls")
+        if (stand_in := recalled.operator_named(name)) is not None:
+            return globals().setdefault(name, stand_in)
         home = "operators" if name in _public_names() else None
     if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

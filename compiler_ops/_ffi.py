@@ -1,7 +1,7 @@
 """TVM's native libraries, through the stable C interface of `tvm/ffi/c_api.h`.
 
-That is enough to load and call a kernel that is compiled already. The Python packages take seconds to
-import, since `tvm_ffi` imports PyTorch if it can.
+That is enough to load and call a kernel that is compiled already. The Python packages take a second
+to import.
 """
 
 import builtins

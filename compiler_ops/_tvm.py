@@ -1,50 +1,14 @@
 """The one place that imports TVM, and small helpers over its IR."""
 
-import contextlib
-import gc
-import os
+import importlib
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-# tvm_ffi's add-on for older PyTorch asks whether there is a GPU. That starts NVIDIA's driver, and no
-# child that is forked afterwards could use CUDA.
-_NO_ADDON = "TVM_FFI_DISABLE_TORCH_C_DLPACK"
+from compiler_ops._importing import without_side_effects
 
-
-class _WithoutTorch:
-    """An import hook for one thread. TVM imports PyTorch if it can, which takes seconds."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "torch" and threading.get_ident() == self._thread:
-            raise ModuleNotFoundError("TVM does not need PyTorch", name=name)
-
-
-@contextlib.contextmanager
-def _without_side_effects() -> Iterator[None]:
-    # Importing TVM installs a hook that kills every multiprocessing child on an uncaught exception.
-    excepthook, was_set, collects = sys.excepthook, _NO_ADDON in os.environ, gc.isenabled()
-    os.environ.setdefault(_NO_ADDON, "1")
-    # The list is replaced, since another thread may be walking it.
-    sys.meta_path = [hook := _WithoutTorch(), *sys.meta_path]
-    gc.disable()  # It would walk the new classes over and over, and find no garbage.
-    try:
-        yield
-    finally:
-        sys.excepthook = excepthook
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not hook]
-        if collects:
-            gc.enable()
-        if not was_set:
-            del os.environ[_NO_ADDON]
-
-
-with _without_side_effects():
+with without_side_effects():
     import tvm
     import tvm_ffi
     from tvm import ir, s_tir, sym, te, tirx, topi
@@ -54,6 +18,16 @@ with _without_side_effects():
 __all__ = ["T", "ir", "s_tir", "sym", "te", "tirx", "topi", "tvm", "tvm_ffi"]
 
 INDEX = "int64"
+
+
+class _MlDtypes:
+    """Imports that package when a user's own tensor of TVM's first needs it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("ml_dtypes"), name)
+
+
+tvm.runtime._tensor.ml_dtypes = tvm.runtime._tensor.ml_dtypes or _MlDtypes()
 
 
 def _enclosing_parser(macro: Any) -> Any:

@@ -4,7 +4,6 @@ import functools
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from compiler_ops.errors import ArgumentError, brief
@@ -17,9 +16,27 @@ INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, "bool")
 
-NUMPY: dict[str, np.dtype] = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL
-}
+
+class _NumpyTypes(dict[str, np.dtype]):
+    """bfloat16 is added on first use, as its package takes most of a second to import."""
+
+    def __missing__(self, name: str) -> np.dtype:
+        if name != "bfloat16":
+            raise KeyError(name)
+        import ml_dtypes
+
+        return self.setdefault(name, np.dtype(ml_dtypes.bfloat16))
+
+    def __contains__(self, name: object) -> bool:
+        return name in _NAMES
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in _NAMES else default
+
+
+_NAMES = frozenset(ALL)
+NUMPY = _NumpyTypes({name: np.dtype(name) for name in ALL if name != "bfloat16"})
+"""Look names up in it; `ALL` lists them."""
 
 MAX_BYTES = 2**56
 """Of one array."""
@@ -44,7 +61,9 @@ def extremes(dtype: str) -> tuple[float, float]:
 def type_of(dtype: Any) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a NumPy scalar type."""
     try:
-        name = dtype if isinstance(dtype, str) and dtype in NUMPY else np.dtype(dtype).name
+        name = name_of(
+            NUMPY[dtype] if isinstance(dtype, str) and dtype in NUMPY else np.dtype(dtype)
+        )
     except (TypeError, ValueError, SyntaxError):
         name = None
     # NumPy reads None as float64, which is never what a caller meant.

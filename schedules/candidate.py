@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from compiler_ops import plugins
 from compiler_ops._tvm import s_tir, tirx
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.schedules.pattern import Pattern
@@ -119,6 +120,7 @@ class Candidate:
         return replace(workload.declared(), prefer=workload.prefer)
 
     def unregister(self) -> None:
+        plugins.note_extension(None)
         _replace_candidates([other for other in _candidates if other is not self])
 
 
@@ -231,6 +233,7 @@ default_schedule = functools.partial(schedule, priority=DEFAULT_PRIORITY, built_
 
 
 def register(new: Candidate) -> Candidate:
+    plugins.note_extension(new.function)
     slot = new.name, new.target, new.operator
     _replace_candidates([*(c for c in _candidates if (c.name, c.target, c.operator) != slot), new])
     return new

@@ -201,6 +201,10 @@ class Target(ABC):
     def announce(self, kernel: ScheduledKernel) -> None:  # noqa: B027
         """`build` will be asked for this kernel, so it may be begun on those cores."""
 
+    def fingerprint(self) -> str:
+        """All that its schedules and its lowering may know of this machine."""
+        return self.name
+
     def sum_dtype(self, dtype: str, terms: int | None) -> str:
         """The dtype that adds up `terms` floats (None: not known yet) without losing accuracy."""
         is_short = terms is not None and terms <= _SHORT_SUM
@@ -278,5 +282,8 @@ class Store(ABC):
     def text_of(self, binary: Binary) -> str: ...
 
     @abstractmethod
-    def loader(self, processor: Any) -> Callable[[str], Binary]:
-        """It refuses a `processor`, or a text, that is damaged or that this machine cannot run."""
+    def loader(self, processor: Any, is_quick: bool = False) -> Callable[[str], Binary]:
+        """It refuses a `processor`, or a text, that is damaged or that this machine cannot run.
+
+        With `is_quick`, a binary that is called often may import what makes its calls cheaper.
+        """

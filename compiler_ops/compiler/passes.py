@@ -41,6 +41,7 @@ def graph_pass(
     """
 
     def add(rewrite: Rewrite) -> Rewrite:
+        plugins.note_extension(rewrite)
         _passes.append(_Pass(order, rewrite, target, prefer, when))
         return rewrite
 

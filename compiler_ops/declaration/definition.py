@@ -2,35 +2,28 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from compiler_ops._tvm import ir
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.keys import objects_in
-from compiler_ops.declaration.mistakes import account_of
 from compiler_ops.declaration.open_extents import Assumption, assuming, is_open
+from compiler_ops.declaration.outline import Arrange, Outline
 from compiler_ops.declaration.python_state import keeping_snapshots, snapshot_of
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
-from compiler_ops.declaration.spec import MAX_RANK, Spec
+from compiler_ops.declaration.spec import Spec
 from compiler_ops.declaration.trace import Trace, trace
 from compiler_ops.declaration.workloads import Workloads
 from compiler_ops.dtypes import INTEGERS
-from compiler_ops.errors import ArgumentError, Error, UnsupportedError
+from compiler_ops.errors import ArgumentError
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.base import PREFERENCES
 
 RESERVED = ("target", "out", "schedule", "knobs")
 """The keywords of an eager call, which no declaration can take."""
-
-MAX_LIST_LENGTH = 1024
-
-Arrange = Callable[[Sequence[Any], Mapping[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
 
 _FUNCTIONS = {
     "check": "a function of each input's co.Spec and each attribute",
@@ -49,7 +42,7 @@ class Attributes(dict[str, Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class Definition:
+class Definition(Outline):
     """A declaration and what `co.operator` was told about it; see there for the fields."""
 
     name: str
@@ -164,19 +157,6 @@ class Definition:
         }
         return self.flattened(inputs), {name: bound.arguments[name] for name in self.attributes}
 
-    def flattened(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """One entry for each tensor, which is all that graphs and kernels know: `xs[0]`, `xs[1]`."""
-        flat = {}
-        for name, value in inputs.items():
-            if name not in self.lists:
-                flat[name] = _as_integers(value) if name in self.integers else value
-            elif isinstance(value, list | tuple) and 0 < len(value) <= MAX_LIST_LENGTH:
-                flat.update({f"{name}[{number}]": item for number, item in enumerate(value)})
-            else:
-                with self.blamed():
-                    raise arguments.refuse(name, value, f"a list of 1 to {MAX_LIST_LENGTH} tensors")
-        return flat
-
     def grouped(self, flat: Mapping[str, Any]) -> dict[str, Any]:
         """Undo `flattened`."""
         inputs: dict[str, Any] = {}
@@ -250,45 +230,11 @@ class Definition:
         fixed = (x for x in objects_in(attributes.values()) if not isinstance(x, ir.Expr))
         return replace(made, state=snapshot_of(declare, *fixed))
 
-    @contextmanager
-    def blamed(self, part: str = "declaration", function: object = None) -> Iterator[None]:
-        """Put the operator's name on our errors, and blame everyone else's on its `part`."""
-        try:
-            yield
-        except Error as error:
-            raise type(error)(f"{self.name}: {error}") from None
-        except RecursionError:
-            raise UnsupportedError(
-                f"{self.name}: an expression is nested too deeply; split it into several te.compute stages"
-            ) from None
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise ArgumentError(
-                f"{self.name}: the {part} failed with {account_of(error, function)}"
-            ) from error
-
 
 class Declared:
     """What `@co.operator` returns, as the layers below the interface know it."""
 
     definition: Definition
-
-
-def _as_integers(value: Any) -> Any:
-    """Left alone, an int would take the dtype of the first array, and `[]` would be float64."""
-    if type(value) is int and abs(value) < 2**63:
-        return np.array(value, np.int64)
-    first = value
-    for _ in range(MAX_RANK):
-        if not isinstance(first, list | tuple):
-            break
-        if not first:
-            with suppress(ValueError, TypeError):  # Ragged, which the conversion reports.
-                return np.array(value, np.int64)
-            break
-        first = first[0]
-    return value
 
 
 def _names_axes(names: object) -> bool:

@@ -15,8 +15,9 @@ from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.open_extents import OpenExtent, Size, bare_names_in, is_open
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.interface.builder import NetBuilder
+from compiler_ops.interface.orders import Order
 from compiler_ops.interface.program import Program
-from compiler_ops.interface.views import Order, Strides, stored_in_order
+from compiler_ops.interface.views import Strides, stored_in_order
 from compiler_ops.lru import Lru
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device.calls import spec_of

@@ -18,7 +18,7 @@ from compiler_ops.runtime.device import calls
 from compiler_ops.targets import get_target
 from compiler_ops.targets.device import View
 
-_KERNEL_DTYPES = frozenset(dtypes.NUMPY.values())
+_KERNEL_DTYPES = frozenset(dtypes.NUMPY[name] for name in dtypes.ALL)
 
 
 def call_on_gpu(

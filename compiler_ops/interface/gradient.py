@@ -23,7 +23,7 @@ from compiler_ops.declaration.tracer import Tracer
 from compiler_ops.errors import ArgumentError, Error, UnsupportedError
 from compiler_ops.gradients.reverse import gradients
 from compiler_ops.graph import Node, Variable
-from compiler_ops.interface import eager
+from compiler_ops.interface import dispatch
 from compiler_ops.interface.calls import specs_of
 from compiler_ops.interface.operator import Operator
 from compiler_ops.lru import Lru
@@ -251,7 +251,7 @@ class _Backward:
         if "float64" in (self.forward.dtypes or ["float64"]):
             args, kwargs = _widened(args), {name: _widened(x) for name, x in kwargs.items()}
         plain = _plain_twin(self)
-        return eager.call(plain, args, kwargs | {"schedule": "serial"})
+        return dispatch.call(plain, args, kwargs | {"schedule": "serial"})
 
     def _tolerance(self, dtype: str, sample: Sample) -> Sequence[Tolerance]:
         """A gradient's terms may cancel, so its error follows its largest element."""

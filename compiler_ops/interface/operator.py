@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from compiler_ops.compiler.executable import Executable
-from compiler_ops.declaration.definition import Arrange, Declared, Definition
+from compiler_ops.declaration.definition import Declared, Definition
+from compiler_ops.declaration.outline import Arrange
 from compiler_ops.declaration.samples import Invalids, Samples, Tolerance
 from compiler_ops.declaration.workloads import Workloads
-from compiler_ops.dtypes import type_of
+from compiler_ops.dtypes import ALL, type_of
 from compiler_ops.errors import ArgumentError, UnsupportedError
-from compiler_ops.interface import catalog, eager
+from compiler_ops.interface import catalog, dispatch, eager, recalled_calls
 from compiler_ops.schedules import candidate
 from compiler_ops.schedules.pattern import Pattern
 
@@ -29,7 +30,7 @@ class Operator(Declared):
         return self.definition.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return eager.call(self.definition, args, kwargs)
+        return dispatch.call(self.definition, args, kwargs)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """Compile for a call's arguments without running it. An input may be a `co.Spec`."""
@@ -133,7 +134,7 @@ def operator(
                 None if pattern is None else Pattern.named(pattern),
                 None
                 if dtypes is None
-                else tuple(map(type_of, [dtypes] if isinstance(dtypes, str) else dtypes)),
+                else tuple(map(_name_of, [dtypes] if isinstance(dtypes, str) else dtypes)),
                 check,
                 samples,
                 invalid,
@@ -153,10 +154,15 @@ def operator(
                 workloads=workloads,
             )
         )
-        catalog.declared[new.name] = new
+        catalog.declared[new.name] = new = recalled_calls.adopted(new)
         return new
 
     return declare
+
+
+def _name_of(dtype: Any) -> str:
+    """Only listing bfloat16 is no reason to import its package."""
+    return dtype if isinstance(dtype, str) and dtype in ALL else type_of(dtype)
 
 
 def _no_reference(*args: Any, **kwargs: Any) -> Any:

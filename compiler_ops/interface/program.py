@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from compiler_ops import plugins
 from compiler_ops.compiler.executable import Executable
@@ -13,6 +14,11 @@ from compiler_ops.compiler.strategy import Request
 from compiler_ops.declaration import arguments
 from compiler_ops.graph import Graph, Variable
 from compiler_ops.targets.base import PREFERENCES
+
+keepers: "WeakKeyDictionary[Program, Callable[[Executable, dict[str, Any]], None]]" = (
+    WeakKeyDictionary()
+)
+"""For a program as it was read from a model's files: what stores an executable, given its options."""
 
 
 class Program(Graph, PickledAsTraced):
@@ -50,7 +56,11 @@ class Program(Graph, PickledAsTraced):
         with request.target.building(len(program.nodes)):
             if optimize:
                 program = optimise(program, request.target, prefer)
-            return Executable(program, program.outputs, request, fuse)
+            executable = Executable(program, program.outputs, request, fuse)
+        if (keep := keepers.get(self)) is not None:
+            options = {"outputs": outputs, "schedule": schedule, "knobs": knobs, "prefer": prefer}
+            keep(executable, options | {"target": target, "fuse": fuse, "optimize": optimize})
+        return executable
 
     def __getitem__(self, position: int) -> Any:
         """A node, as CINN's `Instruction`."""

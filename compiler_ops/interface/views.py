@@ -10,6 +10,7 @@ from compiler_ops._tvm import INDEX, identity, index, ir, tirx, tvm_ffi
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.graph import Node, Variable
+from compiler_ops.interface.orders import Order
 from compiler_ops.runtime.plan import BoundPlan
 from compiler_ops.targets.base import FREE_STRIDE, Layout
 
@@ -18,9 +19,6 @@ SMALL_BYTES = 2**17
 
 # Lanes this close together are loaded as one run.
 _LARGEST_FIXED_STEP = 4
-
-Order = tuple[int, ...]
-"""An array's axes, from the one with the longest stride to the one with the shortest."""
 
 
 @dataclass(frozen=True)
@@ -52,30 +50,6 @@ class Strides:
             found[axis] = index(step) if isinstance(step, int) else following
             following = tirx.Mul(found[axis], shape[axis])
         return [found[axis] for axis in range(len(shape))]
-
-
-def can_be_read(array: np.ndarray) -> bool:
-    """Whether a kernel could follow its strides."""
-    is_whole = not any(step % array.itemsize for step in array.strides)
-    return array.dtype.isnative and array.flags.aligned and is_whole and array.size > 0
-
-
-def shared_order(arrays: Sequence[np.ndarray]) -> Order | None:
-    """The order of every array that has one, unless that is row-major."""
-    orders = {_order_of(a) for a in arrays if sum(n > 1 and s != 0 for n, s in _axes(a)) > 1}
-    order = orders.pop() if len(orders) == 1 else ()
-    return None if order == tuple(sorted(order)) else order
-
-
-def _axes(array: np.ndarray) -> zip:
-    return zip(array.shape, array.strides, strict=True)
-
-
-def _order_of(array: np.ndarray) -> Order:
-    """An axis that never moves stays where it is."""
-    moving = [axis for axis, (n, step) in enumerate(_axes(array)) if n > 1 and step]
-    ranked = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
-    return tuple(next(ranked) if axis in moving else axis for axis in range(array.ndim))
 
 
 def stored_in_order(node: Node, order: Order) -> Node:

@@ -173,7 +173,7 @@ def is_on_gpu(value: Any) -> bool:
 
 def to_torch(array: np.ndarray) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype == dtypes.NUMPY["bfloat16"]:
+    if dtypes.name_of(array.dtype) == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

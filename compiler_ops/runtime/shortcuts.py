@@ -125,7 +125,7 @@ class Shortcut:
 
 def _allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
     torch = sys.modules["torch"]
-    if dtype == dtypes.NUMPY["bfloat16"]:
+    if dtypes.name_of(dtype) == "bfloat16":
         words = arrays.allocator(shape, np.dtype(np.int16))
         return lambda: torch.from_numpy(words()).view(torch.bfloat16)
     allocate, from_numpy = arrays.allocator(shape, dtype), torch.from_numpy

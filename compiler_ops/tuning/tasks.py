@@ -19,7 +19,7 @@ from compiler_ops.declaration.samples import Sample, Tolerance, as_tuple, usual_
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError, cause_of
 from compiler_ops.graph import Graph, Variable
-from compiler_ops.interface import eager, learning
+from compiler_ops.interface import dispatch, learning
 from compiler_ops.interface.builder import NetBuilder
 from compiler_ops.interface.calls import Call
 from compiler_ops.interface.program import Program
@@ -160,7 +160,7 @@ def _task_at(program: Program, sample: Sample, target: Target, tolerance: Tolera
     )
     # Reports a bad label as a call would, where the reference might fail on it or not notice.
     if any(node.trace.conditions for node in group.nodes):
-        eager.call(definition, (), {**by_position, **attributes, "schedule": "serial"})
+        dispatch.call(definition, (), {**by_position, **attributes, "schedule": "serial"})
     with definition.blamed("reference", definition.reference), np.errstate(all="ignore"):
         expected = list(
             map(np.asarray, as_tuple(definition.reference(*sample.args, **sample.kwargs)))

@@ -150,3 +150,12 @@ def second_level_cache_bytes(caches: Path = Path("/sys/devices/system/cpu/cpu0/c
         return 1024 * int((caches / "index2/size").read_text().strip().removesuffix("K")) or 2**19
     except (OSError, ValueError):
         return 2**19
+
+
+@functools.cache
+def cache_sizes(caches: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> list[str]:
+    """Those of every level, as Linux writes them."""
+    try:
+        return [path.read_text().strip() for path in sorted(caches.glob("index*/size"))]
+    except OSError:
+        return []

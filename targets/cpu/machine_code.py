@@ -1,5 +1,7 @@
 """A kernel's code, loaded and ready to call."""
 
+import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from compiler_ops._ffi import BoundCall
+from compiler_ops._importing import extension
 from compiler_ops.targets.base import Binary
 from compiler_ops.targets.cpu import threads
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.jit import CHECKER, load_assembly, routine
 from compiler_ops.targets.extents import Extent
+
+_MOST_UNHURRIED_CALLS = 128
+_unhurried_calls = itertools.count()
 
 
 class MachineCode:
@@ -29,11 +35,20 @@ class MachineCode:
         return BoundCall(self.entry.function, arrays, len(scalars))(*scalars)
 
     def quick_caller(self) -> Callable[..., int]:
-        """`run` through the compiler's extension module, which takes a few microseconds less."""
-        from compiler_ops._tvm import tvm_ffi
+        """`run` through TVM's extension module, which takes some microseconds less.
 
-        function = tvm_ffi.Function.__from_extern_c__(self.entry.address)
+        That takes a tenth of a second to import, so a process's first calls go without it.
+        """
 
+        function: Callable[..., int]
+
+        def unhurried(*arguments: Any) -> int:
+            nonlocal function
+            if next(_unhurried_calls) >= _MOST_UNHURRIED_CALLS:
+                function = self._wrapped()
+            return self.run(*arguments)
+
+        function = self._wrapped() if "tvm_ffi" in sys.modules else unhurried
         as_words: dict[int, np.dtype] = {}
         """The arguments whose dtype kernels take as unsigned integers, once a call has shown them."""
 
@@ -53,6 +68,9 @@ class MachineCode:
             return status
 
         return run
+
+    def _wrapped(self) -> Callable[..., int]:
+        return extension().Function.__from_extern_c__(self.entry.address)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,14 @@ from compiler_ops.targets.base import (
     Target,
 )
 from compiler_ops.targets.cpu import threads
-from compiler_ops.targets.cpu.hardware import FAMILIES, Processor, host_processor, processor_of
+from compiler_ops.targets.cpu.hardware import (
+    FAMILIES,
+    Processor,
+    cache_sizes,
+    host_processor,
+    processor_of,
+    usable_cores,
+)
 from compiler_ops.targets.cpu.machine_code import Assembled, CpuBinary, MachineCode
 from compiler_ops.targets.cpu.sequence import KernelSequence
 
@@ -58,6 +65,9 @@ class CpuTarget(Target):
     def hardware(self) -> str:
         bits = 8 * self.processor.vector_bytes
         return f"{self.processor.model}, {bits}-bit vectors, {threads.get_num_threads()} threads"
+
+    def fingerprint(self) -> str:
+        return f"{self.processor} {usable_cores()} {cache_sizes()}"
 
     def lanes(self, dtype: str) -> int:
         """How many elements one vector register computes at a time."""
@@ -143,7 +153,7 @@ class _CpuStore(Store):
     def text_of(self, binary: Binary) -> str:
         return binary.source("asm")
 
-    def loader(self, processor: Any) -> Callable[[str], Binary]:
+    def loader(self, processor: Any, is_quick: bool = False) -> Callable[[str], Binary]:
         built_for, host = typed("manifest.processor", processor, Processor), host_processor()
         require("-" in built_for.triple and all(built_for.features), "the processor", built_for)
         if missing := host.lacks(built_for):
@@ -154,6 +164,8 @@ class _CpuStore(Store):
 
         def load(assembly: str) -> Binary:
             code = MachineCode(assembly, host)
-            return CpuBinary(code.run, lambda language: assembly, code=code)
+            return CpuBinary(
+                code.quick_caller() if is_quick else code.run, lambda language: assembly, code=code
+            )
 
         return load

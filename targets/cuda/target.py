@@ -140,7 +140,7 @@ class _CudaStore(Store):
         assert binary.module is not None
         return json.dumps(asdict(_SavedKernel(binary.module, self._cubin(binary.module.source))))
 
-    def loader(self, processor: Any) -> Callable[[str], Binary]:
+    def loader(self, processor: Any, is_quick: bool = False) -> Callable[[str], Binary]:
         def load(text: str) -> Binary:
             kernel = typed("kernel", parse_json(text), _SavedKernel)
             self._provide(_Compiled(kernel.module.source, kernel.cubin))

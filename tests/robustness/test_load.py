@@ -10,7 +10,7 @@ import pytest
 from isolation import FORK, child, in_child, status_bytes
 
 import compiler_ops as co
-from compiler_ops.interface import eager
+from compiler_ops.interface import dispatch, eager
 from compiler_ops.targets import disk_cache
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -83,7 +83,7 @@ def test_run_time_extents_and_scalars_leave_nothing_behind():
         loss = co.focal_loss_sigmoid(logits[:rows], labels[:rows], alpha=1 / (rows + 1))
         assert loss.shape == (rows, 3)
 
-    assert in_child(growth, step, eager.MAX_CALLS + 100, 3000) < MEGABYTE
+    assert in_child(growth, step, dispatch.MAX_CALLS + 100, 3000) < MEGABYTE
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_run_time_extents_and_scalars_leave_nothing_behind():
 def test_kernels_for_old_shapes_are_unloaded(kept, count, cache):
     def run():
         target = CpuTarget()
-        eager._calls.capacity = eager._programs.capacity = target._loaded.capacity = kept
+        dispatch.calls.capacity = eager._programs.capacity = target._loaded.capacity = kept
 
         def step(size):
             np.testing.assert_array_equal(

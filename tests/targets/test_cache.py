@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
     assert list(folder.iterdir()) == []
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 400)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 3), ("MAX_BYTES", 480)])
 def test_the_disk_cache_is_bounded_and_removes_only_its_own(folder, monkeypatch, limit, value):
     monkeypatch.setattr(disk_cache, limit, value)
     folder.mkdir()

@@ -1,6 +1,7 @@
 """Reading a model's files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,8 +11,12 @@ from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError
 from compiler_ops.runtime.arrays import allocator
 
+watcher: ContextVar[Callable[[Path], None]] = ContextVar("watcher", default=lambda path: None)
+"""It is told of each file before that is read."""
+
 
 def opened(path: Path) -> BinaryIO:
+    watcher.get()(path)
     try:
         if path.is_file():  # Opening a pipe would wait for ever.
             return path.open("rb")

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from compiler_ops import plugins
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 
 Function = Callable[..., Any]
@@ -35,6 +36,7 @@ class Table(dict[Hashable, Converter]):
         ignored, harmless = self._inert.union(inert), self._neutral | dict(neutral or {})
 
         def register(function: _Registered) -> _Registered:
+            plugins.note_extension(function)
             signature = inspect.signature(function)
             parameters = list(signature.parameters.values())[1:]
             takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)

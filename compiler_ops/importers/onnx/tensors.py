@@ -13,7 +13,7 @@ import onnx
 from compiler_ops import dtypes
 from compiler_ops.declaration import arguments
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
-from compiler_ops.importers.core.files import opened, read_array
+from compiler_ops.importers.core.files import opened, read_array, watcher
 from compiler_ops.importers.core.net import SMALL
 
 DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtypes.NUMPY[name]): name for name in dtypes.ALL}
@@ -144,6 +144,7 @@ class Tensors:
             )
         if not os.path.lexists(path):
             raise ArgumentError(f"its external data is missing: there is no file {path}")
+        watcher.get()(self._path.parent / location)  # A link may later lead elsewhere.
         return path
 
 

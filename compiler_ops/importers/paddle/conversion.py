@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.declaration.definition import MAX_LIST_LENGTH
+from compiler_ops.declaration.outline import MAX_LIST_LENGTH
 from compiler_ops.errors import ArgumentError, UnsupportedError, brief
 from compiler_ops.graph import TrimmedVariable, Variable
 from compiler_ops.importers.core import inputs

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from compiler_ops.declaration.open_extents import is_one
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.sequential import sequential
 from compiler_ops.declaration.spec import Spec
+from compiler_ops.declaration.spellings import Survivors
 from compiler_ops.declaration.trimming import trimmed
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.common import clamped, number, widened
@@ -22,11 +23,6 @@ from compiler_ops.operators.linear_algebra.products import mismatch
 
 # A box meets the kept ones in runs of this many, and stops at the first run that overlaps it.
 _RUN = 16
-
-
-class Survivors(NamedTuple):
-    indices: Any
-    counts: Any
 
 
 def _check_padded(boxes: Spec, scores: Spec, **given: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from compiler_ops.declaration.samples import (
     usual_tolerance,
 )
 from compiler_ops.declaration.spec import MAX_RANK, Spec
+from compiler_ops.declaration.spellings import equation_last
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.common import widened
@@ -137,13 +138,6 @@ def _cheapest_pair(
     return min(pairs, key=lambda pair: size(*pair) - size(pair[0]) - size(pair[1]))
 
 
-def _equation_last(args: Sequence[Any], kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if args and isinstance(args[0], str):
-        is_listed = len(args) == 2 and isinstance(args[1], list | tuple)
-        args = args[1] if is_listed else list(args[1:]), args[0]
-    return tuple(args), dict(kwargs)
-
-
 @operator(
     reference=_reference,
     dtypes=(*dtypes.FLOATS, "int32", "int64"),
@@ -151,7 +145,7 @@ def _equation_last(args: Sequence[Any], kwargs: Any) -> tuple[tuple[Any, ...], d
     samples=_samples,
     invalid=_invalid,
     tolerance=_tolerance,
-    arrange=_equation_last,
+    arrange=equation_last,
 )
 def einsum(operands: Sequence[te.Tensor], equation: str) -> te.Tensor:
     """Sums of products that an `equation` such as `"bij,bjk->bik"` describes, as PyTorch's `einsum`.

@@ -10,9 +10,9 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.definition import MAX_LIST_LENGTH
 from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.declaration.open_extents import is_open
+from compiler_ops.declaration.outline import MAX_LIST_LENGTH
 from compiler_ops.declaration.samples import Invalid, Maker, Sample, exact
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError

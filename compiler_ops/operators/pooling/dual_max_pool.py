@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from compiler_ops._tvm import index, ir, te, tirx
 from compiler_ops.declaration import arguments
 from compiler_ops.declaration.backward import with_backward
 from compiler_ops.declaration.spec import Spec
+from compiler_ops.declaration.spellings import DualMaxPool
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.pooling import dual_max_pool_cases as cases
@@ -19,14 +20,6 @@ from compiler_ops.operators.pooling.dual_max_pool_gradients import padded_image,
 _MAX_STEP = 2**31
 
 Exceeds = Callable[[ir.Expr, ir.Expr], ir.Expr]
-
-
-class DualMaxPool(NamedTuple):
-    sum: Any
-    max: Any
-    max_weight: Any
-    second: Any
-    second_weight: Any
 
 
 def _pair(name: str, value: Any, low: int) -> tuple[int, int]:

@@ -91,7 +91,7 @@ class GpuArray:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"{self!r} can only be shared where it is, with no copy")
         # NumPy's capsule, relabelled: its deleter is C, and so is safe in any thread and at exit.
-        is_bfloat = self.dtype == dtypes.NUMPY["bfloat16"]
+        is_bfloat = dtypes.name_of(self.dtype) == "bfloat16"
         phantom = self._view.phantom(np.dtype(np.uint16) if is_bfloat else self.dtype)
         capsule = phantom.__dlpack__(max_version=max_version)
         tensor, _ = _open(capsule)
@@ -122,4 +122,5 @@ def _dtype(tensor: _DLTensor) -> np.dtype:
         raise BufferError(
             f"its dtype has DLPack's code {tensor.code}, {tensor.bits} bits and {tensor.lanes} lanes"
         )
-    return np.dtype(kind if kind == "bool" else f"{kind}{tensor.bits}")
+    name = kind if kind == "bool" else f"{kind}{tensor.bits}"
+    return np.dtype(dtypes.NUMPY.get(name, name))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler_ops import dtypes
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.device import dlpack
 from compiler_ops.targets.device import Device, View, unless_contiguous
@@ -125,7 +126,8 @@ def library_of(tensors: Collection[Any], device: Device) -> Library:
 
 @functools.cache
 def _numpy_dtype(dtype: Any) -> np.dtype:
-    return np.dtype(str(dtype).removeprefix("torch."))
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(dtypes.NUMPY.get(name, name))
 
 
 @functools.cache

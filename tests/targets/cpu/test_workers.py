@@ -58,6 +58,7 @@ def compiled(*factors, **options):
     return builder.build().compile(CpuTarget(), fuse=False, optimize=False, **options)
 
 
+@pytest.mark.wide
 def test_a_worker_builds_what_the_caller_would(started, patient, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(lower, "generate_code", None)
