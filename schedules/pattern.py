@@ -58,5 +58,8 @@ STAGE_PATTERN = "compiler_ops.pattern"
 A map that feeds a sequential block is marked opaque, since it can be neither inlined nor moved.
 """
 
+STORED = "compiler_ops.stored"
+"""The annotation on a map that would cost more if it were inlined."""
+
 TOTAL_DTYPE = "compiler_ops.total_dtype"
 """The annotation on a sum or a product whose total is still to be given this wider dtype."""

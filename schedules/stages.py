@@ -1,17 +1,14 @@
 """The blocks of a kernel, and which of them are better computed where they are read."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from compiler_ops._tvm import find_all, identity, ir, s_tir, static, tirx
 from compiler_ops.schedules.loops import Block, loops_of, typical_size
-from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, Pattern
+from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, STORED, Pattern
 
 # Costs are counted in simple vector operations.
 _FUNCTION_COST = 16
 _CHEAP = 8
-_MAX_INLINED_COST = 600
-_MAX_INLINED_INDEX_NODES = 1000
 _OPERATIONS = (
     tirx.Add,
     tirx.Sub,
@@ -55,7 +52,7 @@ def can_inline(sch: s_tir.Schedule) -> bool:
 def inline_maps(
     sch: s_tir.Schedule, keep_for_windows: bool = False, but: Collection[str] = ()
 ) -> None:
-    """Inline each intermediate map, unless that would repeat costly work or swell the code.
+    """Inline each intermediate map, unless it is marked `STORED`, or is costly and used many times.
 
     With `keep_for_windows`, a map that only sliding windows read stays, to be computed once. So
     do those named in `but`.
@@ -65,7 +62,7 @@ def inline_maps(
     for block in blocks_of(sch):
         if pattern_of(sch, block) not in MAPS or is_output(sch, block):
             continue
-        if str(sch.get(block).name_hint) in but:
+        if str(sch.get(block).name_hint) in but or STORED in sch.get(block).annotations:
             continue
         readers = sch.get_consumers(block)
         if not readers:  # They are empty, and were left out.
@@ -76,13 +73,7 @@ def inline_maps(
         uses = sum(
             count * _iterations(sch, reader) for count, reader in zip(reads, readers, strict=True)
         )
-        cost = cost_of(sch, block)
-        repeated = uses > 4 * _iterations(sch, block)
-        swells = cost * sum(reads) > _MAX_INLINED_COST or any(
-            _inlined_index_nodes(sch, reader, block) > _MAX_INLINED_INDEX_NODES
-            for reader in readers
-        )
-        if not swells and (cost <= _CHEAP or not repeated):
+        if uses <= 4 * _iterations(sch, block) or cost_of(sch, block) <= _CHEAP:
             sch.compute_inline(block)
 
 
@@ -106,19 +97,6 @@ def _loads_of(sch: s_tir.Schedule, reader: Block, producer: Block) -> list[ir.Te
         for load in find_all(sch.get(reader).body, ir.TensorLoad)
         if load.source.same_as(buffer)
     ]
-
-
-def _inlined_index_nodes(sch: s_tir.Schedule, reader: Block, producer: Block) -> int:
-    """Each use of an axis becomes a copy of the reader's index, so a chain of moves doubles."""
-    block = sch.get(producer)
-    uses = Counter(map(identity, find_all(block.body.value, ir.Var)))
-    return max(
-        sum(
-            uses[identity(axis.var)] * len(find_all(position, ir.Expr))
-            for axis, position in zip(block.iter_vars, load.indices, strict=False)
-        )
-        for load in _loads_of(sch, reader, producer)
-    )
 
 
 def _is_for_windows(sch: s_tir.Schedule, readers: list[Block], producer: Block) -> bool:

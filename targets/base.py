@@ -18,6 +18,7 @@ from compiler_ops.errors import UnsupportedError
 from compiler_ops.targets.device import Device
 from compiler_ops.targets.execution_plan import KernelCall
 from compiler_ops.targets.launches import Launch, Module
+from compiler_ops.targets.rates import Rates
 
 if TYPE_CHECKING:  # A saved program runs without the compiler.
     from compiler_ops._tvm import tirx
@@ -158,7 +159,12 @@ class Target(ABC):
     """Whether its kernels run in this process, on the caller's own arrays."""
 
     takes_views = False
-    """Whether a kernel's input may have strides of its own."""
+    """Whether a kernel's tensors may have strides of their own."""
+
+    maps_to_views = False
+    """Whether at least a map's result may, and a copy's input."""
+
+    rates = Rates()
 
     short_rows = (1024, 64)
     """Rows shorter than the first number share a tile only if their length is fixed. With more of them

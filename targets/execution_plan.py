@@ -3,12 +3,15 @@
 A saved program holds these classes as JSON, so a change to their fields is a new format version.
 """
 
+import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from compiler_ops import dtypes
+from compiler_ops.errors import ArgumentError
 from compiler_ops.targets.extents import Extent, TensorType, evaluate, text_of
 
 RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
@@ -100,10 +103,21 @@ class KernelCall:
 
 
 @dataclass(frozen=True)
+class TensorView:
+    """A tensor that lies in the memory of another, its home, which is no view. It counts in elements."""
+
+    slot: int
+    home: int
+    offset: Extent
+    strides: Sequence[Extent] = ()
+    """None are listed if it is contiguous. Its kernels are compiled for them."""
+
+
+@dataclass(frozen=True)
 class ExecutionPlan:
     name: str
     tensors: Sequence[TensorType]
-    """The inputs, then the constants, then what the kernels write."""
+    """The inputs, then the constants, then what the kernels write, then the views and their other homes."""
     input_count: int
     launches: Sequence[KernelCall]
     results: Sequence[int]
@@ -116,6 +130,35 @@ class ExecutionPlan:
     """No kernel after the last one with conditions may start until all are known to hold."""
 
     trims: Trims = ()
+    views: Sequence[TensorView] = ()
+
+    @cached_property
+    def homes(self) -> list[int]:
+        """For each tensor, the one whose memory it is in, which may be itself."""
+        homes = {view.slot: view.home for view in self.views}
+        return [homes.get(slot, slot) for slot in range(len(self.tensors))]
+
+    @cached_property
+    def lifetimes(self) -> dict[int, tuple[int, int]]:
+        """For each tensor that is no view, the first and the last call that touch its memory."""
+        found: dict[int, tuple[int, int]] = {}
+        for number, call in enumerate(self.launches):
+            for home in map(self.homes.__getitem__, (*call.reads, *call.writes)):
+                found[home] = found.get(home, (number,))[0], number
+        return found
+
+    def placed(self, view: TensorView, sizes: Mapping[str, int]) -> tuple[int, tuple[int, ...]]:
+        """A view's offset and its strides, in bytes. It refuses one that would leave its home."""
+        own, home = self.tensors[view.slot], self.tensors[view.home]
+        shape, offset = own.shape_for(sizes), evaluate(view.offset, sizes)
+        strides = [evaluate(stride, sizes) for stride in view.strides]
+        reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=False)]
+        end = offset + (sum(reaches) + 1 if strides else math.prod(shape))
+        is_inside = min(offset, *strides, 0) == 0 and end <= math.prod(home.shape_for(sizes))
+        if not (offset == 0 if 0 in shape else is_inside):
+            raise ArgumentError(f"{self.name}: {own.name} would lie outside {home.name}")
+        itemsize = dtypes.itemsize(own.dtype)
+        return offset * itemsize, tuple(stride * itemsize for stride in strides)
 
     @cached_property
     def writes_directly(self) -> bool:
@@ -125,7 +168,7 @@ class ExecutionPlan:
     @cached_property
     def updated(self) -> tuple[int, ...]:
         """The inputs that a run changes."""
-        written = {slot for call in self.launches for slot in call.writes}
+        written = {self.homes[slot] for call in self.launches for slot in call.writes}
         return tuple(slot for slot in range(self.input_count) if slot in written)
 
     @cached_property
@@ -147,13 +190,8 @@ class ExecutionPlan:
             if not (call.is_skippable and call.writes[-1] in moved)
         }
         results = [slot for slot in self.results if slot not in moved]
-        return replace(self, launches=list(kept.values()), results=results), list(kept)
-
-    def last_uses(self) -> list[list[int]]:
-        """For each call, the tensors that no later one needs."""
-        last = {n: call for call in self.launches for n in (*call.reads, *call.writes)}
-        used = ((call, dict.fromkeys((*call.reads, *call.writes))) for call in self.launches)
-        return [[slot for slot in slots if last[slot] is call] for call, slots in used]
+        views = [replace(view, home=moved.get(view.home, view.home)) for view in self.views]
+        return replace(self, launches=list(kept.values()), results=results, views=views), list(kept)
 
     @property
     def inputs(self) -> Sequence[TensorType]:

@@ -1,7 +1,7 @@
 """Writes stages as a TIR function with one block for each, ready to be scheduled."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from compiler_ops import dtypes
@@ -17,9 +17,9 @@ from compiler_ops._tvm import (
     substitute,
     tirx,
 )
+from compiler_ops.compiler.inlining import Inlining
 from compiler_ops.compiler.irregular_bodies import as_bodies, with_scatters_chained
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
-from compiler_ops.declaration.partitions import partitions_of
 from compiler_ops.declaration.stage import (
     Reducer,
     ScanStage,
@@ -30,7 +30,7 @@ from compiler_ops.declaration.stage import (
     needed_for,
 )
 from compiler_ops.schedules.nests import in_loops, point, regions_read
-from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, TOTAL_DTYPE, Pattern
+from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, STORED, TOTAL_DTYPE, Pattern
 from compiler_ops.targets.base import SEQUENTIAL_BODY, Target
 
 
@@ -52,7 +52,7 @@ def to_function(
     outside = set(map(identity, parameters))
     written = {identity(buffer): buffer for stage in live for buffer in stage.outputs}
     temporaries = [b for key, b in written.items() if key not in outside and not is_empty(b)]
-    nests = list(_loop_nests(live, target, widens))
+    nests = list(_loop_nests(live, outside, target, widens))
     root = s_tir.SBlock([], [], [], "root", sequence(nests), alloc_buffers=temporaries)
     function = tirx.PrimFunc(list(parameters), s_tir.SBlockRealize([], True, root))
     return function.with_attr({"global_symbol": "main", "s_tir": True, "tirx.noalias": True})
@@ -104,13 +104,32 @@ def _wider_total(stage: Stage, target: Target) -> str | None:
 
 def _partitioned(stage: Stage) -> list[tuple[Stage, Sequence[int]]]:
     """A map for each partition of a concatenation or a padding, and where in the output it starts."""
-    partitions = partitions_of(stage)
+    partitions = stage.partitions
     if len(partitions) < 2 or not all(partition.stays_in_bounds(stage) for partition in partitions):
         return [(stage, ())]
     return [(partition.as_stage(stage), partition.origin) for partition in partitions]
 
 
-def _loop_nests(stages: Sequence[Stage], target: Target, widened: bool) -> Iterator[tirx.Stmt]:
+def _better_stored(
+    stages: Sequence[Stage], stored: Set[int], cut: Set[int], target: Target
+) -> set[int]:
+    """The maps that are not to be inlined, beside those whose buffers must be `stored`."""
+    maps = {identity(stage.outputs[0]) for stage in stages if stage.pattern in MAPS} - stored
+    plan, found = Inlining(target.rates), set[int]()
+    for stage in reversed(stages):
+        output = identity(stage.outputs[0])
+        if len(found) == len(maps):
+            break
+        if plan.add(stage, output not in maps, output in cut):
+            maps.remove(output)
+        elif output in maps:
+            found.add(output)
+    return found
+
+
+def _loop_nests(
+    stages: Sequence[Stage], parameters: Set[int], target: Target, widened: bool
+) -> Iterator[tirx.Stmt]:
     names = {"root"}
     # A schedule may inline a temporary, or move a map into a reduction's loops, only as one block.
     may_cut = target.partitions_loops and all(stage.pattern in MAPS for stage in stages)
@@ -121,6 +140,8 @@ def _loop_nests(stages: Sequence[Stage], target: Target, widened: bool) -> Itera
         if isinstance(stage, SequentialStage)
         for buffer in (*stage.outputs, *(load.source for load in stage.loads))
     }
+    cut = parameters - read if may_cut else set[int]()
+    stored = _better_stored(stages, parameters | in_bodies, cut, target)
     for stage in stages:
         output = identity(stage.outputs[0])
         if isinstance(stage, SequentialStage):
@@ -129,11 +150,11 @@ def _loop_nests(stages: Sequence[Stage], target: Target, widened: bool) -> Itera
         elif stage.pattern in MAPS and output in in_bodies:
             yield _loop_nest(stage, _unique(stage.name, names), Pattern.OPAQUE)
         else:
-            for part, origin in (
-                _partitioned(stage) if may_cut and output not in read else [(stage, ())]
-            ):
-                wide = None if widened else _wider_total(part, target)
-                yield _loop_nest(part, _unique(stage.name, names), part.pattern, origin, wide)
+            for part, origin in _partitioned(stage) if output in cut else [(stage, ())]:
+                notes: dict[str, object] = {STORED: 1} if output in stored else {}
+                if not widened and (wide := _wider_total(part, target)):
+                    notes[TOTAL_DTYPE] = wide
+                yield _loop_nest(part, _unique(stage.name, names), part.pattern, origin, notes)
 
 
 def _sequential_nest(stage: SequentialStage, name: str) -> tirx.Stmt:
@@ -177,7 +198,11 @@ def _block_variables(stage: Stage) -> tuple[list[tirx.IterVar], dict[int, ir.Var
 
 
 def _loop_nest(
-    stage: Stage, name: str, pattern: Pattern, origin: Sequence[int] = (), wide: str | None = None
+    stage: Stage,
+    name: str,
+    pattern: Pattern,
+    origin: Sequence[int] = (),
+    notes: Mapping[str, object] | None = None,
 ) -> tirx.Stmt:
     variables, renamed = _block_variables(stage)
     place = [renamed[identity(axis.var)] for axis in stage.spatial]
@@ -199,7 +224,7 @@ def _loop_nest(
         name,
         body,
         init,
-        annotations={STAGE_PATTERN: str(pattern)} | ({TOTAL_DTYPE: wide} if wide else {}),
+        annotations={STAGE_PATTERN: str(pattern), **(notes or {})},
     )
     return in_loops(block)
 

@@ -43,6 +43,7 @@ class Executable(Runnable, PickledAsTraced):
         self.outputs = tuple(outputs)
         self._request, self._fused = request, fused
         arranged = arrange(program, self.outputs, request.target, fused, splits)
+        self._idle = [str(node) for node in arranged.idle]
         with compiling:
             self.kernels: tuple[Kernel, ...] = tuple(
                 compile_kernels(arranged.groups, arranged.wanted, request)
@@ -63,7 +64,10 @@ class Executable(Runnable, PickledAsTraced):
 
     def explain(self) -> str:
         """For each kernel, its operators, its schedule and knobs, and why no other was chosen."""
-        return "\n".join(kernel.explain() for kernel in self.kernels)
+        views = ["\n  ".join(["views, with no kernel of their own", *self._idle])] * bool(
+            self._idle
+        )
+        return "\n".join([*(kernel.explain() for kernel in self.kernels), *views])
 
     def save(self, path: Destination) -> None:
         """Write the compiled code and the weights to one file, which `co.load` runs as it is."""

@@ -64,6 +64,9 @@ class Kernel:
     overwrites: tuple[Update, ...] = ()
     """The inputs that it updates in place, each with the output that is then in its memory."""
 
+    why_apart: str = ""
+    """Why it is not fused with its readers."""
+
     @property
     def written(self) -> tuple[Variable, ...]:
         """The tensors that the runtime makes for it, in the order that it takes them."""
@@ -108,6 +111,7 @@ class Kernel:
             subject = f"{check.condition.subject} of {check.node.definition.name}"
             parts.append(f"checks {subject} first, with {check.decision.winner.name}")
         parts += [f"updates {old} in place" for old, _ in self.overwrites]
+        parts += [f"kept apart from its readers: {self.why_apart}"] * bool(self.why_apart)
         notes = (*self.decision.notes, *self.binary.notes, *self._idle_cores())
         parts += [f"note: {note}" for note in notes]
         body = "\n".join([*map(str, self.nodes), *parts])
@@ -138,7 +142,7 @@ def groups_for(
         workload = workload_of(group, group.nodes[-1].outputs, target)
         return any(each.patterns == (Pattern.ATTENTION,) for each in accepting(workload))
 
-    return fuse(nodes, outputs, fused, takes_attention)
+    return fuse(nodes, outputs, target, fused, takes_attention)
 
 
 def compile_kernels(
@@ -151,20 +155,27 @@ def compile_kernels(
     firsts: dict[Hashable, Callable[[], Kernel]] = {}
     pending = []
     for group in groups:
-        nodes = group.nodes
-        outputs = tuple(variable for variable in nodes[-1].outputs if variable in wanted)
-        slots = group.slots
-        wiring = tuple((node.trace.origin, *map(slots.get, node.inputs.values())) for node in nodes)
-        key = wiring, tuple(map(slots.get, outputs)), tuple(map(slots.get, group.overwrites))
-        if key not in firsts:
-            firsts[key] = _begin_kernel(group, outputs, request)
+        made = group.nodes[-1].outputs
+        outputs = tuple(x for x in made if x in wanted and x not in group.leaves_out)
+        model = group.compiled_as or group
+        results = outputs if model is group else model.nodes[-1].outputs
+        if (key := _key_of(model, results)) not in firsts:
+            firsts[key] = _begin_kernel(model, results, request)
         pending.append((group, outputs, firsts[key]))
     for number, (group, outputs, finish) in enumerate(pending, start=1):
         first = finish()
         overwrites = tuple((old, new) for new, old in group.overwrites.items())
         own = replace(first, nodes=tuple(group.nodes), inputs=tuple(group.inputs), outputs=outputs)
-        yield replace(own, carrier=copy.copy(first.carrier), overwrites=overwrites)
+        carrier = copy.copy(first.carrier)
+        yield replace(own, carrier=carrier, overwrites=overwrites, why_apart=group.why_apart)
         progress(number, len(groups))
+
+
+def _key_of(group: Group, outputs: Sequence[Variable]) -> Hashable:
+    slots = group.slots
+    wiring = tuple((x.trace.origin, *map(slots.get, x.inputs.values())) for x in group.nodes)
+    layouts = tuple((slots[variable], layout) for variable, layout in group.layouts.items())
+    return wiring, tuple(map(slots.get, outputs)), tuple(map(slots.get, group.overwrites)), layouts
 
 
 def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Workload:
@@ -174,7 +185,7 @@ def workload_of(group: Group, outputs: Sequence[Variable], target: Target) -> Wo
     def workload(widens: bool) -> Workload:
         return Workload(
             _name(group),
-            group.function(group.computed_stages, results, target, widens),
+            group.laid_out(group.function(group.computed_stages, results, target, widens), outputs),
             group.pattern,
             target,
             tuple(node.definition for node in nodes),
@@ -200,7 +211,7 @@ def description_of(group: Group, outputs: Sequence[Variable]) -> str:
         calls.append(f"{node.definition.name}({', '.join(given)})")
     types = types_of([variable.spec for variable in group.inputs])
     results = (operand(x) + " in place" * (x in group.overwrites) for x in outputs)
-    return f"{types} {'; '.join(calls)} -> {', '.join(results)}"
+    return f"{types} {'; '.join(calls)} -> {', '.join(results)}{' with gaps' * bool(group.layouts)}"
 
 
 def types_of(specs: Sequence[Spec]) -> str:
@@ -228,7 +239,8 @@ def schedule_kernel(group: Group, outputs: Sequence[Variable], request: Request)
             )
         group.binding.include(twin)
         results = [twin.trace.outputs[node.outputs.index(output)] for output in outputs]
-        return group.function(twin.trace.stages, results, request.target, widens)
+        function = group.function(twin.trace.stages, results, request.target, widens)
+        return group.laid_out(function, outputs)
 
     return choose(workload_of(group, outputs, request.target), request, redeclare)
 

@@ -1,20 +1,39 @@
 """Describes a compiled program as the plain data that the runtime takes."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from compiler_ops.compiler.kernel import Check, Kernel
+from compiler_ops.compiler.moves import Place
 from compiler_ops.compiler.updates import Arrangement
-from compiler_ops.declaration.open_extents import Assumption, Size, form_of
-from compiler_ops.graph import Graph
-from compiler_ops.targets.execution_plan import ExecutionPlan, Guard, KernelCall, ShapeCondition
+from compiler_ops.declaration.open_extents import Assumption, Size, form_of, open_extreme
+from compiler_ops.graph import Graph, Variable
+from compiler_ops.targets.execution_plan import (
+    ExecutionPlan,
+    Guard,
+    KernelCall,
+    ShapeCondition,
+    TensorView,
+)
 from compiler_ops.targets.extents import Extent, TensorType
 
 
 def plan_of(program: Graph, kernels: Sequence[Kernel], arranged: Arrangement) -> ExecutionPlan:
-    written = (x for kernel in kernels for x in kernel.written if x not in arranged.homes)
-    variables = [*program.inputs, *program.constants, *written]
+    used = (x for kernel in kernels for x in (*kernel.inputs, *kernel.written))
+    places = {x: arranged.places[x] for x in used if x in arranged.places}
+    written = [x for kernel in kernels for x in kernel.written if x not in places]
+    homes = [place.home for place in places.values()]
+    own = (x for x in (*written, *homes, *places) if x not in arranged.homes)
+    variables = [*dict.fromkeys((*program.inputs, *program.constants, *own))]
     positions = {variable: position for position, variable in enumerate(variables)}
     positions |= {variable: positions[home] for variable, home in arranged.homes.items()}
+
+    def view(variable: Variable, place: Place) -> TensorView:
+        # An empty tensor must point at an element that may be read.
+        is_any = math.prod(open_extreme("Min", n, 1) for n in place.shape)
+        (offset,) = _as_data([place.offset * is_any])
+        strides = () if place.is_contiguous else _as_data(place.strides)
+        return TensorView(positions[variable], positions[place.home], offset, strides)
 
     def guard(check: Check) -> Guard:
         condition, meaning = check.condition, check.node.table.meaning
@@ -40,7 +59,8 @@ def plan_of(program: Graph, kernels: Sequence[Kernel], arranged: Arrangement) ->
             is_skippable=not arranged.skippable.isdisjoint(kernel.outputs),
         )
 
-    nodes = [node for kernel in kernels for node in kernel.nodes if node.trace.meanings]
+    every = [*(node for kernel in kernels for node in kernel.nodes), *arranged.idle]
+    nodes = [node for node in every if node.trace.meanings]
     assumed = _essential([*program.assumptions, *(a for n in nodes for a in n.trace.assumptions)])
     stages, seen = [], set()
     for node in nodes:
@@ -62,6 +82,7 @@ def plan_of(program: Graph, kernels: Sequence[Kernel], arranged: Arrangement) ->
         stages,
         list(map(_as_condition, assumed)),
         arranged.checks_first,
+        views=[view(*pair) for pair in places.items()],
     )
 
 

@@ -9,17 +9,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from compiler_ops.compiler.early_checks import with_checks_first
 from compiler_ops.compiler.fusion import Group, needed_nodes
 from compiler_ops.compiler.kernel import groups_for
-from compiler_ops.declaration.definition import Definition
+from compiler_ops.compiler.moves import Place, copying, variable_like
+from compiler_ops.compiler.strategy import is_customised
+from compiler_ops.compiler.views import with_views
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.schedules.pattern import BODIES
 from compiler_ops.targets.base import Target
-
-_COPY = Definition("copy", declaration=lambda x: x, reference=np.copy)
 
 
 @dataclass
@@ -36,6 +34,12 @@ class Arrangement:
     """Copies of inputs, which a call that gives that input as its `out` need not make."""
 
     checks_first: bool = False
+
+    places: dict[Variable, Place] = field(default_factory=dict)
+    """For each view."""
+
+    idle: list[Node] = field(default_factory=list)
+    """The nodes that views have left with no kernel."""
 
 
 def overwritable(program: Graph, outputs: Sequence[Variable]) -> dict[int, int]:
@@ -83,12 +87,24 @@ def arrange(
             made.wanted.update(copy.outputs)
             made.homes[copy.outputs[0]] = old
     made.skippable = {copy for copy, result in stand_ins.items() if made.homes.get(result) is copy}
-    made.checks_first = bool(owned) and 0 <= checked < len(groups) - 1
+    # The strides of an eager call's arrays reach only a kernel that runs alone.
+    if fused and not any(variable.buffer.ty.strides for variable in program.inputs):
+        _add_views(made, held, target)
+    checked = max((n for n, group in enumerate(made.groups) if _has_conditions(group)), default=-1)
+    made.checks_first = bool(owned) and 0 <= checked < len(made.groups) - 1
     return made
 
 
+def _add_views(made: Arrangement, held: Sequence[Variable], target: Target) -> None:
+    """Tuning records and users' schedules are made for contiguous tensors."""
+    changed = {start for group in made.groups for start in group.overwrites.values()}
+    views = with_views(made.groups, {*held, *made.homes}, changed, target, not is_customised())
+    made.groups, made.places, made.idle = views.groups, views.places, views.idle
+    made.wanted.update(views.places)
+
+
 def _copy_of(variable: Variable) -> Node:
-    return Node.of(_COPY, {"x": variable}, {}, lambda: "copy")
+    return copying(variable, variable_like(variable, "copy"))
 
 
 def _distinct(program: Graph, outputs: Sequence[Variable]) -> tuple[list[Node], list[Variable]]:

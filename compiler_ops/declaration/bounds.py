@@ -121,6 +121,8 @@ class Prover:
             return self._can_prove(claim)
 
     def is_inside(self, position: ir.Expr, extent: ir.Expr, *conditions: ir.Expr) -> bool:
+        if (answer := self._by_intervals(position, extent, conditions)) is not None:
+            return answer
         self._unknowns = []
         return self._is_inside(position, extent, [*self.facts, *conditions], _MOST_CASES)
 
@@ -143,6 +145,24 @@ class Prover:
                     seen.add(identity(node))
                     pending.append(self.definitions[identity(node)])
         return found
+
+    def _by_intervals(
+        self, position: ir.Expr, extent: ir.Expr, conditions: Sequence[ir.Expr]
+    ) -> bool | None:
+        """For a shifted axis under tests of that axis alone, of which a concatenation has thousands."""
+        shift = static(position.b) if isinstance(position, tirx.Sub) else 0
+        axis = position.a if isinstance(position, tirx.Sub) else position
+        end = next((static(n) for var, n in self._axes if var.same_as(axis)), None)
+        if shift is None or end is None or (size := static(extent)) is None or self.facts:
+            return None
+        start = 0
+        for condition in conditions:
+            test = condition.a if isinstance(condition, tirx.Not) else condition
+            edge = static(test.b) if isinstance(test, tirx.LT) and test.a.same_as(axis) else None
+            if edge is None:
+                return None
+            start, end = (start, min(end, edge)) if test is condition else (max(start, edge), end)
+        return start >= end or (shift <= start and end - shift <= size)
 
     def _is_inside(
         self, position: ir.Expr, extent: ir.Expr, conditions: Sequence[ir.Expr], cases: int

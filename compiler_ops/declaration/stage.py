@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from compiler_ops._tvm import INDEX, find_all, identity, ir, static, substitute, tirx, tvm_ffi
-from compiler_ops.declaration.partitions import partitions_of
+from compiler_ops.declaration.partitions import Partition, partitions_of
 from compiler_ops.schedules.pattern import BODIES, MAPS, Pattern
 
 # A reader that is fused with a map of partitions computes all of them for each element.
@@ -78,6 +78,10 @@ class Stage:
     @property
     def calls_functions(self) -> bool:
         return bool(find_all(list(self.values), ir.Call))
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        return partitions_of(self)
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -181,7 +185,7 @@ def pattern_of(stages: Sequence[Stage]) -> Pattern:
     anchors = [stage for stage in stages if stage.pattern not in MAPS]
     if bodies := [stage.pattern for stage in anchors if stage.pattern in BODIES]:
         return max(bodies, key=lambda kind: kind.rank)
-    if not anchors and any(len(partitions_of(stage)) > _MOST_FUSED_PIECES for stage in stages):
+    if not anchors and any(len(stage.partitions) > _MOST_FUSED_PIECES for stage in stages):
         return Pattern.OPAQUE
     if not anchors:
         kinds = [stage.pattern for stage in stages]

@@ -111,8 +111,8 @@ class Call:
 
     def _declared_shape(self, name: str, spec: Spec) -> tuple[Size, ...]:
         names = self.definition.runtime_extents.get(name, ())
-        has_own = any(is_open(extent) for own in self.specs.values() for extent in own.shape)
-        if not names or len(names) > spec.ndim or has_own:
+        has_own = (is_open(extent) for own in self.specs.values() for extent in own.shape)
+        if not names or len(names) > spec.ndim or any(has_own):
             return spec.shape
         return tuple(OpenExtent.named(n) if n else e for n, e in zip_longest(names, spec.shape))
 

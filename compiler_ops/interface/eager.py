@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from compiler_ops.compiler.executable import Executable
+from compiler_ops.compiler.fusion import MOST_PIECES
 from compiler_ops.compiler.kernel import text_of
 from compiler_ops.declaration.definition import RESERVED, Definition
 from compiler_ops.declaration.keys import frozen, objects_in
@@ -113,7 +114,7 @@ def _may_view(call: Call) -> bool:
     """A serial body, and a schedule that the user chose, expect row-major arrays."""
     if not call.request.target.takes_views or learning.has_own_choice(call):
         return False
-    return call.usual_pattern not in BODIES
+    return call.usual_pattern not in BODIES and len(call.specs) <= MOST_PIECES
 
 
 def _has_own_schedule(call: Call) -> bool:

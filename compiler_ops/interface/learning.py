@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from compiler_ops.compiler import records
 from compiler_ops.compiler.executable import Executable
+from compiler_ops.compiler.fusion import MOST_PIECES
 from compiler_ops.compiler.kernel import types_of
 from compiler_ops.declaration.keys import frozen
 from compiler_ops.declaration.open_extents import (
@@ -81,7 +82,8 @@ forget = _families.clear
 
 def learned(call: Call, build: Build) -> tuple[Program, Executable] | None:
     """A kernel with open extents for this call, or None if it should have its own."""
-    if has_own_choice(call):
+    # The parts of a long list are copied by a kernel that is open already.
+    if has_own_choice(call) or len(call.specs) > MOST_PIECES:
         return None
     key, sizes = _family_key(call), _sizes_of(call)
     family = _families.get(key) or _families.put(key, _Family(sizes))

@@ -52,13 +52,13 @@ class Linkage:
             LinkedCall(binary, [*call.reads, *call.writes], len(call.scalars))
             for call, binary in zip(plan.launches, binaries, strict=True)
         ]
-        spans: dict[int, tuple[int, int]] = {}
-        for number, call in enumerate(self._calls):
-            spans |= {slot: (spans.get(slot, (number,))[0], number) for slot in call.tensors}
+        spans = plan.lifetimes
         self._held = range(plan.input_count, plan.input_count + len(constants))
         self._inside = sorted(spans.keys() - {*self.given, *self._held})
         self._spans = [spans[slot] for slot in self._inside]
         self._idle: list[_Workspace] = []
+        self.views = np.array([view.slot for view in plan.views], np.intp)
+        self.homes = np.array([view.home for view in plan.views], np.intp)
 
         # A network has few distinct extents. Each tensor is a row of their numbers, padded with 1.
         numbers = {1: 0}
@@ -121,6 +121,7 @@ class LinkedPlan(BoundPlan):
         plan = linkage.plan
         self._linkage, self._fail = linkage, fail
         self._extents, self._needed = linkage.measure(sizes)
+        self._offsets = np.array([plan.placed(view, sizes)[0] for view in plan.views], np.uint64)
         results = (plan.tensors[slot] for slot in plan.results)
         layouts = tuple((t.shape_for(sizes), dtypes.NUMPY[t.dtype]) for t in results)
         super().__init__(plan.name, (), (), tuple(plan.results), layouts, plan.writes_directly)
@@ -146,6 +147,9 @@ class LinkedPlan(BoundPlan):
         table = space.addresses
         for number, slot in enumerate(self._linkage.given):
             table[slot] = addresses[number]
+        if self._offsets.size:
+            homes = sequence.addresses[self._linkage.homes]
+            sequence.addresses[self._linkage.views] = homes + self._offsets
         if self._scalars:
             sequence.set_scalars([fresh_seed() if x is None else x for x in self._scalars])
         failure = sequence.run()

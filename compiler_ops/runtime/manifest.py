@@ -35,28 +35,50 @@ def checked(fields: Any) -> Manifest:
 
 
 def _check_flow(manifest: Manifest) -> None:
-    """Tensors are made in order, before they are read or updated. A constant is never written."""
+    """Memory is written before it is read. A constant is never written."""
     listing = manifest.listing
     require(listing.input_count >= 0, "input_count", listing.input_count)
     require(manifest.constant_count >= 0, "constant_count", manifest.constant_count)
     require(len(manifest.kernels) == len(listing.launches), "kernels", manifest.kernels)
-    given = ready = listing.input_count + manifest.constant_count
+    given, count = listing.input_count + manifest.constant_count, len(listing.tensors)
+    require(given <= count, "the number of tensors", count)
+    _check_views(listing, given)
+    ready = set(range(given))
     for number, launch in enumerate(listing.launches):
-        made = [slot for slot in launch.writes if slot >= ready]
+        is_listed = all(0 <= slot < count for slot in (*launch.reads, *launch.writes))
+        require(is_listed, f"launch {number}", launch)
+        written = [listing.homes[slot] for slot in launch.writes]
         is_sound = (
-            all(0 <= slot < ready for slot in launch.reads)
-            and made == list(range(ready, ready + len(made)))
-            and all(0 <= slot < listing.input_count or slot >= given for slot in launch.writes)
+            all(listing.homes[slot] in ready for slot in launch.reads)
+            and all(slot < listing.input_count or slot >= given for slot in written)
             and 0 < len(set(launch.writes)) == len(launch.writes)
             and (not launch.is_skippable or _copies_an_input(launch, listing))
             and all(g.input is None or 0 <= g.input < listing.input_count for g in launch.guards)
         )
         require(is_sound, f"launch {number}", launch)
-        ready += len(made)
-    require(ready == len(listing.tensors), "the number of tensors", len(listing.tensors))
-    distinct = {slot for slot in listing.results if given <= slot < ready}
+        ready.update(written)
+    require(len(ready) + len(listing.views) == count, "the number of tensors", count)
+    distinct = {slot for slot in listing.results if slot >= given and slot in ready}
     is_sound = len(distinct) == len(listing.results) and bool(distinct or listing.updated)
     require(is_sound, "results", listing.results)
+
+
+def _check_views(listing: ExecutionPlan, given: int) -> None:
+    """Whether one stays inside its home is tested once the sizes are known."""
+    slots, tensors = {view.slot for view in listing.views}, listing.tensors
+    require(len(slots) == len(listing.views), "views", listing.views)
+    names = extent_names(listing.inputs)
+    for view in listing.views:
+        is_sound = (
+            given <= view.slot < len(tensors)
+            and 0 <= view.home < len(tensors)
+            and view.home not in slots
+            and tensors[view.slot].dtype == tensors[view.home].dtype
+            and len(view.strides) in (0, len(tensors[view.slot].shape))
+            and _is_shape(view.strides, names)
+            and _is_extent(view.offset, names)
+        )
+        require(is_sound, "a view", view)
 
 
 def _copies_an_input(launch: KernelCall, listing: ExecutionPlan) -> bool:

@@ -22,6 +22,8 @@ class Step:
     writes: tuple[tuple[int, Callable[[], np.ndarray]], ...]
     frees: tuple[int, ...]
     fail: Callable[[int, Sequence[np.ndarray]], NoReturn]
+    views: tuple[tuple[int, int, Callable[[np.ndarray], np.ndarray]], ...] = ()
+    """For each that it takes, its slot, that of its home, and what makes it out of that."""
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class BoundPlan:
     """The results' allocators, if one kernel takes every slot in order, as in most eager calls."""
 
     def __post_init__(self) -> None:
-        if len(self.steps) == 1 and self.results:
+        if len(self.steps) == 1 and self.results and not self.steps[0].views:
             slots, allocators = zip(*self.steps[0].writes, strict=True)
             every_slot = list(range(slots[0] + len(self.rest)))
             has_constants = self.rest[0] is not None
@@ -72,6 +74,8 @@ class BoundPlan:
             for slot, allocate in step.writes:
                 if values[slot] is None:
                     values[slot] = allocate()
+            for slot, home, view in step.views:
+                values[slot] = view(values[home])
             status = step.run(*step.arguments(values))
             if status != ALL_HOLD:
                 step.fail(status, inputs)
@@ -99,6 +103,16 @@ class BoundPlan:
             return
         for result, out in zip(self.run(inputs), outs, strict=True):
             np.copyto(out, result)
+
+
+def view_at(layout: Layout, offset: int, strides: Sequence[int], home: np.ndarray) -> np.ndarray:
+    """The `offset` and the `strides` are in bytes. With no strides it is contiguous."""
+    memory = home.reshape(-1).view(np.uint8)
+    return (
+        np.ndarray(*layout, memory, offset, strides or None)
+        if all(layout[0])
+        else allocator(*layout)()
+    )
 
 
 def destinations(name: str, out: Any, layouts: Sequence[Layout]) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from compiler_ops.runtime.device import calls
 from compiler_ops.runtime.device.plan import DevicePlan
 from compiler_ops.runtime.linked import Fail, Linkage, LinkedPlan
 from compiler_ops.runtime.overwriting import Overwriting
-from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of
+from compiler_ops.runtime.plan import BoundPlan, Step, destinations, place_of, view_at
 from compiler_ops.runtime.profiling import RUNS, timings_of
 from compiler_ops.runtime.seeds import with_fresh_seeds
 from compiler_ops.runtime.sizes import sizes_for
@@ -107,7 +107,9 @@ class Runnable:
         inputs = list(map(self._convert, listing.inputs, self._bind(args, kwargs)))
         sizes = self.sizes([array.shape for array in inputs])
         fail = functools.partial(self._report_bad_value, extents=sizes)
-        plan = self._step_by_step([self._layout(t, sizes) for t in listing.tensors], {}, fail)
+        plan = self._step_by_step(
+            [self._layout(t, sizes) for t in listing.tensors], sizes, {}, fail
+        )
         return timings_of(plan, listing.launches, inputs, runs)
 
     def plan(
@@ -148,7 +150,7 @@ class Runnable:
             return LinkedPlan(self._linkage, sizes, scalars, fail)
         layouts = [self._layout(tensor, sizes) for tensor in self._listing.tensors]
         if not self._target.on_device:
-            return self._step_by_step(layouts, scalars, fail)
+            return self._step_by_step(layouts, sizes, scalars, fail)
         modules = [binary.module for binary in self._binaries if binary.module]
         given = self._constants, self._uploads
         return DevicePlan(
@@ -220,29 +222,45 @@ class Runnable:
         return tuple(calls.run(self._name, self._target, named, out, prepare))
 
     def _step_by_step(
-        self, layouts: Sequence[Layout], scalars: Mapping[str, float], fail: Fail
+        self,
+        layouts: Sequence[Layout],
+        sizes: Mapping[str, int],
+        scalars: Mapping[str, float],
+        fail: Fail,
     ) -> BoundPlan:
         """`layouts` are those of the listing's tensors."""
         listing = self._listing
         written = len(layouts) - listing.input_count - len(self._constants)
         rest: list[Any] = [*self._constants, *[None] * written]
-        last_uses = listing.last_uses()
+        views = {
+            x.slot: (
+                x.slot,
+                x.home,
+                functools.partial(view_at, layouts[x.slot], *listing.placed(x, sizes)),
+            )
+            for x in listing.views
+        }
         kept = {*range(listing.input_count), *listing.results}
         steps = []
         for number, launch in enumerate(listing.launches):
             first = listing.input_count + len(rest)
             rest += (values := launch.scalar_values(scalars))
             taken = [*launch.reads, *launch.writes, *range(first, first + len(launch.scalars))]
-            run = self._binaries[number].run
+            run, homes = self._binaries[number].run, listing.homes
+            viewed = [slot for slot in (*launch.reads, *launch.writes) if slot in views]
+            used = {homes[slot] for slot in (*launch.reads, *launch.writes)} - kept
             steps.append(
                 Step(
                     _drawing(run) if None in values else run,
                     itemgetter(*taken)
                     if len(taken) > 1
                     else itemgetter(slice(taken[0], taken[0] + 1)),
-                    writes=tuple((n, arrays.allocator(*layouts[n])) for n in launch.writes),
-                    frees=tuple(n for n in last_uses[number] if n not in kept),
+                    writes=tuple(
+                        (homes[n], arrays.allocator(*layouts[homes[n]])) for n in launch.writes
+                    ),
+                    frees=(*viewed, *(n for n in used if listing.lifetimes[n][1] == number)),
                     fail=functools.partial(fail, number),
+                    views=tuple(map(views.__getitem__, viewed)),
                 )
             )
         return BoundPlan(

@@ -36,7 +36,7 @@ from compiler_ops.targets.execution_plan import ExecutionPlan
 from compiler_ops.targets.extents import TensorType, evaluate
 
 FORMAT = "compiler-ops program"
-VERSION = 3
+VERSION = 4
 MAX_MANIFEST_BYTES = 256 * 2**20
 _MANIFEST = "manifest.json"
 _CHUNK_BYTES = 2**20

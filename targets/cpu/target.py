@@ -42,7 +42,7 @@ class CpuTarget(Target):
     kind = "cpu"
     languages = ("llvm", "asm")
     is_host = True
-    takes_views = True
+    takes_views = maps_to_views = True
     short_rows = (16, 4096)
 
     def __init__(self, processor: Processor | None = None, name: str = "cpu") -> None:

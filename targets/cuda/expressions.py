@@ -11,7 +11,7 @@ from compiler_ops._tvm import INDEX, dtype_of, identity, ir
 from compiler_ops.targets.cuda.intrinsics import INTRINSICS
 from compiler_ops.targets.cuda.values import ThreadValue
 from compiler_ops.targets.cuda.writer import TYPES, Writer, index_type, stored_type
-from compiler_ops.targets.linear import Linear, Symbol, flat_offset, linear_form
+from compiler_ops.targets.linear import Linear, Symbol, flat_offset, linear_form, strided_offset
 from compiler_ops.targets.middle import casts
 from compiler_ops.targets.middle.arithmetic import operate
 from compiler_ops.targets.middle.legaliser import Legaliser
@@ -34,6 +34,9 @@ class Storage:
     is_scalar: bool = False
     is_aligned: bool = False
     """Whether every vector of it is known to start on a multiple of its size."""
+
+    strides: tuple[Linear, ...] = ()
+    """Those of a view."""
 
     def at(self, position: str) -> str:
         return self.name if self.is_scalar else f"{self.name}[{position}]"
@@ -230,6 +233,8 @@ class Frame(Legaliser[ThreadValue]):
         if storage.place is not None:
             return storage.place
         forms = [self.form(expr) for expr in indices]
+        if storage.strides:  # It is stored to, or copied, so no index comes from data.
+            return strided_offset(storage.strides, [form for form in forms if form is not None])
         known = flat_offset(storage.shape, [form or Linear() for form in forms]) - storage.first
         parts = []
         for axis, (form, expr) in enumerate(zip(forms, indices, strict=True)):

@@ -138,6 +138,9 @@ class _Lowering:
                 tensors[key] = self._tensor(buffer, "workspace")
                 self._workspaces.append(tensors[key])
         storages = {key: Storage(t.name, t.dtype, "global", t.shape) for key, t in tensors.items()}
+        for view in (x for x in function.params if tirx.is_buffer_var(x) and x.ty.strides):
+            strides = (linear_form(stride, self._extents) or Linear() for stride in view.ty.strides)
+            storages[identity(view)] = replace(storages[identity(view)], strides=tuple(strides))
         storages |= {key: Storage("", "", "global", ()) for key in unstored} | dict(results)
         for group in launches:
             self._launch(group, storages, on_chip, epilogues, unstored, is_check=bool(results))

@@ -15,6 +15,7 @@ from compiler_ops.targets.cuda import driver, nvrtc, strided
 from compiler_ops.targets.cuda.chips import CHIPS, find_gpu
 from compiler_ops.targets.execution_plan import KernelCall
 from compiler_ops.targets.launches import Launch, Module
+from compiler_ops.targets.rates import ON_A_GPU
 
 MAX_BUILT_KERNELS = 256
 
@@ -24,6 +25,8 @@ class CudaTarget(Target):
     short_rows = (128, 1024)
     languages = ("cuda",)
     hoists_starts = False
+    maps_to_views = True
+    rates = ON_A_GPU
     fast_factor_error = 2.0**-11
 
     def __init__(self, name: str, simulated: bool) -> None:

@@ -39,7 +39,7 @@ class Interface:
         ]
         self.updated = [self.inputs[position] for position in plan.updated]
         self.outputs = [self._array(slot, "out", str(n)) for n, slot in enumerate(plan.results)]
-        read = {slot - plan.input_count for call in plan.launches for slot in call.reads}
+        read = {slot - plan.input_count for slot in plan.lifetimes}
         self.weights = [plan.input_count + n for n in range(constant_count) if n in read]
         """The positions of the constants that kernels read."""
         guards = (guard for call in plan.launches for guard in call.guards)

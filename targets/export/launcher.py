@@ -9,7 +9,7 @@ from compiler_ops.targets.export.interface import Interface, signature
 from compiler_ops.targets.export.toolkit import Call, Project, Toolkit
 from compiler_ops.targets.export.weights import Weights
 from compiler_ops.targets.export.workspace import Temporary, stacked
-from compiler_ops.targets.extents import TensorType
+from compiler_ops.targets.extents import TensorType, applied
 from compiler_ops.targets.launches import bytes_of
 
 
@@ -54,20 +54,19 @@ typedef struct {{
     def _place_calls(self, binaries: Sequence[Binary]) -> Iterator[Call]:
         plan, interface, offsets = self._plan, self._interface, self._weights.offsets
         names = {id(binary): name for name, binary in self._project.kernels.items()}
-        last = {slot: n for n, call in enumerate(plan.launches) for slot in call.reads}
-        last |= {
-            slot: max(n, last.get(slot, n))
-            for n, call in enumerate(plan.launches)
-            for slot in call.writes
-        }
         pointers = {slot: f"(void*){array.name}" for slot, array in interface.arrays.items()}
         pointers |= {slot: f"weights + {offset}" for slot, offset in offsets.items()}
-        conditions = range(0)
+        conditions, views = range(0), {view.slot: view for view in plan.views}
         for number, (call, binary) in enumerate(zip(plan.launches, binaries, strict=True)):
             slots = *call.reads, *call.writes
             for slot in slots:
-                if slot not in pointers:
-                    pointers[slot] = self._temporary(plan.tensors[slot], number, last[slot])
+                if (home := plan.homes[slot]) not in pointers:
+                    pointers[home] = self._temporary(plan.tensors[home], *plan.lifetimes[home])
+                if slot in views:
+                    size = applied(
+                        "Mul", views[slot].offset, dtypes.itemsize(plan.tensors[slot].dtype)
+                    )
+                    pointers[slot] = f"(char*)({pointers[home]}) + {interface.text(size)}"
             tensors = [plan.tensors[slot] for slot in slots]
             own = self._toolkit.workspaces(binary, tensors)
             conditions = range(conditions.stop, conditions.stop + len(call.guards))

@@ -19,6 +19,7 @@ from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.expressions import storage_dtype
 from compiler_ops.targets.npu.lower import Lowered, lower, on_chip_bytes
+from compiler_ops.targets.rates import ON_AN_NPU
 from compiler_ops.targets.sim import Kernel
 from compiler_ops.targets.sim.profile import Profile, in_sequence
 from compiler_ops.targets.sim.runner import TIMEOUT, Queued, Recording, SimulatedRunner, recording
@@ -45,6 +46,8 @@ class NpuTarget(Target):
     function_ulps = 128
     hoists_starts = False
     partitions_loops = False
+    maps_to_views = True
+    rates = ON_AN_NPU
     cost_model = 1
 
     def __init__(self, chip: Chip, simulated: bool) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from compiler_ops import dtypes
 from compiler_ops.targets.base import ALL_HOLD
@@ -78,14 +79,17 @@ class SimulatedRunner:
         self.derive(known)
         recorded, has_real_inputs = _recording.get() or Recording(), True
         recorded.starts.append(len(recorded.profiles))
+        outputs = arguments[module.input_count : count]
         for number, tensor in enumerate(module.parameters):
-            array, is_input = arguments[number], number < module.input_count
+            array, is_input = _with_gaps(arguments[number]), number < module.input_count
             if is_input and recorded.has_skipped(array):  # Zeros make the estimate repeatable.
                 array, has_real_inputs = np.zeros_like(array), False
-            known[tensor.name] = array.reshape(-1).view(dtypes.NUMPY[tensor.dtype])
+            if is_input and any(np.may_share_memory(array, x) for x in outputs):
+                array = array.copy()  # It lies between the rows of a result.
+            known[tensor.name] = array.view(dtypes.NUMPY[tensor.dtype])
             known[tensor.name].flags.writeable = not is_input
         if recorded.estimate_only:
-            recorded.skipped += arguments[module.input_count : count]
+            recorded.skipped += outputs
         # Device memory is not cleared, so this is NaN or -1 and not a helpful zero. An estimate
         # reads it in place of what it has skipped, perhaps as indices.
         filler = 0 if recorded.estimate_only else 0xFF
@@ -110,3 +114,12 @@ class SimulatedRunner:
                     return bad[1] * sum(rows for rows, _ in statuses.values()) + passed + bad[0]
                 passed += statuses[status][0]
         return ALL_HOLD
+
+
+def _with_gaps(array: np.ndarray) -> np.ndarray:
+    """Flat, from its first element to its last, as a kernel that knows its strides sees it."""
+    if array.flags.c_contiguous:
+        return array.reshape(-1)
+    reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
+    words = array.view(f"u{array.itemsize}")
+    return as_strided(words, [reach // array.itemsize + 1], [array.itemsize])

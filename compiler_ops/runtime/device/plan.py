@@ -111,6 +111,7 @@ class DevicePlan:
                 )
             )
             self._checks += [(number, guard) for guard in range(len(call.guards))]
+        self._views = [(view, plan.placed(view, extents)[0]) for view in plan.views]
         self._offsets, self._block_bytes = self._place_intermediates()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -219,14 +220,12 @@ class DevicePlan:
     def _place_intermediates(self) -> tuple[dict[Any, int], int]:
         """The offset of each intermediate and workspace in one block, and its size."""
         given = self._plan.input_count + len(self._constants)
-        lifetimes: dict[Any, Lifetime] = {}
-        for step in self._steps:
-            now = step.number
-            for slot in (*step.call.reads, *step.call.writes):
-                if slot >= given and slot not in self._plan.results:
-                    size = padded(arrays.size_in_bytes(*self._layouts[slot]))
-                    first = lifetimes[slot].first if slot in lifetimes else now
-                    lifetimes[slot] = Lifetime(size, first, now)
+        lifetimes: dict[Any, Lifetime] = {
+            slot: Lifetime(padded(arrays.size_in_bytes(*self._layouts[slot])), *span)
+            for slot, span in self._plan.lifetimes.items()
+            if slot >= given and slot not in self._plan.results
+        }
+        for now, step in enumerate(self._steps):
             for name, size in step.workspaces.items():
                 lifetimes[now, name] = Lifetime(padded(size), now, now)
         offsets, size = place(list(lifetimes.values())) if lifetimes else ([], 0)
@@ -247,6 +246,7 @@ class DevicePlan:
         if self._offsets:
             owners.append(block := library.scratch(self._block_bytes))
             addresses |= {key: block.address + offset for key, offset in self._offsets.items()}
+        addresses |= {x.slot: addresses[x.home] + offset for x, offset in self._views}
         return addresses, owners
 
     def _require_changeable(self, inputs: Sequence[View | np.ndarray]) -> None:
