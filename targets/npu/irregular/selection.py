@@ -13,7 +13,7 @@ from compiler_ops.targets.npu.irregular.lanes import (
     Views,
     copies,
 )
-from compiler_ops.targets.npu.irregular.sorters import Network
+from compiler_ops.targets.npu.irregular.sorters import WordSorter, whole_rows
 from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.tiles import Cut
 
@@ -24,17 +24,15 @@ def passes_pay(count: float, length: int) -> bool:
     return 4 * count <= phases * (phases + 1)
 
 
-class Passes(Network):
-    """It has the network's records. Each pass takes the least of a row, and leaves padding there."""
+class Passes(WordSorter):
+    """Each pass takes the least of a row, and leaves padding there."""
 
     def __init__(self, dtype: str, descending: bool, count: int) -> None:
         super().__init__(dtype, descending)
         self._count = count
 
     def shape(self, length: int, rows: float, elements: int) -> tuple[int, int]:
-        most = max(RUN_ON, elements // RUN_ON * RUN_ON)
-        pitch = min(round_up(length, RUN_ON // 2), most)
-        return max(1, int(min(rows, most // pitch))), pitch
+        return whole_rows(length, rows, max(RUN_ON, elements // RUN_ON * RUN_ON), RUN_ON // 2)
 
     def merged_at_once(self, count: int, pitch: int) -> int:
         return round_up(count, RUN_ON)

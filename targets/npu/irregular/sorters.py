@@ -88,9 +88,7 @@ class VendorSorter(Sorter):
     planes, width, padding = 1, 2, float("-inf")
 
     def shape(self, length: int, rows: float, elements: int) -> tuple[int, int]:
-        most = max(32, min(4096, elements // 32 * 32))
-        pitch = min(round_up(length, 32), most)
-        return max(1, int(min(rows, most // pitch))), pitch
+        return whole_rows(length, rows, max(32, min(4096, elements // 32 * 32)), unit=32)
 
     def merged_at_once(self, count: int, pitch: int) -> int:
         return min(round_up(count, 32), pitch, 2048)
@@ -135,7 +133,7 @@ class VendorSorter(Sorter):
         return first > second
 
 
-class Network(Sorter):
+class WordSorter(Sorter):
     """A record is a key's words and then its position, so no two are equal. The least comes first."""
 
     width, padding = 1, _HIGHEST
@@ -143,15 +141,6 @@ class Network(Sorter):
     def __init__(self, dtype: str, descending: bool) -> None:
         super().__init__(dtype, descending)
         self.planes = 3 if dtypes.itemsize(dtype) == 8 else 2
-
-    def shape(self, length: int, rows: float, elements: int) -> tuple[int, int]:
-        most = max(_SMALLEST_NETWORK, 1 << elements.bit_length() - 1)
-        pitch = min(1 << max(length - 1, 1).bit_length(), most)
-        size = round_up(int(min(rows * pitch, most)), _SMALLEST_NETWORK)
-        return size // pitch, pitch
-
-    def merged_at_once(self, count: int, pitch: int) -> int:
-        return max(_SMALLEST_NETWORK, min(1 << (count - 1).bit_length(), pitch))
 
     def words(self, tile: Tile, key: TileValue) -> list[TileValue]:
         if self._dtype in dtypes.FLOATS:
@@ -164,6 +153,27 @@ class Network(Sorter):
         if self._dtype in ("uint32", "uint64"):
             words[0] += _LOWEST
         return [-1 - word for word in words] if self._descending else words
+
+    def positions(
+        self, launch: LaneLaunch, body: Statements, records: Views, size: int
+    ) -> tir.View:
+        return records[-1]
+
+    def precedes(self, a: Sequence[ScalarValue], b: Sequence[ScalarValue]) -> ScalarValue:
+        return _is_less(a, b)
+
+
+class Network(WordSorter):
+    """A bitonic network over whole tiles."""
+
+    def shape(self, length: int, rows: float, elements: int) -> tuple[int, int]:
+        most = max(_SMALLEST_NETWORK, 1 << elements.bit_length() - 1)
+        pitch = min(1 << max(length - 1, 1).bit_length(), most)
+        size = round_up(int(min(rows * pitch, most)), _SMALLEST_NETWORK)
+        return size // pitch, pitch
+
+    def merged_at_once(self, count: int, pitch: int) -> int:
+        return max(_SMALLEST_NETWORK, min(1 << (count - 1).bit_length(), pitch))
 
     def sort(
         self, launch: LaneLaunch, body: Statements, words: Views, rows: Cut, pitch: int
@@ -197,14 +207,6 @@ class Network(Sorter):
         is_first = _is_less(a, b)
         least = [lanes.view(is_first.where(x, y)) for x, y in zip(a, b, strict=True)]
         return _Bitonic(launch, body, size, size).run(least, is_bitonic=True)
-
-    def positions(
-        self, launch: LaneLaunch, body: Statements, records: Views, size: int
-    ) -> tir.View:
-        return records[-1]
-
-    def precedes(self, a: Sequence[ScalarValue], b: Sequence[ScalarValue]) -> ScalarValue:
-        return _is_less(a, b)
 
 
 class _Bitonic:
@@ -299,6 +301,12 @@ class _Bitonic:
             Transpose(result, source, rows, columns, columns, rows)
             for result, source in zip(results, sources, strict=True)
         ]
+
+
+def whole_rows(length: int, rows: float, most: int, unit: int) -> tuple[int, int]:
+    """A `shape` of up to `most` records, whose pitch is the length in whole units if that fits."""
+    pitch = min(round_up(length, unit), most)
+    return max(1, int(min(rows, most // pitch))), pitch
 
 
 def _rank(key: TileValue) -> TileValue:
