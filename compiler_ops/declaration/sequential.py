@@ -1,7 +1,7 @@
 """`co.sequential`: a stage that is a serial program, for what `te.compute` cannot say."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from compiler_ops._tvm import INDEX, T, index, ir, static, te, tirx, tvm
@@ -54,7 +54,18 @@ def sequential(
         )
     if isinstance(over, int | ir.Expr):
         raise arguments.refuse("co.sequential: over", over, "a sequence of extents")
+    return annotated_sequential(body, reads, updates, mutates, over, {})
 
+
+def annotated_sequential(
+    body: Callable[..., None],
+    reads: Sequence[te.Tensor],
+    updates: Sequence[te.Tensor],
+    mutates: Sequence[te.Tensor],
+    over: Sequence[Any],
+    annotations: Mapping[str, str],
+) -> list[te.Tensor]:
+    """The annotations tell a schedule what the body does, so that it may write other loops for it."""
     written = [*updates, *mutates]
     sources, starts, results = (
         [tirx.decl_buffer(t.shape, t.dtype, identifier(t.op.name), layout=None) for t in tensors]
@@ -73,7 +84,7 @@ def sequential(
         name=body.__name__,
         in_buffers=[*sources, *starts],
         out_buffers=results,
-        attrs={OUTER_AXES: len(axes)},
+        attrs={OUTER_AXES: len(axes), **annotations},
     )
     made = made if isinstance(made, list) else [made]
     for old, new in zip(mutates, made[len(updates) :], strict=True):

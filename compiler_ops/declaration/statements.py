@@ -80,9 +80,9 @@ class _BodyTranslator(StageTranslator):
             axes.append(self._axis(tirx.IterVar(domain, body.loop_var, tirx.IterVar.DataPar)))
             body = body.body
         self._stores.update(identity(store.buffer) for store in find_all(body, tirx.BufferStore))
-        return SequentialStage(
-            identifier(op.name), self._outputs, tuple(axes), (), body=self._block(body)
-        )
+        notes = {str(key): str(text) for key, text in op.attrs.items() if key != OUTER_AXES}
+        name, body = identifier(op.name), self._block(body)
+        return SequentialStage(name, self._outputs, tuple(axes), (), body=body, annotations=notes)
 
     def _block(self, block: tirx.Stmt) -> tirx.Stmt:
         pending = list(block.seq)[::-1] if isinstance(block, tirx.SeqStmt) else [block]

@@ -11,12 +11,13 @@ from compiler_ops.declaration import arguments
 from compiler_ops.declaration.backward import with_backward
 from compiler_ops.declaration.extents import extents_of, is_fixed_at
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
-from compiler_ops.declaration.sequential import sequential
+from compiler_ops.declaration.sequential import annotated_sequential
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
 from compiler_ops.interface.operator import operator
 from compiler_ops.operators.elementwise.broadcasting import at_broadcast, broadcast_shape
 from compiler_ops.operators.linear_algebra.products import sum_of_products
+from compiler_ops.schedules.substitution import Form
 
 _DTYPES = ("float32", "float64")
 
@@ -91,13 +92,17 @@ def cholesky(x: te.Tensor, upper: bool = False) -> te.Tensor:
                 u[(*batch, row, column)] /= root
 
     start = te.compute(x.shape, lambda *i: x(*turned(i)), "start")
-    (u,) = sequential(factor, updates=[start], over=x.shape[:-2])
+    (u,) = annotated_sequential(
+        factor, [], [start], [], x.shape[:-2], Form(factors=True).annotations
+    )
 
     def element(*i: Any) -> ir.Expr:
         *batch, row, column = turned(i)
         # A failed pivot's NaN reaches every later one.
         failed = te.isnan(u(*batch, index(size - 1), index(size - 1)))
-        return tirx.Select(failed, nan, tirx.Select(column >= row, u(*batch, row, column), zero))
+        # Adding -0.0 changes nothing. With the element read first, a schedule tiles for that read.
+        own = tirx.Select(column >= row, u(*batch, row, column), zero)
+        return tirx.Add(own, tirx.Select(failed, nan, literal(-0.0, dtype)))
 
     result = te.compute(x.shape, element, "cholesky")
     return with_backward(result, [x], lambda upstream: _cholesky_backward(result, upstream, upper))
@@ -258,7 +263,8 @@ def triangular_solve(
         solved = start
     else:
         over = [*batch, (sides + columns - 1) // columns]
-        (solved,) = sequential(substitute, reads=[input1], updates=[start], over=over)
+        form = Form(False, is_transposed, upper != is_transposed, unit_diagonal)
+        (solved,) = annotated_sequential(substitute, [input1], [start], [], over, form.annotations)
         matrix = te.compute([*batch, index(size), index(size)], used, "matrix")
         with_backward(solved, [matrix, start], backward)
     if left_side:

@@ -1,12 +1,12 @@
 """Deals numbered tasks to the threads, in batches that are worth a thread's while."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from compiler_ops._tvm import ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
-from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.schedules.writer import all_of, ceil_divide, least, most
 from compiler_ops.targets.base import SEQUENTIAL_BODY
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -35,6 +35,19 @@ class TaskWriter(VectorWriter):
     def tasks(self, count: Any, work: Any) -> Iterator[Any]:
         with self.batches(count, work) as each, each() as task:
             yield task
+
+    def rows(
+        self, count: Any, work: Any, shares: Sequence[ir.Expr]
+    ) -> Iterator[tuple[bool, Callable[[], Any]]]:
+        """As `batches`, but one after another where all of `shares` hold. It yields whether they do."""
+        never = 0 in map(static, shares)
+        tests = [test for test in shares if static(test) is None]
+        for are_apart in self.cases(tirx.const(False) if never else all_of(tests)):
+            if are_apart:
+                with self.batches(count, work) as each:
+                    yield False, each
+            else:
+                yield True, lambda: self.loop("row", count)
 
     def shared_steps(self, count: Any, tasks: int) -> Iterator[ir.Expr]:
         """Each number below `count`, in so many parallel tasks."""
