@@ -8,6 +8,9 @@
 ; valid until `unfinished` reaches zero. Each thread looks for that task from the start of its own
 ; share, so that from call to call the same data tends to meet the same core's cache.
 ;
+; A thread that waits briefly keeps its core. On a busy machine, one that yields gets it back only
+; after another program's time slice, which is longer than most jobs.
+;
 ; A thread may instead be the guest of an OpenMP runtime, such as PyTorch's, whose workers spin for
 ; milliseconds after each of its operators. Its jobs then run on those workers, and not against them.
 
@@ -46,6 +49,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare i32 @timespec_get(ptr, i32)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
@@ -65,6 +69,7 @@ define internal void @reset() {
   store i32 0, ptr @workers
   store i32 0, ptr @busy
   store i32 0, ptr @unclaimed
+  store i32 0, ptr @unfinished
   store i32 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wakeup, ptr null)
@@ -135,6 +140,7 @@ wake:
 
 work:
   call void @run_tasks(i32 0)
+  %since = call i64 @now()
   br label %join
 
 join:
@@ -143,6 +149,10 @@ join:
   br i1 %finished, label %release, label %linger
 
 linger:
+  %patient = call i1 @is_within(i64 %since, i64 1000000)
+  br i1 %patient, label %join, label %yield
+
+yield:                                            ; the worker may be waiting for this very core
   call i32 @sched_yield()
   br label %join
 
@@ -326,25 +336,58 @@ define internal i1 @is_wanted(i32 %number) {
   ret i1 %wanted
 }
 
-; Work, stay awake for about a tenth of a millisecond in case another call follows, then sleep.
+; In nanoseconds.
+define internal i64 @now() {
+  %time = alloca { i64, i64 }
+  call i32 @timespec_get(ptr %time, i32 1)        ; TIME_UTC
+  %seconds = load i64, ptr %time
+  %rest_field = getelementptr i64, ptr %time, i32 1
+  %rest = load i64, ptr %rest_field
+  %whole = mul i64 %seconds, 1000000000
+  %total = add i64 %whole, %rest
+  ret i64 %total
+}
+
+; A clock that is set back ends the wait too.
+define internal i1 @is_within(i64 %since, i64 %nanoseconds) {
+  %now = call i64 @now()
+  %passed = sub i64 %now, %since
+  %within = icmp ult i64 %passed, %nanoseconds
+  ret i1 %within
+}
+
+; Work, stay awake in case another job follows, then sleep. That is for a tenth of a millisecond after
+; a job ends, and for a whole one at most while others finish it.
 define internal ptr @worker(ptr %argument) {
 entry:
   %number = ptrtoint ptr %argument to i32
+  br label %rest
+
+rest:
+  %since = call i64 @now()
   br label %poll
 
 poll:
-  %polls = phi i32 [ 0, %entry ], [ 0, %work ], [ %more, %idle ], [ 0, %awake ]
+  %last_busy = phi i64 [ %since, %rest ], [ %last_busy, %quiet ], [ %now, %others_work ]
   %wanted = call i1 @is_wanted(i32 %number)
   br i1 %wanted, label %work, label %idle
 
 work:
   call void @run_tasks(i32 %number)
-  br label %poll
+  br label %rest
 
 idle:
-  call i32 @sched_yield()
-  %more = add i32 %polls, 1
-  %patient = icmp slt i32 %more, 400
+  %unfinished = load atomic i32, ptr @unfinished monotonic, align 4
+  %finished = icmp eq i32 %unfinished, 0
+  br i1 %finished, label %quiet, label %others_work
+
+others_work:
+  %now = call i64 @now()
+  %is_brief = call i1 @is_within(i64 %since, i64 1000000)
+  br i1 %is_brief, label %poll, label %lie_down
+
+quiet:
+  %patient = call i1 @is_within(i64 %last_busy, i64 100000)
   br i1 %patient, label %poll, label %lie_down
 
 lie_down:
@@ -358,10 +401,13 @@ check:
 
 sleep:
   call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
-  br label %check
+  ; A short job is over by now. Staying up is what catches the next one.
+  %threads = load atomic i32, ptr @threads monotonic, align 4
+  %allowed = icmp slt i32 %number, %threads
+  br i1 %allowed, label %awake, label %check
 
 awake:
   atomicrmw sub ptr @sleepers, i32 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @mutex)
-  br label %poll
+  br label %rest
 }
