@@ -15,7 +15,7 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops.benchmarks.networks import largest_live_set
-from compiler_ops.benchmarks.onnx_models import resnet50
+from compiler_ops.benchmarks.onnx_networks import model_of, resnet50
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.targets.cuda.nvcc import find_nvcc
@@ -88,7 +88,7 @@ def on_npus(rounds: int) -> Iterator[Row]:
 
 @contextmanager
 def _exported(target: str) -> Iterator[tuple[Any, Path, list[Row]]]:
-    executable = co.load_onnx_model(resnet50()).compile(target)
+    executable = co.load_onnx_model(model_of(resnet50)).compile(target)
     with tempfile.TemporaryDirectory() as place:
         start, used = time.perf_counter(), time.process_time()
         folder = executable.export(Path(place, "resnet50"))

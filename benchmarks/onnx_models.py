@@ -1,107 +1,93 @@
-"""ONNX models against ONNX Runtime. MiniLM comes from Hugging Face; ResNet-50 has seeded weights."""
+"""Ten networks against ONNX Runtime. MiniLM comes from Hugging Face; the others have seeded weights."""
 
 import functools
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from huggingface_hub import hf_hub_download
-from onnx import helper, numpy_helper
 
 import compiler_ops as co
 from compiler_ops.benchmarks.network_peers import ONNX_RUNTIME, onnx_session
+from compiler_ops.benchmarks.onnx_networks import NETWORKS, model_of
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
+from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.testing import assert_matches
 
-_TOLERANCE = co.Tolerance(absolute=1e-4)
-_BATCHES = ((1, 9), (1, 23), (1, 64), (1, 128), (1, 256), (8, 37), (16, 100))
-"""Sentences, and tokens in the longest."""
+_MINILM = "MiniLM"
+_NAMES = (*NETWORKS, _MINILM)
+_TARGETS = {"ResNet-50": 1.1, _MINILM: 1.1}
+_MEANS = {"by default": 1.15, 'with prefer="fast"': 1.3}
+_TOLERANCE = 1e-4
+"""As a share of the largest output."""
+_PAUSE_SECONDS = 0.06  # ONNX Runtime's workers spin for about 35 ms.
+_SENTENCES = ((1, 9), (1, 23), (1, 64), (1, 128), (1, 256), (8, 37), (16, 100))
+"""How many, and the tokens in the longest."""
+_IMAGES = ((1, 160), (1, 192), (1, 256), (1, 288), (2, 128), (2, 160), (2, 192), (3, 128), (4, 96))
+"""How many, and their side."""
 
 Inputs = Mapping[str, np.ndarray]
 
 
-def speed(rounds: int) -> Iterator[Row]:
+def speed(rounds: int, seed: int = 1, only: Sequence[str] | None = None) -> Iterator[Row]:
+    """Seed 1 gives each image network its usual input. The others draw a batch and a size."""
+    ratios = []
+    for name in _chosen(only):
+        random = np.random.default_rng([seed, _NAMES.index(name)])
+        work, model, calls = (_minilm if name == _MINILM else _images)(name, seed, random)
+        ours, fast, theirs = _times(model, calls, rounds)
+        ratios.append((theirs / ours, theirs / fast))
+        detail = milliseconds(ours=ours, **{ONNX_RUNTIME: theirs})
+        target = _TARGETS.get(name, 1)
+        yield Row(f"{work}: speed over ONNX Runtime", theirs / ours, target, detail=detail)
+        yield Row(f'{name} with prefer="fast"', theirs / fast, 1, detail=milliseconds(ours=fast))
+    for (way, target), own in zip(_MEANS.items(), zip(*ratios, strict=True), strict=True):
+        yield Row(f"geometric mean of {len(own)}, {way}", statistics.geometric_mean(own), target)
+
+
+def _chosen(only: Sequence[str] | None) -> list[str]:
+    known = {name.lower(): name for name in _NAMES}
+    for name in only or ():
+        if name.lower() not in known:
+            raise ArgumentError(f"--only has {brief(name)}; expected some of {', '.join(_NAMES)}")
+    return [known[name.lower()] for name in only or _NAMES]
+
+
+def _images(name: str, seed: int, random: np.random.Generator) -> tuple[str, Any, list[Inputs]]:
+    batch, side = (1, 224) if seed == 1 else _IMAGES[random.integers(len(_IMAGES))]
+    x = random.standard_normal((batch, 3, side, side), np.float32)
+    return f"{name} {list(x.shape)}", model_of(NETWORKS[name], batch, side), [{"x": x}]
+
+
+def _minilm(name: str, seed: int, random: np.random.Generator) -> tuple[str, Any, list[Inputs]]:
+    from huggingface_hub import hf_hub_download
+
+    calls: list[Inputs] = []
+    for sentences, usual in _SENTENCES:
+        longest = usual if seed == 1 else round(usual * random.uniform(0.75, 1.25))
+        lengths = np.linspace(longest, longest // 2, sentences)[:, None]
+        mask = (np.arange(longest) < lengths).astype(np.int64)
+        ids = random.integers(1000, 30000, mask.shape) * mask
+        calls.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    sides, ratios = _sides(path, path), []
-    for shape in _BATCHES:
-        yield (row := _raced(f"MiniLM {list(shape)}", sides, tokens(*shape), rounds))
-        ratios.append(row.figure)
-    mean = math.prod(ratios) ** (1 / len(ratios))
-    yield Row("MiniLM, from one compile: geometric mean of those", mean, at_least=1.1)
-
-    model = resnet50()
-    image = np.random.default_rng(1).standard_normal((1, 3, 224, 224), np.float32)
-    sides = _sides(model, model.SerializeToString())
-    yield _raced("ResNet-50 [1, 3, 224, 224]", sides, {"x": image}, rounds, 1.1)
-    sides = _sides(model, model.SerializeToString(), prefer="fast")
-    yield _raced('ResNet-50 with prefer="fast"', sides, {"x": image}, rounds)
+    return f"{name}, {len(calls)} sizes from one compile", path, calls
 
 
-def _sides(ours: Any, theirs: Any, **options: Any) -> Sequence[Callable[[Inputs], Any]]:
-    executable = co.load_onnx_model(ours).compile("cpu", **options)
-    session = onnx_session(theirs, co.get_num_threads())
-    return lambda inputs: executable(**inputs), functools.partial(session.run, None)
-
-
-def _raced(
-    work: str,
-    sides: Sequence[Callable[[Inputs], Any]],
-    inputs: Inputs,
-    rounds: int,
-    target: float | None = None,
-) -> Row:
-    calls = [functools.partial(side, inputs) for side in sides]
-    assert_matches(calls[0]()[0], calls[1]()[0], _TOLERANCE)
-    ours, theirs = race(calls, rounds)
-    times = milliseconds(ours=ours, **{ONNX_RUNTIME: theirs})
-    return Row(f"{work}: speed over ONNX Runtime", theirs / ours, at_least=target, detail=times)
-
-
-def tokens(sentences: int, longest: int) -> Inputs:
-    random = np.random.default_rng(longest)
-    lengths = np.linspace(longest, longest // 2, sentences)[:, None]
-    mask = (np.arange(longest) < lengths).astype(np.int64)
-    ids = random.integers(1000, 30000, mask.shape) * mask
-    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-
-
-def resnet50() -> onnx.ModelProto:
-    """Version 1.5, in the operators that exporters write for it."""
-    random, names = np.random.default_rng(0), map("t{}".format, itertools.count())
-    nodes, weights = [], []
-
-    def node(operator: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(operator, inputs, [name := next(names)], **attributes))
-        return name
-
-    def weight(shape: Sequence[int], mean: float, spread: float) -> str:
-        values = random.standard_normal(shape, np.float32) * np.float32(spread) + np.float32(mean)
-        weights.append(numpy_helper.from_array(values, name := next(names)))
-        return name
-
-    def layer(x: str, inputs: int, outputs: int, taps: int, stride: int = 1) -> str:
-        filters = weight([outputs, inputs, taps, taps], 0, (inputs * taps**2) ** -0.5)
-        y = node("Conv", x, filters, strides=[stride] * 2, pads=[taps // 2] * 4)
-        return node("BatchNormalization", y, *(weight([outputs], m, 0.1) for m in (1, 0, 0, 1)))
-
-    x, depth = node("Relu", layer("x", 3, 64, 7, 2)), 64
-    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
-        for block in range(blocks):
-            stride = 2 if block == 0 and width > 64 else 1
-            y = node("Relu", layer(x, depth, width, 1))
-            y = layer(node("Relu", layer(y, width, width, 3, stride)), width, 4 * width, 1)
-            shortcut = x if block else layer(x, depth, 4 * width, 1, stride)
-            x, depth = node("Relu", node("Add", y, shortcut)), 4 * width
-    features = node("Flatten", node("GlobalAveragePool", x))
-    y = node("Gemm", features, weight([1000, depth], 0, 0.01), weight([1000], 0, 0.1), transB=1)
-    stated = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("x", [1, 3, 224, 224]), (y, [1, 1000]))
-    ]
-    graph = helper.make_graph(nodes, "resnet50", *stated, weights)
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+def _times(model: Any, calls: Sequence[Inputs], rounds: int) -> list[float]:
+    """Ours by default and when fast, and the peer's: each the geometric mean over the calls."""
+    program = co.load_onnx_model(model)
+    executables = program.compile("cpu"), program.compile("cpu", prefer="fast")
+    stored = model if isinstance(model, str) else model.SerializeToString()
+    peer = functools.partial(onnx_session(stored, co.get_num_threads()).run, None)
+    times = []
+    for inputs in calls:
+        sides = [functools.partial(executable, **inputs) for executable in executables]
+        expected = peer(inputs)[0]
+        allowed = _TOLERANCE * float(np.abs(expected).max())
+        other = peer({name: np.roll(array, 1) for name, array in inputs.items()})[0]
+        assert np.abs(other - expected).max() > 10 * allowed, "the output hardly follows the input"
+        for side in sides:
+            assert_matches(side()[0], expected, co.Tolerance(absolute=allowed))
+        times.append(race([*sides, functools.partial(peer, inputs)], rounds, _PAUSE_SECONDS))
+    return list(map(statistics.geometric_mean, zip(*times, strict=True)))

@@ -14,7 +14,7 @@ from compiler_ops.cli.console import FAILED, OK, positive, progress
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.files import write_atomically
 
-_SET = "set"
+_SET, _ONNX = "set", "onnx"
 _DEFAULT = [_SET, *GROUPS]
 _KNOWN = [*_DEFAULT, *SLOW_GROUPS]
 
@@ -39,8 +39,10 @@ def run(arguments: argparse.Namespace) -> int:
         if name not in _KNOWN:
             raise ArgumentError(f"the group is {name!r}; expected one of {', '.join(_KNOWN)}")
     groups, rows = arguments.groups or _DEFAULT, list[Row]()
-    if _SET not in groups and (arguments.only or arguments.json or arguments.file):
-        raise ArgumentError(f"--only, --json and --file belong to the group {_SET}; expected it")
+    if _SET not in groups and (arguments.json or arguments.file):
+        raise ArgumentError(f"--json and --file belong to the group {_SET}; expected it")
+    if arguments.only and (_SET in groups) == (_ONNX in groups):
+        raise ArgumentError(f"--only is for the group {_SET} or {_ONNX}; expected one of them")
     if arguments.cpu_time and groups != [_SET]:
         raise ArgumentError(f"--cpu-time is for the group {_SET}; expected no other")
     peers = ["torch", "numpy", *["halide"] * (groups != [_SET])]
@@ -80,6 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _rows(group: str, arguments: argparse.Namespace) -> Iterator[Row]:
     name, function = (GROUPS | SLOW_GROUPS)[group].split(".")
     module = importlib.import_module(f"compiler_ops.benchmarks.{name}")
-    for row in getattr(module, function)(arguments.rounds):
+    choices = {"seed": arguments.seed, "only": arguments.only} if group == _ONNX else {}
+    for row in getattr(module, function)(arguments.rounds, **choices):
         progress("  " + "  ".join(row.cells()))
         yield row

@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the group `set`, which times every operator")
     group.add_argument("--seed", type=positive, default=1, help="of the workloads (default: 1)")
     group.add_argument("--draws", type=positive, default=1, help="for each operator (default: 1)")
-    group.add_argument("--only", nargs="+", metavar="NAME", help="these operators or families")
+    group.add_argument(
+        "--only",
+        nargs="+",
+        metavar="NAME",
+        help="these operators or families; in the group `onnx`, which takes a seed too, networks",
+    )
     group.add_argument("--worst", type=positive, default=20, help="rows to list (default: 20)")
     group.add_argument("--json", type=Path, help="write every workload's figures to this file")
     group.add_argument(
