@@ -22,7 +22,7 @@ from compiler_ops.schedules.cpu.maps import schedule_map
 from compiler_ops.schedules.cpu.reductions import schedule_reduction
 from compiler_ops.schedules.cpu.sequential import schedule_sequential
 from compiler_ops.schedules.cpu.tiling import Tiling
-from compiler_ops.schedules.cpu.windows import schedule_window
+from compiler_ops.schedules.cpu.windows import inline_padding, schedule_window
 from compiler_ops.schedules.loops import Block
 from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.products import factors_of
@@ -30,6 +30,8 @@ from compiler_ops.schedules.stages import blocks_of, inline_maps, pattern_of
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _GRAIN = Knob(2**18, tuple(2**n for n in range(12, 24)))
+# Beside a product the threads are awake anyway, so a smaller copy is worth sharing out.
+_GRAIN_BESIDE = 2**15
 _VECTORS = Knob(4, (1, 2, 3, 4, 6, 8))
 _ROWS = Knob(8, (1, 2, 4, 8, 16, 32))
 
@@ -129,7 +131,7 @@ def serial(sch: s_tir.Schedule) -> None:
 
 def schedule_other_blocks(sch: s_tir.Schedule, target: CpuTarget, own: Sequence[Block]) -> None:
     """For a schedule that handles only some blocks: give the rest their kinds' defaults."""
-    _schedule_blocks(sch, Tiling(target, _VECTORS.default, _GRAIN.default), but=own)
+    _schedule_blocks(sch, Tiling(target, _VECTORS.default, _GRAIN_BESIDE), but=own)
 
 
 def _schedule_stages(
@@ -149,6 +151,8 @@ def _schedule_blocks(
     maps = {name: block for name, block in blocks.items() if pattern_of(sch, block) in MAPS}
     for block in [block for name, block in blocks.items() if name not in maps]:
         if pattern_of(sch, block) == Pattern.WINDOW:
+            for name in inline_padding(sch, block, tiling, maps):
+                del maps[name]
             taken = schedule_window(sch, block, tiling, rows, movable=maps)
         else:
             taken = schedule_reduction(sch, block, tiling)

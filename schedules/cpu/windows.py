@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from compiler_ops._tvm import s_tir
+from compiler_ops._tvm import choice_of, find_all, ir, s_tir, static, tirx
 from compiler_ops.schedules.cpu.neighbours import attach_epilogue, attach_producers, vectorize_below
 from compiler_ops.schedules.cpu.reductions import accumulate_in_lanes
 from compiler_ops.schedules.cpu.tiling import Tiling, share_out, take_lanes, take_task
@@ -10,10 +10,12 @@ from compiler_ops.schedules.loops import (
     Block,
     fuse,
     iterations,
+    loops_of,
     reorder,
     spatial_and_reduced,
     split,
 )
+from compiler_ops.schedules.stages import is_output
 
 # With the halo, a tile of padded input stays in the first-level cache.
 _TILE_COLUMNS = 512
@@ -52,3 +54,39 @@ def schedule_window(
     for other in producers:
         vectorize_below(sch, other, tiles[0].handle, register, tiling.vectors)
     return [*epilogue, *producers]
+
+
+def _has_channels_in_lanes(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> bool:
+    """Whether the last axis fills a vector, and the window does not slide along it."""
+    body = sch.get(block)
+    spatial = [axis for axis in body.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
+    if len(spatial) < 3 or len(body.writes) != 1:
+        return False
+    is_wide = (static(spatial[-1].dom.extent) or 0) >= tiling.register_lanes(sch, block)
+    loads = find_all(body.body, ir.TensorLoad)
+    return is_wide and all(x.indices and x.indices[-1].same_as(spatial[-1].var) for x in loads)
+
+
+def inline_padding(
+    sch: s_tir.Schedule, block: Block, tiling: Tiling, movable: Collection[str]
+) -> list[str]:
+    """Where all lanes are at one pixel, a test for the border costs less than a padded copy.
+
+    Returns the names of the blocks that are gone.
+    """
+    inlined = []
+    for producer in sch.get_producers(block) if _has_channels_in_lanes(sch, block, tiling) else ():
+        name = str(sch.get(producer).name_hint)
+        if name in movable and _only_pads(sch, producer):
+            inlined.append(name)
+            sch.compute_inline(producer)
+    return inlined
+
+
+def _only_pads(sch: s_tir.Schedule, block: Block) -> bool:
+    if is_output(sch, block) or len(sch.get_consumers(block)) != 1:
+        return False
+    value = sch.get(block).body.value
+    choice = choice_of(value)
+    pixel = choice[1] if choice else value
+    return isinstance(pixel, ir.TensorLoad) and loops_of(sch, block)[-1].strides[1:2] == (1,)

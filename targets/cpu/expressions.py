@@ -84,6 +84,13 @@ class Frame(Legaliser[Register]):
         is_in_doubt = slack.bounds[0] <= 0 < slack.bounds[1]
         return self.lanes.masked([slack]).mask() if is_in_doubt and not _may_wrap(slack) else None
 
+    def choose(self, condition: Register, then: ir.Expr, otherwise: ir.Expr) -> Register:
+        """Where all lanes agree, a branch spares the loads their guards, and the result its mask."""
+        is_open = condition.is_uniform and condition.number is None
+        if self.guarded or self.lanes.count == 1 or not is_open:
+            return super().choose(condition, then, otherwise)
+        return condition.branch(lambda: self.value(then), lambda: self.value(otherwise))
+
     def _word(self, member: ir.Var, element: ir.Expr) -> Register:
         """The members are lanes too, so that neighbours in memory are loaded together."""
         count = 4 // dtypes.itemsize(dtype_of(element))
