@@ -1,92 +1,71 @@
-"""Computes 3x3 convolutions of large images with a quarter of the multiplications."""
+"""Computes 3x3 and 5x5 convolutions with as few as a quarter of the multiplications."""
 
+import functools
 import math
 
 import numpy as np
 
-from compiler_ops import dtypes
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.declaration.open_extents import is_open
 from compiler_ops.graph import Graph, Node, Variable
-from compiler_ops.rewrites.convolutions import has_constant_weights, is_convolution
-from compiler_ops.rewrites.cpu import winograd_operators as transforms
+from compiler_ops.rewrites.convolutions import has_constant_weights, has_products, is_convolution
 from compiler_ops.rewrites.cpu.weight_packing import times_panels
-from compiler_ops.rewrites.cpu.winograd_operators import OF_FILTER, PATCH, SIDE, TAPS, tiles_of
+from compiler_ops.rewrites.cpu.winograd_operators import Transform, evaluate, interpolate
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
 from compiler_ops.targets.cpu.target import CpuTarget
 
-# With fewer channels the transforms take the saving, and with fewer tiles reading the filters does.
-_FEWEST_CHANNELS = 32
-_FEWEST_TILES = 16
-_MOST_WASTE = 1.5
 _DENSE = {"strides": (1, 1), "dilations": (1, 1), "groups": 1, "data_format": "NHWC"}
+# In cycles: a multiply-add of vectors, one vector through a transform, and one weight from memory.
+_MULTIPLY_ADD = 0.5
+_TRANSFORM = 7
+_WEIGHT = 1
+# The filters grow and there are three kernels to compile, so a small saving is not worth it.
+_MOST_OF_DIRECT = 0.85
 
 
-@graph_pass(50, "cpu", prefer="fast")
+@graph_pass(50, "cpu", prefer="fast", when=has_products)
 def use_winograd(program: Graph, target: CpuTarget) -> Graph:
-    """A pixel's rounding error reaches the whole of its tiles, so it has to be asked for.
-
-    Transformed filters are four times as large, so only some are taken, the earliest first.
-
-    Together they grow by a third of the tensors that the program's largest step holds, at most.
-    That keeps a run's memory within the weights and twice its live tensors.
-    """
-    allowance: int | None = None
-
-    def rule(rewriter: Rewriter, node: Node) -> Variable | None:
-        nonlocal allowance
-        if not (is_convolution(node) and has_constant_weights(rewriter, node) and _suits(node)):
-            return None
-        if allowance is None:
-            allowance = _largest_step(program) // 3
-        growth = _bytes(node.inputs["w"]) * (PATCH**2 - TAPS**2) // TAPS**2
-        if growth > allowance or rewriter.uses(node.inputs["w"]) > 1:
-            return None
-        allowance -= growth
-        return _by_winograd(rewriter, node, target)
-
-    return rewrite(program, rule)
+    """A pixel's rounding error reaches the whole of its tiles, so it has to be asked for."""
+    return rewrite(program, functools.partial(_by_winograd, target))
 
 
-def _suits(node: Node) -> bool:
-    outputs, inputs, *taps = node.inputs["w"].shape()
-    batch, *pixels, _ = node.outputs[0].shape()
-    if any(map(is_open, pixels)):  # Nothing says that the image is large.
-        return False
-    tiles = math.prod(tiles_of(pixels))
-    return (
-        node.outputs[0].type() == "float32"
-        and all(node.attributes[name] == value for name, value in _DENSE.items())
-        and taps == [TAPS, TAPS]
-        and min(inputs, outputs) >= _FEWEST_CHANNELS
-        and (1 if is_open(batch) else batch) * tiles >= _FEWEST_TILES
-        and tiles * SIDE**2 <= _MOST_WASTE * math.prod(pixels)
-    )
-
-
-def _by_winograd(rewriter: Rewriter, node: Node, target: CpuTarget) -> Variable:
+def _by_winograd(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | None:
+    if not (is_convolution(node) and has_constant_weights(rewriter, node)):
+        return None
     x, w = node.inputs["x"], node.inputs["w"]
+    if rewriter.uses(w) > 1 or (form := _quickest(node, target)) is None:
+        return None
     outputs, inputs = w.shape()[:2]
-    pixels, corner = tuple(node.outputs[0].shape()[1:3]), node.attributes["paddings"][::2]
-    both_ways = np.kron(OF_FILTER, OF_FILTER).astype(np.float32)
-    points = rewriter.matmul(both_ways, rewriter.reshape(w, [-1, TAPS**2]), transpose_y=True)
-    filters = rewriter.reshape(points, [PATCH, PATCH, outputs, inputs])
-    patches = rewriter.apply(transforms.evaluate, x, pixels=pixels, corner=corner)
+    sizes = {"pixels": tuple(node.outputs[0].shape()[1:3]), "side": form.side, "taps": form.taps}
+    both_ways = np.kron(form.of_filter, form.of_filter).astype(np.float32)
+    points = rewriter.matmul(both_ways, rewriter.reshape(w, [-1, form.taps**2]), transpose_y=True)
+    filters = rewriter.reshape(points, [form.patch, form.patch, outputs, inputs])
+    patches = rewriter.apply(evaluate, x, corner=node.attributes["paddings"][::2], **sizes)
     products = times_panels(rewriter, target, patches, filters, order=(0, 1, 2, 3))
-    return rewriter.apply(transforms.interpolate, products, pixels=pixels)
+    return rewriter.apply(interpolate, products, **sizes)
 
 
-def _largest_step(program: Graph) -> int:
-    """The most bytes that one node reads and writes, weights aside."""
-    varying, largest = set(program.inputs), 0
-    for node in program.nodes:
-        if read := varying.intersection(node.inputs.values()):
-            varying.update(node.outputs)
-            largest = max(largest, sum(map(_bytes, [*read, *node.outputs])))
-    return largest
+def _quickest(node: Node, target: CpuTarget) -> Transform | None:
+    """None if the convolution is better left as it is."""
+    outputs, inputs, taps, across = node.inputs["w"].shape()
+    batch, *pixels, _ = node.outputs[0].shape()
+    is_dense = all(node.attributes.get(name) == value for name, value in _DENSE.items())
+    if not is_dense or taps != across or node.outputs[0].type() != "float32":
+        return None
+    lanes, images = target.lanes("float32"), 1 if is_open(batch) else batch
+    # With open pixels, nothing says that the image is large.
+    if any(map(is_open, pixels)) or min(inputs, outputs) < lanes:
+        return None
 
+    def product_cycles(rows: int) -> float:
+        """Many weights for a few rows take as long as reading them does."""
+        return inputs * outputs * math.hypot(rows * _MULTIPLY_ADD / lanes, _WEIGHT)
 
-def _bytes(variable: Variable) -> int:
-    return math.prod(1 if is_open(e) else e for e in variable.shape()) * dtypes.itemsize(
-        variable.type()
-    )
+    def cycles(form: Transform) -> float:
+        tiles = images * math.prod(form.tiles_of(pixels))
+        transforms = tiles * (inputs + outputs) / lanes * _TRANSFORM
+        return form.patch**2 * (product_cycles(tiles) + transforms)
+
+    best = min(Transform.all_for(taps), key=cycles, default=None)
+    direct = taps**2 * product_cycles(images * math.prod(pixels))
+    return best if best and cycles(best) <= _MOST_OF_DIRECT * direct else None

@@ -1,12 +1,13 @@
-"""The transforms of Winograd's F(4x4, 3x3), on NHWC images, and their schedule for the CPU.
+"""The transforms of Winograd's convolutions, on NHWC images, and their schedule for the CPU.
 
-A 6x6 patch of the image and a filter are each evaluated at 36 points. There the convolution is 36
-independent matrix products, whose results are interpolated back into 4x4 pixels.
+In F(4x4, 3x3), a 6x6 patch of the image and a filter are each evaluated at 36 points. There the
+convolution is 36 independent matrix products, whose results are interpolated back into 4x4 pixels.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,31 +23,50 @@ from compiler_ops.schedules.stages import inline_maps
 from compiler_ops.targets.cpu.annotations import PREFETCH
 from compiler_ops.targets.cpu.target import CpuTarget
 
-SIDE, TAPS = 4, 3
-PATCH = SIDE + TAPS - 1
-# With infinity. These round less than the usual 0, 1, -1, 2 and -2.
-_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
+# For each size of patch, with infinity. Those of 6 round less than the usual 0, 1, -1, 2 and -2.
+_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 _HALFWAY = "winograd_halfway"
 
 
-def _powers(count: int) -> np.ndarray:
-    """Evaluates a polynomial of `count` coefficients at each point."""
-    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+@dataclass(frozen=True)
+class Transform:
+    """F(side x side, taps x taps). Its matrices work along one axis."""
 
+    side: int
+    taps: int
 
-def _vanishing() -> np.ndarray:
-    """For each point, the polynomial whose roots are the other finite points."""
-    others = [[p for p in _POINTS if p != point] for point in (*_POINTS, math.inf)]
-    return np.array([np.pad(np.poly(roots)[::-1], (0, PATCH - 1 - len(roots))) for roots in others])
+    @staticmethod
+    def all_for(taps: int) -> list["Transform"]:
+        return [Transform(patch + 1 - taps, taps) for patch in _POINTS if 1 < taps < patch]
 
+    @property
+    def patch(self) -> int:
+        return self.side + self.taps - 1
 
-_OF_PATCH = _vanishing()
-_OF_PRODUCTS = _powers(SIDE).T
-OF_FILTER = _powers(TAPS) / np.diag(_OF_PATCH @ _powers(PATCH).T)[:, None]
+    def tiles_of(self, pixels: Sequence[int]) -> list[int]:
+        return [math.ceil(extent / self.side) for extent in pixels]
 
+    @property
+    def of_patch(self) -> np.ndarray:
+        """For each point, the polynomial whose roots are the other finite points."""
+        points = _POINTS[self.patch]
+        others = [[p for p in points if p != point] for point in (*points, math.inf)]
+        return np.array([np.pad(np.poly(x)[::-1], (0, len(points) - len(x))) for x in others])
 
-def tiles_of(pixels: Sequence[int]) -> list[int]:
-    return [math.ceil(extent / SIDE) for extent in pixels]
+    @property
+    def of_filter(self) -> np.ndarray:
+        return (
+            self._powers(self.taps) / np.diag(self.of_patch @ self._powers(self.patch).T)[:, None]
+        )
+
+    @property
+    def of_products(self) -> np.ndarray:
+        return self._powers(self.side).T
+
+    def _powers(self, count: int) -> np.ndarray:
+        """Evaluates a polynomial of `count` coefficients at each point."""
+        finite = np.vander(_POINTS[self.patch], count, increasing=True)
+        return np.vstack([finite, np.eye(count)[-1]])
 
 
 def _row_times(matrix: np.ndarray, row: ir.Expr, element: Callable[[int], ir.Expr]) -> ir.Expr:
@@ -64,11 +84,15 @@ def _row_times(matrix: np.ndarray, row: ir.Expr, element: Callable[[int], ir.Exp
     return result
 
 
-def _evaluate_reference(x: np.ndarray, *, pixels: Sequence[int], corner: Sequence[int]) -> Any:
-    ends = [SIDE * count + TAPS - 1 for count in tiles_of(pixels)]
+def _evaluate_reference(
+    x: np.ndarray, *, pixels: Sequence[int], corner: Sequence[int], side: int = 4, taps: int = 3
+) -> Any:
+    form = Transform(side, taps)
+    ends = [side * count + taps - 1 for count in form.tiles_of(pixels)]
     padded = np.pad(x, [(0, 0), *zip(corner, ends, strict=True), (0, 0)])[:, : ends[0], : ends[1]]
-    patches = np.lib.stride_tricks.sliding_window_view(padded, (PATCH, PATCH), axis=(1, 2))
-    return np.einsum("ai,bj,nyxcij->abnyxc", _OF_PATCH, _OF_PATCH, patches[:, ::SIDE, ::SIDE])
+    patches = np.lib.stride_tricks.sliding_window_view(padded, [form.patch] * 2, axis=(1, 2))
+    matrix = form.of_patch
+    return np.einsum("ai,bj,nyxcij->abnyxc", matrix, matrix, patches[:, ::side, ::side])
 
 
 @operator(
@@ -77,48 +101,59 @@ def _evaluate_reference(x: np.ndarray, *, pixels: Sequence[int], corner: Sequenc
     pattern="window",
     samples=lambda make: [Sample(make((2, 9, 7, 19)), pixels=(9, 7), corner=(1, 1))],
 )
-def evaluate(x: te.Tensor, *, pixels: Sequence[int], corner: Sequence[int]) -> te.Tensor:
-    """The patches for a result of `pixels`, as `[6, 6, N, rows, columns, C]`.
+def evaluate(
+    x: te.Tensor, *, pixels: Sequence[int], corner: Sequence[int], side: int = 4, taps: int = 3
+) -> te.Tensor:
+    """The patches for a result of `pixels`, as `[patch, patch, N, rows, columns, C]`.
 
     `corner` is the padding above and to the left.
     """
     batch, *image, channels = extents_of(x)
+    form = Transform(side, taps)
 
     def down(a: Any, column: Any, n: Any, tile_y: Any, tile_x: Any, c: Any) -> ir.Expr:
         def pixel(row: int) -> ir.Expr:
-            place = [SIDE * tile_y + row - corner[0], SIDE * tile_x + column - corner[1]]
+            place = [side * tile_y + row - corner[0], side * tile_x + column - corner[1]]
             # Reading the nearest pixel and dropping it is quicker than not reading.
             nearest = [te.max(te.min(at, end - 1), 0) for at, end in zip(place, image, strict=True)]
             inside = te.all(*map(tirx.EQ, place, nearest))
             return tirx.Select(inside, x(n, *nearest, c), tirx.const(0, x.dtype))
 
-        return _row_times(_OF_PATCH, a, pixel)
+        return _row_times(form.of_patch, a, pixel)
 
-    shape = list(map(index, [PATCH, PATCH, batch, *tiles_of(pixels), channels]))
+    shape = list(map(index, [form.patch, form.patch, batch, *form.tiles_of(pixels), channels]))
     halfway = te.compute(shape, down, _HALFWAY)
     return te.compute(
-        shape, lambda *i: _row_times(_OF_PATCH, i[1], lambda k: halfway(i[0], k, *i[2:])), "points"
+        shape,
+        lambda *i: _row_times(form.of_patch, i[1], lambda k: halfway(i[0], k, *i[2:])),
+        "points",
     )
 
 
-def _interpolate_reference(products: np.ndarray, *, pixels: Sequence[int]) -> np.ndarray:
-    tiles = np.einsum("ia,jb,abnyxc->nyixjc", _OF_PRODUCTS, _OF_PRODUCTS, products)
+def _interpolate_reference(
+    products: np.ndarray, *, pixels: Sequence[int], side: int = 4, taps: int = 3
+) -> np.ndarray:
+    matrix = Transform(side, taps).of_products
+    tiles = np.einsum("ia,jb,abnyxc->nyixjc", matrix, matrix, products)
     batch, rows, _, columns, _, channels = tiles.shape
-    return tiles.reshape(batch, SIDE * rows, SIDE * columns, channels)[:, : pixels[0], : pixels[1]]
+    return tiles.reshape(batch, side * rows, side * columns, channels)[:, : pixels[0], : pixels[1]]
 
 
 @operator(name="_winograd_interpolate", reference=_interpolate_reference, pattern="window")
-def interpolate(products: te.Tensor, *, pixels: Sequence[int]) -> te.Tensor:
-    """The image of `pixels` whose tiles have the values `[6, 6, N, rows, columns, O]`."""
+def interpolate(
+    products: te.Tensor, *, pixels: Sequence[int], side: int = 4, taps: int = 3
+) -> te.Tensor:
+    """The image of `pixels` whose tiles have the values `[patch, patch, N, rows, columns, O]`."""
+    matrix = Transform(side, taps).of_products
     halfway = te.compute(
-        [index(SIDE), *list(products.shape)[1:]],
-        lambda *i: _row_times(_OF_PRODUCTS, i[0], lambda k: products(k, *i[1:])),
+        [index(side), *list(products.shape)[1:]],
+        lambda *i: _row_times(matrix, i[0], lambda k: products(k, *i[1:])),
         _HALFWAY,
     )
 
     def across(n: Any, y: Any, x: Any, o: Any) -> ir.Expr:
-        tile = n, y // SIDE, x // SIDE, o
-        return _row_times(_OF_PRODUCTS, x % SIDE, lambda k: halfway(y % SIDE, k, *tile))
+        tile = n, y // side, x // side, o
+        return _row_times(matrix, x % side, lambda k: halfway(y % side, k, *tile))
 
     shape = [products.shape[2], *map(index, pixels), products.shape[5]]
     return te.compute(shape, across, "pixels")
@@ -143,7 +178,8 @@ def winograd_tiles(sch: s_tir.Schedule, workload: Workload) -> None:
         row, column, n, tile_y, tile_x, channel = sch.get_loops(second)
     else:
         n, y, x, channel = sch.get_loops(second)
-        (tile_y, row), (tile_x, column) = (sch.split(loop, [None, SIDE]) for loop in (y, x))
+        side = int(sch.get(first).iter_vars[0].dom.extent)
+        (tile_y, row), (tile_x, column) = (sch.split(loop, [None, side]) for loop in (y, x))
     schedule_other_blocks(sch, target, [first, second])
 
     def in_vectors(outer: Any, unrolled: Any, channel: Any) -> None:
@@ -157,6 +193,6 @@ def winograd_tiles(sch: s_tir.Schedule, workload: Workload) -> None:
     first_row, first_column, *_, first_channel = sch.get_loops(first)[3:]
     in_vectors(first_column, first_row, first_channel)
     in_vectors(row, column, channel)
-    # The hardware does not follow 36 streams.
+    # The hardware does not follow a stream for each point.
     sch.annotate(tile_x, PREFETCH, 1)
     sch.parallel(sch.fuse(n, tile_y))
