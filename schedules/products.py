@@ -301,10 +301,12 @@ def _with_groups_apart(found: Contraction, axis: Dimension) -> Contraction:
     member = Dimension(tirx.Var("member", INDEX), members)
 
     def divided(node: ir.Expr) -> ir.Expr:
-        return group.var if node.a.same_as(axis.var) and static(node.b) == members else node
+        part = group if isinstance(node, tirx.FloorDiv) else member
+        return part.var if node.a.same_as(axis.var) and static(node.b) == members else node
 
     def apart(root: Any) -> Any:
-        root = tvm_ffi.structural_map(root, (tirx.FloorDiv, divided))
+        for kind in (tirx.FloorDiv, tirx.FloorMod):
+            root = tvm_ffi.structural_map(root, (kind, divided))
         return substitute(root, {axis.key: group.var * members + member.var})
 
     left, right = (Operand(apart(operand.value)) for operand in found.operands)

@@ -67,7 +67,7 @@ def test_a_network_stays_in_nhwc_between_its_ends():
     p = F.max_pool2d(F.conv2d(*wide(x, first)).relu(), 2)
     q = torch.cat([p, p.sigmoid()], 1)
     steps = checked_steps(builder, x, {c: F.conv2d(q, *wide(second), padding=1, groups=32) + q})
-    assert steps.count("transpose") == steps.count("_packed_conv2d") == 2
+    assert (steps.count("transpose"), steps.count("_packed_conv2d")) == (1, 2)
 
 
 def test_a_map_that_reads_its_own_position_keeps_its_layout():
@@ -82,13 +82,23 @@ def test_a_map_that_reads_its_own_position_keeps_its_layout():
     assert checked_steps(builder, x, {shifted: expected})[-2:] == ["transpose", "plus_channel"]
 
 
-@pytest.mark.parametrize(("pixels", "padding"), [((30, 27), 1), ((26, 33), 0)])
-def test_winograd_with_tiles_that_overhang(pixels, padding):
-    x, w = normal(3, 35, *pixels), normal(40, 35, 3, 3)
+@pytest.mark.parametrize(
+    ("pixels", "taps", "padding", "side"),
+    [
+        ((30, 27), 3, 1, 4),
+        ((26, 33), 3, 0, 4),
+        pytest.param((6, 6), 3, 1, 2, marks=pytest.mark.wide),
+        pytest.param((13, 10), 5, 2, 2, marks=pytest.mark.wide),
+    ],
+)
+def test_winograd_with_tiles_that_overhang(pixels, taps, padding, side):
+    x, w = normal(3, 131, *pixels), normal(120, 131, taps, taps)
     builder, image = start(x)
     result = builder.relu(builder.conv2d(image, w, paddings=[padding] * 2))
     outputs = {result: F.conv2d(*wide(x, w), padding=padding).relu()}
     assert "_packed_matmul" in checked_steps(builder, x, outputs, prefer="fast")
+    nodes = optimise(builder.build(outputs=result), get_target("cpu"), "fast").nodes
+    assert {node.attributes["side"] for node in nodes if "side" in node.attributes} == {side}
 
 
 @pytest.mark.parametrize("outlier", [1e7, np.inf])
@@ -143,5 +153,45 @@ def test_pytorchs_layers_stay_in_nhwc_with_packed_filters():
     executable = builder.build().compile()
     names = [node.definition.name for node in executable.program.nodes]
     assert "_packed_conv2d" in names
-    assert names.count("transpose") == 2
+    assert names.count("transpose") == 1
     np.testing.assert_allclose(executable(x)[0], expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("batch", [2, pytest.param("n", marks=pytest.mark.wide)])
+def test_groups_shuffles_and_splits_stay_in_nhwc(batch):
+    x, first, second = normal(2, 3, 7, 6), normal(38, 3, 3, 3), normal(70, 19, 1, 1)
+    builder = co.NetBuilder()
+    a = builder.conv2d(builder.create_input("float32", (batch, 3, 7, 6)), first, paddings=[1, 1])
+    a = builder.transpose(builder.reshape(a, [-1, 2, 19, 7, 6]), [0, 2, 1, 3, 4])
+    b = builder.conv2d(builder.reshape(a, [-1, 38, 7, 6]), second, groups=2)
+    left, right = builder.split(b, [33, 37], 1)
+    right = builder.pad(builder.slice(right, [1, 3], [4, 1], [37, 6]), [0, 0, 0, 0, 0, 0, 1, 0])
+    mean = builder.reduce_mean(builder.multiply(left, right), [2, 3])
+
+    p = F.channel_shuffle(F.conv2d(*wide(x, first), padding=1), 2)
+    q = F.conv2d(p, *wide(second), groups=2)
+    expected = (q[:, :33] * F.pad(q[:, 37:, :, 1:], [1, 0])).mean((2, 3))
+    steps = checked_steps(builder, x, {mean: expected})
+    assert steps.count("_packed_conv2d") == 2
+    assert steps.count("transpose") == 1  # The shuffle's own.
+
+
+@pytest.mark.wide
+def test_pools_take_the_parts_of_a_concat_and_keep_nan():
+    x, w, gate = normal(1, 16, 9, 8), normal(43, 16, 1, 1), normal(24, 86, 1, 1)
+    x[0, 3, 0, 0] = np.nan
+    builder, image = start(x)
+    a = builder.conv2d(image, w)
+    largest = builder.max_pool(builder.concat([a, builder.relu(a)], 1), 3, 2, 1, ceil_mode=True)
+    means = builder.avg_pool(largest, 3, 1, 1, count_include_pad=False)
+    corner = builder.conv2d(builder.slice(means, [2, 3], [-1, -1], [9, 9]), gate)
+    executable = builder.build(outputs=[means, corner]).compile()
+
+    p = F.conv2d(*wide(x, w))
+    q = F.max_pool2d(torch.cat([p, p.relu()], 1), 3, 2, 1, ceil_mode=True)
+    q = F.avg_pool2d(q, 3, 1, 1, count_include_pad=False)
+    expected = q, F.conv2d(q[..., -1:, -1:], *wide(gate))
+    for result, tensor in zip(executable(x), expected, strict=True):
+        np.testing.assert_allclose(result, tensor, 1e-4, 1e-3)
+    steps = [node.definition.name for node in executable.program.nodes]
+    assert steps.count("max_pool") == 2 and "matmul" in steps

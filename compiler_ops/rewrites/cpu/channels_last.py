@@ -33,6 +33,18 @@ _TAKE_CHANNELS_LAST = (
     "adaptive_avg_pool",
     "group_norm",
 )
+# Operators that treat all axes alike, and the argument that names some.
+_NAMES_AXES = {
+    "concat": "axis",
+    "split": "axis",
+    "slice": "axes",
+    "resize": "axes",
+    "softmax": "axes",
+    "reduce_sum": "axis",
+    "reduce_mean": "axis",
+    "reduce_max": "axis",
+}
+_SWAP_GROUPS = (0, 2, 1, 3, 4)
 
 
 @graph_pass(40, "cpu", when=has_products)
@@ -41,19 +53,26 @@ def put_channels_last(program: Graph, target: Target) -> Graph:
 
 
 def _in_nhwc(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    if shuffled := _shuffled(rewriter, node):
+        return [rewriter.transpose(shuffled, TO_NCHW)]
     starts = is_convolution(node) and has_constant_weights(rewriter, node)
     if not starts and not any(_before_transpose(rewriter, v) for v in node.inputs.values()):
         return None
+    if built_in_name(node) == "transpose":
+        source = _moved(rewriter, node.inputs["x"])
+        order = [TO_NCHW[axis] for axis in node.attributes["axis"]]
+        return [source if order == sorted(order) else rewriter.transpose(source, order)]
     if is_convolution(node) or built_in_name(node) in ("pool2d", "batchnorm"):
         results = _with_other_format(rewriter, node)
     elif built_in_name(node) in _TAKE_CHANNELS_LAST:
         results = _with_channels_last(rewriter, node)
-    elif built_in_name(node) == "resize" and _before_transpose(rewriter, node.inputs["x"]):
-        axes = [TO_NCHW[axis] for axis in node.attributes["axes"]]
-        results = repeated(rewriter, node, {"x": _moved(rewriter, node.inputs["x"]), "axes": axes})
-    elif built_in_name(node) == "concat":
-        parts = {name: _moved(rewriter, variable) for name, variable in node.inputs.items()}
-        results = repeated(rewriter, node, {**parts, "axis": TO_NCHW[node.attributes["axis"]]})
+    elif built_in_name(node) in _NAMES_AXES:
+        results = _with_other_axes(rewriter, node)
+    elif built_in_name(node) == "pad":
+        paddings = [node.attributes["paddings"][axis] for axis in TO_NHWC]
+        results = repeated(
+            rewriter, node, {"x": _moved(rewriter, node.inputs["x"]), "paddings": paddings}
+        )
     elif node.pattern in (Pattern.ELEMENTWISE, Pattern.BROADCAST):
         results = _with_moved_inputs(rewriter, node)
     else:
@@ -63,11 +82,34 @@ def _in_nhwc(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
     ]
 
 
-def _before_transpose(rewriter: Rewriter, variable: Variable) -> Variable | None:
+def _before_transpose(
+    rewriter: Rewriter, variable: Variable, order: Sequence[int] = TO_NCHW
+) -> Variable | None:
     node = rewriter.producer(variable)
     if node is None or built_in_name(node) != "transpose":
         return None
-    return node.inputs["x"] if tuple(node.attributes["axis"]) == TO_NCHW else None
+    return node.inputs["x"] if tuple(node.attributes["axis"]) == order else None
+
+
+def planes_behind(rewriter: Rewriter, image: Variable) -> Variable | None:
+    """The NCHW image that an NHWC one was moved from, if it was."""
+    return _before_transpose(rewriter, image, TO_NHWC)
+
+
+def _shuffled(rewriter: Rewriter, node: Node) -> Variable | None:
+    """A channel shuffle in NHWC, if the node is the reshape that ends one."""
+    if built_in_name(node) != "reshape":
+        return None
+    grouped = _before_transpose(rewriter, node.inputs["x"], _SWAP_GROUPS)
+    first = rewriter.producer(grouped) if grouped else None
+    if grouped is None or first is None or built_in_name(first) != "reshape":
+        return None
+    image, (batch, groups, members, *pixels) = first.inputs["x"], grouped.shape()
+    source, shape = _before_transpose(rewriter, image), [batch, groups * members, *pixels]
+    if source is None or 0 in shape or not image.shape() == node.outputs[0].shape() == shape:
+        return None
+    apart = rewriter.reshape(source, [batch, *pixels, groups, members])
+    return rewriter.reshape(rewriter.transpose(apart, [0, 1, 2, 4, 3]), source.shape())
 
 
 def _moved(rewriter: Rewriter, variable: Variable) -> Variable:
@@ -90,6 +132,17 @@ def _with_channels_last(rewriter: Rewriter, node: Node) -> Sequence[Variable] | 
     return repeated(
         rewriter, node, {"x": _moved(rewriter, node.inputs["x"]), "channels_last": True}
     )
+
+
+def _with_other_axes(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:
+    option = _NAMES_AXES[node.definition.name]
+    axes, rank = node.attributes[option], len(node.outputs[0].shape())
+    is_pooled = rank == 2 and option == "axis" and sorted(axes) == [2, 3]
+    if (rank != 4 and not is_pooled) or any(len(x.shape()) != 4 for x in node.inputs.values()):
+        return None
+    inputs = {name: _moved(rewriter, variable) for name, variable in node.inputs.items()}
+    moved = TO_NCHW[axes] if isinstance(axes, int) else [TO_NCHW[axis] for axis in axes]
+    return repeated(rewriter, node, {**inputs, option: moved})
 
 
 def _with_moved_inputs(rewriter: Rewriter, node: Node) -> Sequence[Variable] | None:

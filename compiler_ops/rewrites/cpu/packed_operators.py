@@ -58,9 +58,11 @@ def _matmul_reference(
     return (alpha * rows @ _unpacked(panels, columns, batch)).reshape(*x.shape[:-1], columns)
 
 
-def _check_depth(x: Spec, panels: Spec, groups: int = 1, **_: Any) -> None:
+def _check_depth(
+    x: Spec, panels: Spec, groups: int = 1, image_format: str = "NHWC", **_: Any
+) -> None:
     """It also tells the compiler what an open extent there must be."""
-    if x.shape[-1] != panels.shape[-2] * groups:
+    if x.shape[-1 if image_format == "NHWC" else 1] != panels.shape[-2] * groups:
         raise mismatch("one depth", x=x, panels=panels)
 
 
@@ -78,10 +80,14 @@ def packed_matmul(x: te.Tensor, panels: te.Tensor, *, columns: int, alpha: float
 
 
 def _conv2d_reference(
-    x: np.ndarray, panels: np.ndarray, *, filters: int, **options: Any
+    x: np.ndarray, panels: np.ndarray, *, filters: int, image_format: str = "NHWC", **options: Any
 ) -> np.ndarray:
-    w = _unpacked(panels, filters).transpose(3, 2, 0, 1)
-    return cases.conv2d(x, w, data_format="NHWC", **options)
+    if panels.ndim == 6:
+        w = np.concatenate(list(_unpacked(panels, filters // len(panels), 1)), -1)
+    else:
+        w = _unpacked(panels, filters)
+    x = x if image_format == "NHWC" else np.moveaxis(x, 1, -1)
+    return cases.conv2d(x, w.transpose(3, 2, 0, 1), data_format="NHWC", **options)
 
 
 @operator(name="_packed_conv2d", reference=_conv2d_reference, check=_check_depth)
@@ -94,17 +100,27 @@ def packed_conv2d(
     paddings: Sequence[int],
     dilations: Sequence[int],
     groups: int,
+    image_format: str = "NHWC",
 ) -> te.Tensor:
-    """`conv2d` in NHWC, for filters stored as `[panels, kh, kw, C / groups, width]`."""
-    geometry = Geometry(strides, paddings, dilations, groups, "NHWC")
+    """`conv2d` into NHWC, for filters stored as `[panels, kh, kw, C / groups, width]`.
+
+    If each group has panels of its own, the groups are one more axis, in front.
+    """
+    geometry = Geometry(strides, paddings, dilations, groups, image_format)
     batch, _, *pixels = geometry.shape_of(x)
-    *taps, inputs = list(map(int, panels.shape))[1:-1]
-    read = geometry.reader(geometry.padded(x))
+    depth = list(panels.shape)[-4:-1]
+    *taps, inputs = map(int, depth)
+    read, members = geometry.reader(geometry.padded(x)), filters // groups
+
+    def weight(o: Any, k: Sequence[Any]) -> ir.Expr:
+        if panels.ndim == 5:
+            return in_panels(panels, o, *k)
+        return in_panels(panels, o % members, *k, batch=[o // members])
 
     def factors(i: Sequence[Any], k: Sequence[Any]) -> tuple[ir.Expr, ir.Expr]:
         n, o, *pixel = in_nchw(i, "NHWC")
         channel = geometry.group_start(o, filters, inputs) + k[2]
-        return read(n, channel, *geometry.under(pixel, k[:2])), in_panels(panels, o, *k)
+        return read(n, channel, *geometry.under(pixel, k[:2])), weight(o, k)
 
     shape = [batch, *window_counts(pixels, taps, strides, paddings, dilations), filters]
-    return sum_of_products("conv", list(map(index, shape)), list(panels.shape)[1:-1], factors)
+    return sum_of_products("conv", list(map(index, shape)), depth, factors)

@@ -16,10 +16,10 @@ from compiler_ops.rewrites.convolutions import (
     has_products,
     is_convolution,
 )
+from compiler_ops.rewrites.cpu.channels_last import planes_behind
 from compiler_ops.rewrites.cpu.packed_operators import pack, packed_conv2d, packed_matmul
 from compiler_ops.rewrites.rewriter import Rewriter, rewrite
 from compiler_ops.schedules.cpu.contractions.plan import ANY_ROWS, Settings, register_tile
-from compiler_ops.schedules.cpu.contractions.streaming import is_beyond_the_cache
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -75,18 +75,53 @@ def _packed(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | Non
     # Weights with another reader would be held twice.
     if rewriter.uses(weights) > 1 or columns < target.lanes(node.outputs[0].type()):
         return None
+    is_one_row = all(is_fixed_at(extent, 1) for extent in rows)
     if built_in_name(node) == "matmul":
-        if len(weights.shape()) != 2 or len(x.shape()) < 2 or options["transpose_x"]:
+        # One row reads each weight once, so it streams them as they are.
+        if len(weights.shape()) != 2 or len(x.shape()) < 2 or options["transpose_x"] or is_one_row:
             return None
-        is_one_row = all(is_fixed_at(extent, 1) for extent in rows)
-        if is_one_row and is_beyond_the_cache(math.prod(weights.shape()), x.type()):
-            return None  # It streams them as they are.
         order = (0, 1) if options["transpose_y"] else (1, 0)
         return times_panels(rewriter, target, x, weights, order, options["alpha"])
-    is_depthwise = options["groups"] == columns == weights.shape()[0]
-    if options["data_format"] != "NHWC" or not (options["groups"] == 1 or is_depthwise):
+    if options["data_format"] != "NHWC":
         return None
-    width = columns if is_depthwise else _panel_width(target, x, rows, columns)
-    panels = rewriter.apply(pack, weights, order=(0, 2, 3, 1), width=width)
-    geometry = {name: options[name] for name in ("strides", "paddings", "dilations", "groups")}
+    if is_one_row and _is_dense_layer(node):
+        row, matrix = rewriter.reshape(x, [1, 1, 1, -1]), rewriter.reshape(weights, [columns, -1])
+        return rewriter.matmul(row, matrix, transpose_y=True)
+    return _packed_convolution(target, rewriter, node)
+
+
+def _is_dense_layer(node: Node) -> bool:
+    """Whether a convolution takes one pixel to one pixel, as in squeeze-and-excite."""
+    x, w = (variable.shape() for variable in node.inputs.values())
+    is_padded = not all(is_fixed_at(count, 0) for count in node.attributes["paddings"])
+    return (
+        [*x[:3], *w[2:]] == [1] * 5
+        and w[:2] == [node.outputs[0].shape()[3], x[3]]
+        and not is_padded
+    )
+
+
+def _packed_convolution(target: CpuTarget, rewriter: Rewriter, node: Node) -> Variable | None:
+    x, weights = node.inputs.values()
+    *rows, columns = node.outputs[0].shape()
+    geometry = {
+        name: node.attributes[name] for name in ("strides", "paddings", "dilations", "groups")
+    }
+    groups, lanes = geometry["groups"], target.lanes(node.outputs[0].type())
+    members = columns // groups
+    if columns != weights.shape()[0]:
+        return None
+    if groups == 1 or members == 1 == weights.shape()[1]:
+        width = _panel_width(target, x, rows, columns) if groups == 1 else columns
+        panels = rewriter.apply(pack, weights, order=(0, 2, 3, 1), width=width)
+    elif 2 * members >= lanes:
+        grouped = rewriter.reshape(weights, [groups, members, *weights.shape()[1:]])
+        width = _panel_width(target, x, rows, members)
+        panels = rewriter.apply(pack, grouped, order=(0, 1, 3, 4, 2), width=width, batch=1)
+    else:
+        return None
+    # A tile reads one pixel at a time, so a first layer's few planes are as good as they lie.
+    planes = planes_behind(rewriter, x) if groups == 1 and weights.shape()[1] < lanes else None
+    if planes:
+        x, geometry["image_format"] = planes, "NCHW"
     return rewriter.apply(packed_conv2d, x, panels, filters=columns, **geometry)

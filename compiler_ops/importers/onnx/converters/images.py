@@ -176,10 +176,22 @@ def max_unpool(
 def lrn(
     net: Net, x: Variable, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Variable:
-    batch, channels, *sides = x.shape()
-    squares = net.shaped(net.multiply(x, x), [batch, 1, channels, math.prod(sides)])
-    means = net.avg_pool(squares, [size, 1], 1, [(size - 1) // 2, size // 2, 0, 0])
-    return net.divide(x, net.pow(net.scale(net.shaped(means, x.shape()), alpha, bias), float(beta)))
+    """With the channels last, where a convolution network keeps them on the CPU."""
+    rank = x.spec.ndim
+    pixels = net.transpose(x, [0, *range(2, rank), 1])
+    *places, channels = pixels.shape()
+    squares = net.multiply(pixels, pixels)
+    squares = squares if rank == 4 else net.shaped(squares, [1, 1, math.prod(places), channels])
+    sums = net.avg_pool(
+        squares, [1, size], 1, [0, 0, (size - 1) // 2, size // 2], divisor_override=1
+    )
+    base = net.scale(net.shaped(sums, pixels.shape()), alpha / size, bias)
+    if beta == 0.75:  # The usual one, for which two roots are far cheaper than a power.
+        root = net.sqrt(base)
+        divisor = net.multiply(root, net.sqrt(root))
+    else:
+        divisor = net.pow(base, float(beta))
+    return net.transpose(net.divide(pixels, divisor), [0, rank - 1, *range(1, rank - 1)])
 
 
 @converts("Col2Im")
