@@ -13,6 +13,7 @@ from compiler_ops import dtypes
 from compiler_ops.declaration.arguments import dtype_among
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError, brief
+from compiler_ops.runtime import pages
 
 # From this size an output starts on a cache line, so that no vector store straddles two.
 _ALIGN_FROM_BYTES = 16384
@@ -138,7 +139,7 @@ def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarra
 
 def on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     # The spare bytes also give an empty array the one element that a guarded load may touch.
-    memory = np.empty(size_in_bytes(shape, dtype) + 2 * _CACHE_LINE, np.uint8)
+    memory = pages.take(size_in_bytes(shape, dtype) + 2 * _CACHE_LINE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 

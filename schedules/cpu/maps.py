@@ -1,9 +1,13 @@
 """Schedules a block that has no reduction."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
-from compiler_ops._tvm import s_tir
+from compiler_ops import dtypes
+from compiler_ops._tvm import find_all, ir, s_tir, static
 from compiler_ops.schedules.cpu.tiling import (
     Tiling,
     run_in_parallel,
@@ -15,33 +19,118 @@ from compiler_ops.schedules.loops import (
     Block,
     Loop,
     coalesce,
+    fuse,
     iterations,
     loops_of,
     reorder,
+    size_of,
     split,
+    stand_ins,
     without_unit_loops,
 )
+from compiler_ops.schedules.products import dimension
 from compiler_ops.schedules.stages import cost_of
-from compiler_ops.targets.cpu.annotations import PREFETCH
+from compiler_ops.targets.cpu import hardware
+from compiler_ops.targets.cpu.annotations import PREFETCH, STREAM
 
 _TRANSPOSE_LANES = 8
 _TRANSPOSE_TILE = 16
 _PREFETCH_BYTES = 4096
+_SHORTEST_ROW, _LONG_ROW = 4, 16
+_GATHERED_VECTORS = 2
+_MOST_OF_THE_CACHE, _LEAST_STREAMED = 0.75, 0.3
+_MOST_ROWS_AHEAD = 16
 
 
 def schedule_map(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> None:
-    loops = coalesce(sch, without_unit_loops(sch, loops_of(sch, block)))
-    register = tiling.register_lanes(sch, block)
-    across = _loop_that_reads_in_order(loops, register)
-    if across is None:
-        outer, lanes = take_lanes(sch, loops, register, tiling.vectors)
-    else:
+    loops = _loops(sch, block)
+    register, cost = tiling.register_lanes(sch, block), cost_of(sch, block)
+    gathers = _gathers(sch, block)
+    vectors = min(tiling.vectors, _GATHERED_VECTORS) if gathers else tiling.vectors
+    distance = register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes
+    looks_up = len(loops) > 1 and loops[-1].trips >= _SHORTEST_ROW and _looks_up_rows(sch, block)
+    across = None if looks_up else _loop_that_reads_in_order(sch, block, loops)
+    if across is not None:
         outer, lanes = _transposing_tiles(sch, loops, across, register)
-    tasks, inside = take_task(sch, outer, tiling.grain / (cost_of(sch, block) * iterations(lanes)))
+    elif looks_up:  # A vector that spanned rows would be gathered lane by lane.
+        outer, lanes = take_lanes(sch, loops[-1:], register, vectors)
+        outer = [*loops[:-1], *outer]
+    else:
+        outer, lanes = take_lanes(sch, loops, register, vectors)
+    tasks, inside = take_task(sch, outer, tiling.grain / (cost * iterations(lanes)))
+    tasks = [fuse(sch, tasks)] if tasks else []
+    if looks_up:
+        _prefetch_rows(sch, [*tasks, *inside], distance / loops[-1].span)
+    elif across is None and tasks:
+        _prefetch(sch, inside, distance)
     if across is None and tasks:
-        _prefetch(sch, inside, register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes)
-    run_in_parallel(sch, tasks, 2 * tiling.grain / cost_of(sch, block))
+        _stream(sch, block, tasks[0], loops[len(loops) - len(lanes) :], tiling)
+    run_in_parallel(sch, tasks, 2 * tiling.grain / cost)
     vectorize(sch, lanes)
+
+
+def _loops(sch: s_tir.Schedule, block: Block) -> list[Loop]:
+    """Joined where they walk memory as one. A gather from long rows has a say in that too."""
+    loops = loops_of(sch, block)
+    if loops and loops[-1].trips >= _LONG_ROW and _picked_loads(sch, block):
+        pairs = zip(loops, loops_of(sch, block, with_gathers=True), strict=True)
+        loops = [replace(a, strides=(*a.strides, *(n or 0 for n in b.strides))) for a, b in pairs]
+    return coalesce(sch, without_unit_loops(sch, loops))
+
+
+def _picked_loads(sch: s_tir.Schedule, block: Block) -> list[ir.TensorLoad]:
+    """Those at an index from data."""
+    loads = find_all(sch.get(block).body, ir.TensorLoad)
+    return [load for load in loads if find_all(load.indices, ir.TensorLoad)]
+
+
+def _gathers(sch: s_tir.Schedule, block: Block) -> bool:
+    """Whether data picks the single elements of an input of several axes."""
+    picked = _picked_loads(sch, block)
+    return any(len(x.indices) > 1 and find_all(x.indices[-1], ir.TensorLoad) for x in picked)
+
+
+def _stream(
+    sch: s_tir.Schedule, block: Block, tasks: Loop, row: Sequence[Loop], tiling: Tiling
+) -> None:
+    """Let a large result bypass the cache. The vectors run along the loops of `row`."""
+    body, cache = sch.get(block), hardware.last_level_cache_bytes()
+    result = body.writes[0].source
+    # With its inputs it must fill most of the cache, and alone be too large to wait there for a reader.
+    moved = sum(
+        min(_bytes_of(x.source) / _bytes_of(result), 2) for x in (*body.reads, *body.writes)
+    )
+    least = int(cache * max(_MOST_OF_THE_CACHE / moved, _LEAST_STREAMED))
+    elements = math.prod(static(extent) or math.inf for extent in result.ty.shape)
+    is_read = any(region.source.same_as(result) for region in body.reads)
+    is_small = elements * dtypes.itemsize(str(result.ty.dtype)) < least
+    if is_read or is_small or not tiling.target.processor.triple.startswith("x86"):
+        return
+    known, length = stand_ins(sch), math.prod(loop.span for loop in row)
+    spans = [dimension(result, extent, known).span for extent in reversed(result.ty.shape)]
+    axes = sum(inner < length for inner in itertools.accumulate(spans, operator.mul)) + 1
+    sch.annotate(tasks.handle, STREAM, [least, min(axes, len(spans))])
+
+
+def _bytes_of(buffer: ir.Var) -> int:
+    return max(1, size_of(buffer) * dtypes.itemsize(str(buffer.ty.dtype)))
+
+
+def _looks_up_rows(sch: s_tir.Schedule, block: Block) -> bool:
+    """Whether data picks a row of an input, along which its last axis runs."""
+    last = [x.var for x in sch.get(block).iter_vars if static(x.dom.extent) != 1][-1]
+    return any(
+        x.indices[-1].same_as(last) and not any(map(last.same_as, find_all(x.indices[:-1], ir.Var)))
+        for x in _picked_loads(sch, block)
+    )
+
+
+def _prefetch_rows(sch: s_tir.Schedule, loops: Sequence[Loop], rows: float) -> None:
+    """Along the innermost loop that reads another index."""
+    for loop in reversed(loops):
+        if any(stride != 0 for stride in loop.strides[1:2]):
+            sch.annotate(loop.handle, PREFETCH, min(math.ceil(rows), _MOST_ROWS_AHEAD))
+            return
 
 
 def _prefetch(sch: s_tir.Schedule, loops: Sequence[Loop], distance: int) -> None:
@@ -56,11 +145,18 @@ def _prefetch(sch: s_tir.Schedule, loops: Sequence[Loop], distance: int) -> None
             return
 
 
-def _loop_that_reads_in_order(loops: Sequence[Loop], register: int) -> Loop | None:
-    """An outer loop along the main input's rows, when the innermost one crosses them."""
-    if not loops or len(loops[-1].strides) < 2 or abs(loops[-1].strides[1] or 0) <= 1:
-        return None
-    return next((loop for loop in loops[:-1] if loop.strides[1] in (1, -1)), None)
+def _loop_that_reads_in_order(
+    sch: s_tir.Schedule, block: Block, loops: Sequence[Loop]
+) -> Loop | None:
+    """An outer loop along the rows of a main input, when the innermost one crosses them."""
+    loads = find_all(sch.get(block).body, ir.TensorLoad)
+    sizes = [size_of(x.source) for x in loads if not find_all(x.indices, ir.TensorLoad)]
+    main = sum(2 * size >= max(sizes) for size in sizes)
+    for access in range(1, min(main + 1, len(loops[-1].strides)) if loops else 0):
+        along = (loop for loop in loops[:-1] if loop.strides[access] in (1, -1))
+        if abs(loops[-1].strides[access] or 0) > 1 and (found := next(along, None)):
+            return found
+    return None
 
 
 def _transposing_tiles(

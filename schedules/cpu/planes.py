@@ -56,7 +56,7 @@ from compiler_ops.schedules.writer import ceil_divide, least, load
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _SIDE = 8
-_FEWEST_PLANES, _MOST_VECTORS = 3, 4
+_FEWEST_PLANES, _MOST_VECTORS = 6, 4
 _COLUMNS_IN_A_TASK = 512
 _GRAIN = 2**18
 _ONE_STEP = 2

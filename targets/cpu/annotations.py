@@ -15,6 +15,12 @@ The loop must hold one statement, `total = total op value`, where op is `REORDER
 PREFETCH = "cpu.prefetch"
 """Prefetch what the vector loads and stores of large buffers will touch this many iterations later."""
 
+STREAM = "cpu.stream"
+"""On a parallel loop that writes whole cache lines and does not read them: they may bypass the cache.
+
+It holds the bytes of a result from which they do, and how many of its last axes one run of vectors covers.
+"""
+
 GRAIN = "cpu.grain"
 """On a parallel loop: it runs on one thread if open extents leave its arrays with no more elements."""
 

@@ -21,8 +21,10 @@ from compiler_ops.targets.linear import (
 )
 from compiler_ops.targets.middle.arithmetic import clamped
 from compiler_ops.targets.middle.legaliser import Legaliser
+from compiler_ops.targets.middle.values import COMPARISONS
 
 _INEQUALITIES = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+_ORDERINGS = ("min", "max", "ne", *COMPARISONS)
 _NEAR = 2**20
 
 
@@ -39,6 +41,8 @@ class Frame(Legaliser[Register]):
     """What the enclosing loops and branches have shown to be above zero."""
     lookahead: tuple[Symbol, int] | None = None
     """A loop, and how many of its iterations ahead to prefetch."""
+    streamed: dict[int, Register] = field(default_factory=dict)
+    """For each result that may be streamed, whether it is."""
 
     def knowing(self, *slacks: Linear) -> "Frame":
         return replace(self, positive=(*self.positive, *slacks))
@@ -59,7 +63,8 @@ class Frame(Legaliser[Register]):
         return self.lanes.code.constant(number, dtype)
 
     def index(self, form: Linear, dtype: str) -> Register:
-        return self.lanes.value(form, dtype)
+        value = self.lanes.value(form, dtype)
+        return value.within(*form.bounds) if dtype == INDEX else value
 
     def value(self, expr: ir.Expr) -> Register:
         if (members := operations.members_of(expr)) is not None:
@@ -70,9 +75,17 @@ class Frame(Legaliser[Register]):
         return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
 
     def operate(self, op: str, a: Register, b: Register) -> Register:
-        return (
-            division.by_floats(op, a, b) if division.suits(op, a, b) else super().operate(op, a, b)
-        )
+        if division.suits(op, a, b):
+            return division.by_floats(op, a, b)
+        if a.dtype != INDEX or op not in _ORDERINGS or max(a.lanes, b.lanes) == 1:
+            return super().operate(op, a, b)
+        # Indices from narrower data are clamped and compared in 32 bits.
+        if op == "min" and _fits_32_bits(a) and b.is_uniform and not _fits_32_bits(b):
+            b = super().operate(op, b, b.like(2**31 - 1)).within(b.bounds[0], 2**31 - 1)
+        if not (_fits_32_bits(a) and _fits_32_bits(b)):
+            return super().operate(op, a, b)
+        result = super().operate(op, a.convert("int32"), b.convert("int32"))
+        return result if result.dtype == "bool" else result.convert(INDEX)
 
     def _as_mask(self, expr: ir.Expr) -> Register | None:
         """Indices that differ little between lanes are compared in 32 bits."""
@@ -104,22 +117,34 @@ class Frame(Legaliser[Register]):
     def load(self, load: ir.TensorLoad) -> Register:
         storage = self.storages[identity(load.source)]
         position = self.position(storage, load.indices)
-        if isinstance(position, Register) and position.lanes > 1:
-            position = self._in_a_shared_row(storage, load.indices, position)
+        is_from_data = isinstance(position, Register) and position.lanes > 1
+        if is_from_data and (row := self._in_a_shared_row(storage, load.indices)) is not None:
+            position = row
+            self._prefetch_row(storage, load.indices)
         self.prefetch(storage, position)
         return memory.load(self.lanes, storage, position, self.guarded)
 
-    def _in_a_shared_row(
-        self, storage: Storage, indices: Sequence[ir.Expr], otherwise: Register
-    ) -> Linear | Register:
+    def _prefetch_row(self, storage: Storage, indices: Sequence[ir.Expr]) -> None:
+        """The row that a later iteration looks up, which the hardware cannot foresee."""
+        if self.lookahead is None or not memory.outgrows_cache(storage):
+            return
+        loop, steps = self.lookahead
+        moved = {loop: Linear(steps, [(loop, 1)])}
+        forms = {key: form.substitute(moved) for key, form in self.indices.items()}
+        later = replace(self, indices=forms, guarded=True, lookahead=None)
+        row = later._in_a_shared_row(storage, indices)
+        if row is not None and (spread := self.lanes.spread(row)) is not None:
+            memory.prefetch_lines(self.lanes, storage, spread)
+
+    def _in_a_shared_row(self, storage: Storage, indices: Sequence[ir.Expr]) -> Linear | None:
         """If all lanes take the same indices from data, as in a look-up of rows, they load as one."""
         if storage.strides:
-            return otherwise
+            return None
         forms, origins = [], storage.origins or [Linear()] * len(indices)
         for expr, extent, origin in zip(indices, storage.shape, origins, strict=True):
             if (form := self.form(expr)) is None:
                 if (value := self.value(expr).convert(INDEX)).lanes > 1 or origin.value != 0:
-                    return otherwise
+                    return None
                 form = self._as_variable(value, extent)
             forms.append(form - origin)
         return flat_offset(storage.shape, forms)
@@ -140,7 +165,10 @@ class Frame(Legaliser[Register]):
         first = flat_offset(storage.shape, storage.origins) if storage.origins else Linear()
         if all(form is not None for form in forms):
             return flat_offset(storage.shape, [form for form in forms if form is not None]) - first
-        return self.position_from_data(storage.shape, indices) - self.lanes.value(first)
+        is_narrow = self.lanes.count > 1 and storage.size.bounds[1] < 2**31
+        dtype = "int32" if is_narrow else INDEX
+        position = self.position_from_data(storage.shape, indices, dtype)
+        return (position - self.lanes.value(first, dtype)).convert(INDEX)
 
     def _position_in_view(
         self, storage: Storage, indices: Sequence[ir.Expr], forms: Sequence[Linear | None]
@@ -156,6 +184,10 @@ class Frame(Legaliser[Register]):
     def prefetch(self, storage: Storage, position: Linear | Register) -> None:
         if self.lookahead and isinstance(position, Linear):
             memory.prefetch(self.lanes, storage, position, *self.lookahead)
+
+
+def _fits_32_bits(value: Register) -> bool:
+    return value.bounds[0] >= -(2**31) and value.bounds[1] < 2**31
 
 
 def _may_wrap(slack: Linear) -> bool:

@@ -146,10 +146,20 @@ def usable_cores() -> int:
 @functools.cache
 def second_level_cache_bytes(caches: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> int:
     """What Linux reports for the first core, or else a common size."""
+    return _cache_bytes(caches / "index2", 2**19)
+
+
+@functools.cache
+def last_level_cache_bytes(caches: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> int:
+    """No more than 64 MB, as a larger one is shared by many cores, or by other machines."""
+    return min(_cache_bytes(caches / "index3", 2**25), 2**26)
+
+
+def _cache_bytes(cache: Path, usual: int) -> int:
     try:
-        return 1024 * int((caches / "index2/size").read_text().strip().removesuffix("K")) or 2**19
+        return 1024 * int((cache / "size").read_text().strip().removesuffix("K")) or usual
     except (OSError, ValueError):
-        return 2**19
+        return usual
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_ops._tvm import INDEX, tirx
+from compiler_ops.targets.cpu import division
 from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.linear import Apply, Atom, Linear, Symbol, symbols_of
 from compiler_ops.targets.middle.arithmetic import operate
@@ -139,19 +140,22 @@ class Lanes:
     def _atom(self, atom: Atom) -> Register:
         if isinstance(atom, Apply):
             left, right = self.value(atom.left), self.value(atom.right)
-            if atom.op in _ON_UNSIGNED and atom.left.bounds[0] >= 0 and atom.right.bounds[0] >= 0:
-                op = _ON_UNSIGNED[atom.op]
-                return operate(op, left.bits_as("uint64"), _unsigned(right)).bits_as(INDEX)
-            return operate("floormod" if atom.op == "mod" else atom.op, left, right)
+            op, sides = "floormod" if atom.op == "mod" else atom.op, (atom.left, atom.right)
+            # Vectors compare, and multiply by a reciprocal, far faster in 32 bits.
+            is_narrow = left.lanes > 1 and op != "mul" and all(x.reach < 2**31 for x in sides)
+            dtype = "int32" if is_narrow else INDEX
+            if atom.op in _ON_UNSIGNED and all(x.bounds[0] >= 0 for x in sides):
+                op, dtype = _ON_UNSIGNED[atom.op], f"u{dtype}"
+            left, right = _converted(left, dtype), _converted(right, dtype)
+            divides = division.suits(op, left, right)
+            return (division.by_floats if divides else operate)(op, left, right).convert(INDEX)
         if atom in self.symbols:
             return self.code.constants(self._positions[atom.key].tolist(), INDEX)
         return Register(self.code, atom.var, INDEX)
 
 
-def _unsigned(value: Register) -> Register:
-    if value.number is None:
-        return value.bits_as("uint64")
-    return value.constant(value.number, "uint64")
+def _converted(value: Register, dtype: str) -> Register:
+    return value.convert(dtype) if value.number is None else value.constant(value.number, dtype)
 
 
 _ON_UNSIGNED = {"floordiv": "div", "mod": "mod"}

@@ -1,5 +1,6 @@
 """Vector loads and stores for any pattern of lanes: contiguous, reversed, repeated or strided."""
 
+import functools
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -13,12 +14,13 @@ from compiler_ops._tvm import INDEX, identity, index, sequence, tirx
 from compiler_ops.targets.cpu.lanes import Lanes, Spread
 from compiler_ops.targets.cpu.registers import Code, Register, vector_dtype
 from compiler_ops.targets.linear import Linear, Symbol
-from compiler_ops.targets.middle.arithmetic import clamped
+from compiler_ops.targets.middle.arithmetic import clamped, minimum
 
 # One load takes in gaps up to this many elements, and a shuffle drops them.
 _LARGEST_GAP = 4
 _CACHE_LINE = 64
 _WIDEST_BYTES = 64
+_FEWEST_SPILLED = 4
 _STAYS_IN_CACHE_BYTES = 2**20
 
 
@@ -116,7 +118,7 @@ def store(lanes: Lanes, storage: Storage, position: Linear | Register, value: Re
         places = lanes.value(position) if isinstance(position, Linear) else position
         for lane in range(lanes.count):
             with code.only_if(lanes.mask().pick([lane])) if lanes.slacks else nullcontext():
-                _store_run(code, storage, places.pick([lane]), value.pick([lane]), 1)
+                store_run(code, storage, places.pick([lane]), value.pick([lane]), 1)
         return
     for members, spread in groups:
         # Where lanes share an element the last one wins, as it would in a loop.
@@ -124,36 +126,44 @@ def store(lanes: Lanes, storage: Storage, position: Linear | Register, value: Re
         for run in _runs(np.array(sorted(last_lane)), largest_gap=1):
             start, own = lanes.value(spread.base + run.start), [last_lane[at] for at in run]
             if not lanes.slacks:
-                _store_run(code, storage, start, value.pick(own), len(run))
+                store_run(code, storage, start, value.pick(own), len(run))
                 continue
             mask = lanes.mask(_margins(lanes, np.array(own)))
             if storage.flat.scope() == "local" and storage.holds(cast(Linear, position)):
                 # LLVM keeps totals in registers only if their stores are plain.
                 old = _load_run(code, storage, start, len(run))
-                _store_run(code, storage, start, mask.where(value.pick(own), old), len(run))
+                store_run(code, storage, start, mask.where(value.pick(own), old), len(run))
             else:
                 _store_masked(storage, start, value.pick(own), mask)
+
+
+def outgrows_cache(storage: Storage) -> bool:
+    return storage.size.bounds[1] * dtypes.itemsize(storage.dtype) > _STAYS_IN_CACHE_BYTES
 
 
 def prefetch(lanes: Lanes, storage: Storage, position: Linear, loop: Symbol, steps: int) -> None:
     """Ask for the cache lines of a later iteration. An address outside the buffer is harmless."""
     stride, spread = position.stride(loop), lanes.spread(position)
-    is_large = storage.size.bounds[1] * dtypes.itemsize(storage.dtype) > _STAYS_IN_CACHE_BYTES
-    if not (is_large and stride and spread and spread.offsets.any()):
+    if not (outgrows_cache(storage) and stride and spread and spread.offsets.any()):
         return
     # Inner loops that run against this one are turned round, so that the hardware sees one stream.
     ahead = spread.base + stride * steps
     for atom, weight in spread.base.terms.items():
         if -1 < weight / stride < 0 and math.isfinite(atom.bounds[1]):
             ahead += Linear(int(atom.bounds[1]) * weight, [(atom, -2 * weight)])
+    prefetch_lines(lanes, storage, Spread(ahead, spread.offsets), 1 if stride > 0 else -1)
+
+
+def prefetch_lines(lanes: Lanes, storage: Storage, spread: Spread, direction: int = 0) -> None:
+    """With no `direction`, no later step asks for the line in which a run ends."""
     line = _CACHE_LINE // dtypes.itemsize(storage.dtype)
     for run in _runs(np.unique(spread.offsets), _LARGEST_GAP):
-        for offset in run[::line][:: 1 if stride > 0 else -1]:
-            prefetch_line(storage, lanes.value(ahead + offset))
+        for offset in run[::line][::direction] if direction else [*run[:-1:line], run[-1]]:
+            prefetch_line(storage, lanes.value(spread.base + offset))
 
 
 def prefetch_line(storage: Storage, place: Register) -> None:
-    address = _address(storage, place)
+    address = address_of(storage, place)
     # To read, into every level of the data cache.
     place.code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 3, 1)))
 
@@ -163,7 +173,7 @@ def load_prefix(code: Code, storage: Storage, count: int) -> Register:
 
 
 def store_prefix(storage: Storage, value: Register, count: int) -> None:
-    _store_run(value.code, storage, value.code.constant(0, INDEX), value, count)
+    store_run(value.code, storage, value.code.constant(0, INDEX), value, count)
 
 
 def _margins(lanes: Lanes, members: np.ndarray) -> np.ndarray:
@@ -254,13 +264,17 @@ def _load_clamped(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     start = lanes.value(spread.base + run.start)
     with code.scope() as body:
         lane = Register(code, step, INDEX)
-        _store_run(code, slot, lane, _gather(lanes, storage, start + lane, True), 1)
+        store_run(code, slot, lane, _gather(lanes, storage, start + lane, True), 1)
     code.emit(tirx.For(step, index(0), index(len(run)), tirx.ForKind.SERIAL, sequence(body)))
     return code.shuffle([load_prefix(code, slot, len(run))], (spread.offsets - run.start).tolist())
 
 
 def _gather(lanes: Lanes, storage: Storage, places: Register, clamps: bool) -> Register:
     code = lanes.code
+    if places.lanes >= _FEWEST_SPILLED and storage.lowest.value == 0:
+        key = ("gather", id(storage), identity(places.expr), clamps) if storage.unchanging else None
+        gathered = functools.partial(_gather_through_stack, lanes, storage, places, clamps)
+        return code.bind(key, lambda: gathered().expr, memory_dtype(storage.dtype), places.lanes)
     if clamps and storage.lowest.value != 0:
         lowest = lanes.value(storage.lowest)
         places = clamped(places - lowest, lanes.value(storage.size - 1)) + lowest
@@ -268,6 +282,23 @@ def _gather(lanes: Lanes, storage: Storage, places: Register, clamps: bool) -> R
         # An empty array is passed with one readable element, so position 0 is always safe.
         places = clamped(places, lanes.value(storage.size - 1))
     return code.lane_by_lane(lambda place: _load_run(code, storage, place, 1), places)
+
+
+def _gather_through_stack(
+    lanes: Lanes, storage: Storage, places: Register, clamps: bool
+) -> Register:
+    """Reading the places back from memory beats taking them from lanes, and x86's own gather."""
+    code, is_narrow = lanes.code, storage.size.bounds[1] < 2**31
+    dtype = "uint32" if is_narrow else "uint64"
+    places, last = places.convert(dtype), lanes.value((storage.size - 1).maximum(0)).convert(dtype)
+    slot = stack_vector(code, "places", dtype, places.lanes, volatile=True)
+    store_prefix(slot, minimum(places, last) if clamps and is_narrow else places, places.lanes)
+    elements = []
+    for lane in range(places.lanes):
+        place = _load_run(code, slot, code.constant(lane, INDEX), 1)
+        place = minimum(place, last) if clamps and not is_narrow else place
+        elements.append(_load_run(code, storage, place.convert(INDEX), 1))
+    return code.shuffle(elements, range(places.lanes))
 
 
 def _runs(offsets: np.ndarray, largest_gap: int) -> list[range]:
@@ -295,7 +326,7 @@ def _load_masked(storage: Storage, start: Register, mask: Register) -> Register:
         with code.only_if(mask):
             store_prefix(slot, _load_run(code, storage, start, 1), 1)
         return load_prefix(code, slot, 1)
-    given = _address(storage, start), mask.expr, code.constant(0, dtype).widened(count)
+    given = address_of(storage, start), mask.expr, code.constant(0, dtype).widened(count)
     key = ("masked", id(storage), identity(start.expr), identity(mask.expr))
     return code.bind(
         key if storage.unchanging else None,
@@ -309,21 +340,21 @@ def _store_masked(storage: Storage, start: Register, value: Register, mask: Regi
     code = start.code
     if mask.lanes == 1:
         with code.only_if(mask):
-            _store_run(code, storage, start, value, 1)
+            store_run(code, storage, start, value, 1)
         return
-    given = value.widened(mask.lanes), _address(storage, start), mask.expr
+    given = value.widened(mask.lanes), address_of(storage, start), mask.expr
     code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.masked.store", *given)))
 
 
-def _address(storage: Storage, place: Register) -> Any:
+def address_of(storage: Storage, place: Register) -> Any:
     return tirx.address_of(tirx.BufferLoad(storage.flat, [place.expr]))
 
 
-def _store_run(code: Code, storage: Storage, start: Register, value: Register, count: int) -> None:
+def store_run(code: Code, storage: Storage, start: Register, value: Register, count: int) -> None:
     if count == 3 and dtypes.itemsize(storage.dtype) == 1:
         # On Arm, LLVM 22 stores the wrong bytes if the three were narrowed from 64 bits.
-        _store_run(code, storage, start, value.pick([0, 1]), 2)
+        store_run(code, storage, start, value.pick([0, 1]), 2)
         last = code.index_operation(tirx.Add, start, code.constant(2, INDEX))
-        _store_run(code, storage, last, value.pick([2]), 1)
+        store_run(code, storage, last, value.pick([2]), 1)
         return
     code.emit(tirx.BufferStore(storage.flat, value.widened(count), _span(start, count)))

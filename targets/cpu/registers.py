@@ -20,6 +20,7 @@ from compiler_ops.targets.cpu.temporaries import Sizes
 from compiler_ops.targets.middle.values import UNBOUNDED, Value
 
 _ONE, _FIRST = [index(1)], [index(0)]
+_FEW_LANES = 16
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
 _VOLATILE = {"tirx.volatile": tirx.IntImm("bool", 1)}
 _NODES = {
@@ -32,6 +33,7 @@ _COMPARISONS = {
     **{"eq": (tirx.EQ, 1), "lt": (tirx.LT, 1), "le": (tirx.LE, 1)},
     **{"gt": (tirx.LT, -1), "ge": (tirx.LE, -1)},
 }
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")},
     **{"abs": "fabs", "round": "nearbyint", "popcount": "ctpop"},
@@ -81,6 +83,8 @@ class Register(Value):
             return code.binary(_NODES[op], *operands)
         if op.startswith("libm."):
             return code.library_call(op.removeprefix("libm."), *operands)
+        if op in _ROUNDINGS:  # LLVM would round a widened float16 in its own type, lane by lane.
+            operands = [self.apply("fence")]
         result = code.intrinsic(f"llvm.{_INTRINSICS[op]}", *operands)
         return result.within(0, math.inf) if op == "sqrt" else result
 
@@ -94,9 +98,10 @@ class Register(Value):
         if dtype == self.dtype:
             return self
         ty = vector_dtype(dtype, self.lanes)
-        return self.code.bind(
-            ("cast", ty, identity(self.expr)), lambda: tirx.Cast(ty, self.expr), dtype, self.lanes
-        )
+        is_widened = dtype == INDEX and self.dtype in dtypes.INTEGERS and self.dtype != "uint64"
+        bounds = dtypes.extremes(self.dtype) if is_widened else UNBOUNDED
+        key = ("cast", ty, identity(self.expr))
+        return self.code.bind(key, lambda: tirx.Cast(ty, self.expr), dtype, self.lanes, bounds)
 
     def bits_as(self, dtype: str) -> Register:
         if dtype == self.dtype:
@@ -294,9 +299,9 @@ class Code:
         self.emit(tirx.BufferStore(slot, expr, _FIRST))
         return tirx.BufferLoad(slot, _FIRST)
 
-    def _slot(self, name: str, dtype: str, lanes: int) -> Any:
+    def _slot(self, name: str, dtype: str, lanes: int, volatile: bool = False) -> Any:
         slot = tirx.decl_buffer(_ONE, vector_dtype(dtype, lanes), name, scope="local", layout=None)
-        self.allocate(slot)
+        self.allocate(slot, volatile)
         return slot
 
     def constant(self, number: float, dtype: str) -> Register:
@@ -329,13 +334,27 @@ class Code:
     ) -> Register:
         """Apply a lane-wise node constructor, broadcasting the scalar operands."""
         lanes = max(operand.lanes for operand in operands)
+        is_odd = lanes.bit_count() > 1 and lanes > _FEW_LANES
+        given = [self._reloaded(operand) if is_odd else operand for operand in operands]
         return self.bind(
             (key or make, *(identity(operand.expr) for operand in operands)),
-            lambda: make(*(operand.widened(lanes) for operand in operands)),
+            lambda: make(*(operand.widened(lanes) for operand in given)),
             dtype,
             lanes,
             bounds,
         )
+
+    def _reloaded(self, value: Register) -> Register:
+        """LLVM would move a scalar's broadcast out of the loop, and put it together again in each step."""
+        if value.lanes > 1 or value.number is not None or value.dtype == "bool":
+            return value
+
+        def through_memory() -> Any:
+            slot = self._slot("shared", value.dtype, 1, volatile=True)
+            self.emit(tirx.BufferStore(slot, value.expr, _FIRST))
+            return tirx.BufferLoad(slot, _FIRST)
+
+        return self.bind(("reloaded", identity(value.expr)), through_memory, value.dtype)
 
     def binary(self, node: type, a: Register, b: Register) -> Register:
         """Apply a binary node. Integers wrap."""

@@ -26,12 +26,13 @@ from compiler_ops._tvm import (
     tirx,
 )
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.cpu import memory
+from compiler_ops.targets.cpu import memory, streaming
 from compiler_ops.targets.cpu.annotations import (
     GRAIN,
     LANE_PARTIALS,
     MASKED,
     PREFETCH,
+    STREAM,
     is_vector_loop,
 )
 from compiler_ops.targets.cpu.expressions import Frame
@@ -168,7 +169,12 @@ class StatementLowering:
             return
         storage = frame.storages[identity(store.buffer)]
         position = frame.position(storage, store.indices)
-        frame.prefetch(storage, position)
+        prefetch = functools.partial(frame.prefetch, storage, position)
+        if (streams := frame.streamed.get(identity(store.buffer))) is not None:
+            value = frame.stored_form(store.value)
+            streaming.store(frame.lanes, storage, position, value, streams, prefetch)
+            return
+        prefetch()
         if frame.lanes.count > 1 and is_shared_total(store, frame):
             self._add_to_total(store, [_in_every_lane(store.value.b, frame)], frame)
             return
@@ -255,7 +261,11 @@ class StatementLowering:
             else:
                 self._code.emit(sequence(body))
                 return
-        self._scalar_loop(loop, frame)
+        if STREAM in loop.annotations and (streamed := _streamed_in(loop, frame)):
+            self._scalar_loop(loop, replace(frame, streamed=streamed))
+            streaming.fence(self._code)
+        else:
+            self._scalar_loop(loop, frame)
 
     def _scalar_loop(self, loop: tirx.For, frame: Frame) -> None:
         extent = frame.extent(loop.extent)
@@ -541,6 +551,14 @@ def _worth_sharing(loop: tirx.For, trips: Linear, frame: Frame) -> Register | No
         return None
     is_large = frame.lanes.value(work) > int(loop.annotations[GRAIN])
     return is_large.where(frame.lanes.value(trips), frame.lanes.value(trips.minimum(1)))
+
+
+def _streamed_in(loop: tirx.For, frame: Frame) -> dict[int, Register]:
+    written = dict.fromkeys(identity(store.buffer) for store in find_all(loop, tirx.BufferStore))
+    limits = list(map(int, loop.annotations[STREAM]))
+    outside = {key: frame.storages[key] for key in written if key in frame.storages}
+    found = {key: streaming.suits(frame.lanes, each, *limits) for key, each in outside.items()}
+    return {key: streams for key, streams in found.items() if streams is not None}
 
 
 def _elements(loop: tirx.For, frame: Frame) -> Linear:

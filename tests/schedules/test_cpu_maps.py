@@ -1,0 +1,106 @@
+"""The CPU's maps: streaming stores, rows in pieces, look-ups and gathers."""
+
+import numpy as np
+import pytest
+from tvm import te
+
+import compiler_ops as co
+from compiler_ops.targets.cpu import hardware
+
+RANDOM = np.random.default_rng(0)
+
+
+def numbers(*shape, dtype="float32"):
+    return RANDOM.integers(0, 100, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("uint8", marks=pytest.mark.wide)])
+def test_a_streamed_result_is_right_at_any_alignment(dtype, monkeypatch):
+    monkeypatch.setattr(hardware, "last_level_cache_bytes", lambda: 2**14)
+    executable = co.flip.compile(co.Spec(("m", "n"), dtype), 1, knobs={"grain": 4096})
+    assert ("movnt" in executable.source("asm")) != hardware.host_processor().is_arm
+    for shape in (3, 5), (130, 256), (130, 257), (9, 4099):
+        x = numbers(*shape, dtype=dtype)
+        for start in 0, 1, 16 // x.itemsize:
+            memory = np.full(x.size + 99, 101, dtype)
+            executable.run([x], out=[memory[start:][: x.size].reshape(shape)])
+            expected = np.pad(x[:, ::-1].ravel(), (start, 99 - start), constant_values=101)
+            np.testing.assert_array_equal(memory, expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "elements", "streams"),
+    [("cpu:avx512", 2**26, True), ("cpu:avx512", 2**17, False), ("cpu:aarch64", 2**26, False)],
+)
+def test_only_large_results_are_streamed(target, elements, streams):
+    assembly = co.relu.compile(co.Spec((elements,), "float32"), target=target).source("asm")
+    assert ("movnt" in assembly, "sfence" in assembly) == (streams, streams)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    ["edge", *(pytest.param(m, marks=pytest.mark.wide) for m in ("constant", "reflect", "wrap"))],
+)
+def test_padding_in_pieces_at_any_size(mode):
+    paddings = [(0, 1), (2, 1), (3, 2)]
+    executable = co.pad.compile(co.Spec((2, "h", "w"), "float32"), paddings, mode)
+    assert executable.kernels[0].schedule == "piece_by_piece"
+    for sides in (1, 1), (2, 7), (5, 16), (3, 77), (170, 131):
+        x = numbers(2, *sides)
+        np.testing.assert_array_equal(executable(x)[0], np.pad(x, paddings, mode))
+
+
+def test_boxes_of_long_rows():
+    x, paddings = numbers(3, 20011), [(1, 1), (9, 2)]
+    executable = co.pad.compile(x, paddings, "reflect")
+    assert executable.kernels[0].schedule == "piece_by_piece"
+    np.testing.assert_array_equal(executable(x)[0], np.pad(x, paddings, "reflect"))
+
+
+def _steps(x):
+    j = np.arange(len(x))
+    return np.select([j <= 4, (j > 20000) & (j < 20011), j >= 39990], [x + 1, x + 2, x + 3], x)
+
+
+@co.operator(reference=_steps)
+def steps(x):
+    def element(j):
+        late = te.if_then_else(
+            40000 - j <= 10, x[j] + 3, te.if_then_else(j < 50000, x[j], x[j // 2])
+        )
+        middle = te.if_then_else(te.all(j > 20000, 20010 - j >= 0), x[j] + 2, late)
+        return te.if_then_else(j <= 4, x[j] + 1, middle)
+
+    return te.compute(x.shape, element)
+
+
+def test_a_long_row_is_cut_at_every_kind_of_test():
+    executable = steps.compile(x := numbers(40003))
+    assert executable.kernels[0].schedule == "piece_by_piece"
+    np.testing.assert_array_equal(executable(x)[0], _steps(x))
+
+
+def test_looked_up_rows_are_prefetched():
+    table, ids = numbers(30000, 13), RANDOM.integers(0, 30000, 1001)
+    executable = co.lookup_table.compile(table, ids)
+    assert "cpu.prefetch" in executable.source("tir")
+    np.testing.assert_array_equal(executable(table, ids)[0], table[ids])
+
+
+@co.operator(
+    reference=lambda x, near, far: x[near.clip(0, len(x) - 1)] - x[far.clip(0, len(x) - 1)]
+)
+def clamped_reads(x, near, far):
+    def read(at):
+        return x[te.max(te.min(at.astype("int64"), x.shape[0] - 1), 0)]
+
+    return te.compute(near.shape, lambda i: read(near[i]) - read(far[i]))
+
+
+def test_a_clamped_index_of_any_size():
+    x, near = numbers(50), RANDOM.integers(-9, 60, 203, np.int32)
+    far = near + RANDOM.integers(-1, 2, 203) * 2**32
+    near[:2] = -(2**31), 2**31 - 1
+    executable = clamped_reads.compile(co.Spec(("n",), "float32"), near, far)
+    expected = clamped_reads.definition.reference(x, near, far)
+    np.testing.assert_array_equal(executable(x, near, far)[0], expected)
