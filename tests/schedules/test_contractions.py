@@ -203,3 +203,13 @@ def test_every_version_of_an_open_product():
     executable = co.matmul.compile(co.Spec(("rows", 37), "float32"), y)
     for x in (whole(rows, 37) for rows in range(30)):
         np.testing.assert_array_equal(executable(x, y)[0], x @ y)
+
+
+@pytest.mark.wide
+def test_a_transposed_left_operand_is_packed_in_groups_of_tiles():
+    specs = co.Spec((300, "rows"), "float32"), co.Spec((300, 200), "float32")
+    product, y = co.matmul.compile(*specs, transpose_x=True), whole(300, 200)
+    for rows in (17, 47, 48, 53, 95, 1100):
+        x = whole(300, rows)
+        np.testing.assert_array_equal(product(x, y)[0], x.T @ y)
+    np.testing.assert_array_equal(co.matmul(x, y, transpose_x=True), x.T @ y)

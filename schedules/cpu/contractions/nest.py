@@ -52,6 +52,8 @@ from compiler_ops.targets.cpu.dots import Dot
 from compiler_ops.targets.cpu.operations import dot
 
 _MOST_BORDER_TILES = 4
+# A transposed left operand is packed for this many tiles at once, so that whole cache lines are read.
+_GROUP = 8
 _SIGN_BITS = tirx.const(0x80808080 - 2**32, WORD)
 
 
@@ -87,6 +89,10 @@ class _Nest:
         self._passes = most(ceil_divide(found.reduced[0].extent, plan.block_steps), 1)
         self._inner_depth = size(found.reduced[1:])
         self._left_runs_deep = _is_left_along_the_depth(found, plan)
+        is_transposed = found.stride(plan.roles.left.loads, plan.roles.rows) == 1
+        self._group = (
+            min(_GROUP, plan.block_tiles) if is_transposed and not self._left_runs_deep else 1
+        )
 
     def write(self) -> tirx.Stmt:
         plan, out, dtype = self._plan, self._out, self._found.dtype
@@ -113,9 +119,8 @@ class _Nest:
                 shape = [self._block_panels, self._tile.columns]
                 self._excess = out.allocate("excess", shape, dtype)
             if plan.packs_left:
-                self._packed_left = out.allocate(
-                    "strip", self._in_strip(self._tile.rows, depth), self._packed_dtype
-                )
+                shape = [self._group, *self._in_strip(self._tile.rows, depth)]
+                self._packed_left = out.allocate("strips", shape, self._packed_dtype)
             if static(self._passes) != 1:
                 shape = [self._block_tiles, self._block_panels, self._tile.rows, self._tile.columns]
                 self._partials = out.allocate("partials", shape, dtype)
@@ -349,22 +354,30 @@ class _Nest:
 
     def _pack_left(self, rows: _Span) -> None:
         found, left, out = self._found, self._roles.left, self._out
+        height, strip = self._tile.rows, rows.slot % self._group
 
-        def copy(place: Place, step: ir.Expr, row: Index) -> None:
-            value = at(left.value, {**place, **unravel(rows.first + row, self._roles.rows)})
+        def copy(place: Place, step: ir.Expr, row: Index, tile: Index = 0) -> None:
+            first = rows.first + tile * height
+            value = at(left.value, {**place, **unravel(first + row, self._roles.rows)})
             if self._dot and self._dot.is_left_unsigned:
                 value = tirx.BitwiseXor(value, _SIGN_BITS)
-            out.store(self._packed_left, self._in_strip(row, step), value)
+            out.store(self._packed_left, [strip + tile, *self._in_strip(row, step)], value)
 
         if self._left_runs_deep:
             with out.loop("row", rows.count) as row:
                 for place, step in self._depth_vectors(left):
                     copy(place, step, row)
             return
-        with ExitStack() as stack:
-            place, step = self._depth_loops(stack, found.reduced)
-            with out.lanes(rows.count, "row") as row:
-                copy(place, step, row)
+        tiles, leads = 1, []
+        if self._group > 1 and rows.count == height:  # A short tile packs for itself.
+            following = least(self._block_tiles - rows.slot, (self._rows - rows.first) // height)
+            tiles, leads = least(following, self._group), [tirx.EQ(index(strip), index(0))]
+        for arm in out.cases(*leads):
+            if arm == 0:
+                with ExitStack() as stack:
+                    place, step = self._depth_loops(stack, found.reduced)
+                    with out.loop("tile", tiles) as tile, out.lanes(rows.count, "row") as row:
+                        copy(place, step, row, tile)
 
     def _in_strip(self, row: Any, step: Any) -> list[Any]:
         """The packed left operand keeps the order of its source, so that it is copied in vectors."""
@@ -407,7 +420,9 @@ class _Nest:
                     **unravel(columns.first + column, roles.columns),
                 }
                 if plan.packs_left:
-                    a = load(self._packed_left, self._in_strip(row, step))
+                    a = load(
+                        self._packed_left, [rows.slot % self._group, *self._in_strip(row, step)]
+                    )
                 else:
                     a = left.value_at(here)
                 if plan.packs_right:
