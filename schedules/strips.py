@@ -21,6 +21,7 @@ from compiler_ops._tvm import (
     tirx,
     tvm_ffi,
 )
+from compiler_ops.schedules import hidden_keys
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.loops import size_of, typical_size
 from compiler_ops.schedules.nests import in_loops, point, regions_read
@@ -40,8 +41,10 @@ class Cut:
 
     extent: ir.Expr
     step: int
-    start: ir.Var
+    start: ir.Expr
     length: ir.Expr
+    visible: tuple[ir.Expr, ir.Expr] | None = None
+    """For an axis that takes no steps: the start and the stop of what each strip needs of it."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,44 @@ def in_strips(function: tirx.PrimFunc, elements: int) -> Strips:
     if not steps:
         raise Decline("its large temporaries cannot be cut into independent strips")
     cuts = {axis: _cut(shape[axis], step) for axis, step in steps.items()}
-    return _Writer(function, nests, blocks, _Labels(blocks, large, [*cuts]), cuts).strips()
+    labels = _Labels(blocks, large, [*cuts])
+    if len(shape) - 2 in cuts:
+        with suppress(Decline):
+            labels, cuts[len(shape) - 1] = _without_hidden_keys(function, blocks, large, cuts)
+    return _Writer(function, nests, blocks, labels, cuts).strips()
+
+
+def _without_hidden_keys(
+    function: tirx.PrimFunc,
+    blocks: Sequence[s_tir.SBlock],
+    large: Sequence[ir.Var],
+    cuts: Mapping[int, Cut],
+) -> tuple["_Labels", Cut]:
+    """Also cuts the last axis, to the keys that a strip's queries can see."""
+    *rows, extent = large[0].ty.shape
+    query, key = len(rows) - 1, len(rows)
+    labels = _Labels(blocks, large, [*cuts, key], skipped=key)
+    needed = labels.needed_later(function, blocks)
+    squares, reductions = [], []
+    for number, own in labels.variables.items():
+        if key in own:
+            result = identity(_store_of(blocks[number]).buffer)
+            if not {query, key} <= labels.buffers[result].keys():
+                reductions.append(blocks[number])
+            elif result in needed:
+                raise Decline("a result is wanted for every key")
+            else:
+                squares.append((blocks[number], own))
+    for block, own in squares:
+        mask = hidden_keys.mask_in(function, block, own[key])
+        if mask and hidden_keys.may_skip(block, [x for x, _ in squares], reductions):
+            spans = {
+                identity(own[k]): (cut.start, cut.length) for k, cut in cuts.items() if k in own
+            }
+            first, stop = hidden_keys.visible_keys(mask, block, spans)
+            start = tirx.Var("start", INDEX) if mask.starts else index(0)
+            return labels, Cut(extent, 0, start, tirx.Var("length", INDEX), (first, stop))
+    raise Decline("no mask hides keys from every stage")
 
 
 def _large_temporaries(
@@ -134,11 +174,17 @@ class _Labels:
     """Follows the axes that are cut from the large temporaries to all that is made of them."""
 
     def __init__(
-        self, blocks: Sequence[s_tir.SBlock], large: Sequence[ir.Var], axes: Sequence[int]
+        self,
+        blocks: Sequence[s_tir.SBlock],
+        large: Sequence[ir.Var],
+        axes: Sequence[int],
+        skipped: int | None = None,
     ) -> None:
+        """A strip has all that matters of the axis that is `skipped`, so reductions along it are whole."""
         self.buffers: dict[int, Dimensions] = {identity(x): {k: k for k in axes} for x in large}
         self.variables: dict[int, dict[int, ir.Var]] = {}
         """For each block inside the strips, by position, its variable along each axis."""
+        self._skipped, self._square = skipped, [*large[0].ty.shape][-2:]
         self.totals: set[int] = set()
         self.later: set[int] = set()
         """The blocks that need the totals of all strips."""
@@ -155,11 +201,15 @@ class _Labels:
                 place = list(map(identity, store.indices))
                 kept = {k: place.index(identity(v)) for k, v in own.items() if identity(v) in place}
                 self.buffers[identity(store.buffer)] = kept
-                if len(kept) < len(own):
+                if own.keys() - kept.keys() - {skipped}:
                     if combiner_of(block) is not tirx.Add:
                         raise Decline("only a sum can be cut into strips")
                     self.totals.add(identity(store.buffer))
                     late.add(identity(store.buffer))
+
+    def needed_later(self, function: tirx.PrimFunc, blocks: Sequence[s_tir.SBlock]) -> set[int]:
+        read = {identity(x.source) for number in self.later for x in _loads_of(blocks[number])}
+        return read | set(map(identity, function.params))
 
     def _variables_of(self, block: s_tir.SBlock) -> dict[int, ir.Var]:
         store, own = _store_of(block), dict[int, ir.Var]()
@@ -172,6 +222,10 @@ class _Labels:
             for axis, dimension in self.buffers.get(identity(buffer), {}).items():
                 if not own.setdefault(axis, positions[dimension]).same_as(positions[dimension]):
                     raise Decline("a stage reads across the strips")
+        is_square = tvm_ffi.structural_equal([*store.buffer.ty.shape][-2:], self._square)
+        if self._skipped and is_square and store.indices[-2].same_as(own.get(self._skipped - 1)):
+            # Such as the gradient of the weights, whose operands are not cut along the keys.
+            own.setdefault(self._skipped, store.indices[-1])
         cut = set(map(identity, own.values()))
         if len(cut) < len(own) or not cut <= extents.keys():
             raise Decline("a stage reads across the strips")
@@ -203,8 +257,7 @@ class _Writer:
     def strips(self) -> Strips:
         labels, numbers = self._labels, range(len(self._nests))
         nests = [self._nest(self._blocks[n], own) for n, own in labels.variables.items()]
-        needed = {identity(x.source) for n in labels.later for x in _loads_of(self._blocks[n])}
-        needed.update(map(identity, self._function.params))
+        needed = labels.needed_later(self._function, self._blocks)
         made = [w for w in self._windows.values() if identity(w.whole) in labels.buffers]
         leaving = [w for w in made if identity(w.whole) in needed]
         return Strips(

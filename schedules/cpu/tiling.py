@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +22,15 @@ from compiler_ops.schedules.loops import (
 )
 from compiler_ops.schedules.versions import at_the_call
 from compiler_ops.targets.cpu.annotations import GRAIN
+from compiler_ops.targets.cpu.hardware import usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # A short row shares its vector with the next rows, up to this many registers in all.
 _MOST_REGISTERS = 6
 _ACCEPTABLE_WASTE = 1.15
 ENOUGH_TASKS = 16
+
+_in_one_task = ContextVar("in_one_task", default=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,20 @@ class Tiling:
         ]
         buffers = [body.writes[0].source, *read] if body.init is None else read
         return min(self.target.lanes(str(buffer.ty.dtype)) for buffer in buffers)
+
+
+@contextmanager
+def in_one_task(holds: bool = True) -> Iterator[None]:
+    """For loops that will stand inside a parallel one, so that cutting them up gains nothing."""
+    token = _in_one_task.set(holds)
+    try:
+        yield
+    finally:
+        _in_one_task.reset(token)
+
+
+def tasks_wanted(per_core: int) -> int:
+    return 1 if _in_one_task.get() else per_core * usable_cores()
 
 
 def take_lanes(

@@ -15,6 +15,8 @@ from compiler_ops.interface.eager import trace_call
 from compiler_ops.schedules.pattern import Pattern
 
 RANDOM = np.random.default_rng(0)
+_SKIPS = "it skips the keys"
+_STRIPS = {"schedule": "strip_by_strip", "knobs": {"strip": 256}}
 
 
 def normal(*shape, dtype="float64"):
@@ -362,8 +364,55 @@ def test_attention_goes_back_in_strips(heads, length, causal):
         return F.scaled_dot_product_attention(*given, is_causal=causal, enable_gqa=True)
 
     given = normal(2, 2, length, 8), normal(2, heads, 70, 8), normal(2, heads, 70, 8)
-    forced = {"schedule": "strip_by_strip", "knobs": {"strip": 256}}
-    assert_as_autograd(co.attention, attend, given, causal=causal, **forced)
+    assert_as_autograd(co.attention, attend, given, causal=causal, **_STRIPS)
+
+
+def _windowed(q, k, v, *, hidden=-np.inf):
+    """Query `i` sees the 20 keys up to `i`, and the others have the score `hidden`."""
+    d, j = te.reduce_axis((0, q.shape[1])), te.reduce_axis((0, k.shape[0]))
+    square, outside = (q.shape[0], k.shape[0]), tirx.const(hidden, q.dtype)
+    products = te.compute(square, lambda a, b: te.sum(q[a, d] * k[b, d], d))
+    scores = te.compute(
+        square, lambda a, b: tirx.Select(te.all(b <= a, a < b + 20), products[a, b], outside)
+    )
+    return te.compute(q.shape, lambda a, c: te.sum(te.exp(scores[a, j]) * v[j, c], j))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(("hidden", "skips"), [(-np.inf, True), (-1.0, False)])
+def test_strips_skip_only_the_keys_that_add_nothing(hidden, skips):
+    def windowed(q, k, v):
+        seen = torch.ones(len(q), len(k), dtype=torch.bool).tril().triu(-19)
+        return (q @ k.T).masked_fill(~seen, hidden).exp() @ v
+
+    # The last strip of queries sees no key.
+    ours, given = declared(_windowed), (normal(384, 4), normal(200, 4), normal(200, 4))
+    assert_as_autograd(ours, windowed, given, 1e-9, hidden=hidden, **_STRIPS)
+    text = co.grad(ours).compile(*given, given[0], hidden=hidden, **_STRIPS).explain()
+    assert (_SKIPS in text) == skips
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mask", ["bool", "float64"])
+def test_causal_strips_take_any_length_and_a_mask(mask):
+    """The gradient of a float mask has an element for every key."""
+    q, own = co.Spec((16, "queries", 8), "float64"), co.Spec((16, "queries", "keys"), mask)
+    k = co.Spec((16, "keys", 8), "float64")
+    backward = co.grad(co.attention).compile(q, k, k, own, q, causal=True, **_STRIPS)
+    assert (_SKIPS in backward.explain()) == (mask == "bool")
+
+    def attend(q, k, v, mask):
+        added = torch.where(mask, 0.0, -np.inf).double() if mask.dtype == torch.bool else mask
+        hidden = torch.ones(added.shape[1:], dtype=torch.bool).triu(1)
+        return F.scaled_dot_product_attention(q, k, v, added.masked_fill(hidden, -np.inf))
+
+    for queries, keys in ((300, 290), (130, 400), (3, 1)):
+        noise, upstream = normal(16, queries, keys), normal(16, queries, 8)
+        given = [normal(16, n, 8) for n in (queries, keys, keys)]
+        given.append(noise > 0 if mask == "bool" else noise)
+        pairs = zip(backward(*given, upstream), autograd(attend, given, [upstream]), strict=True)
+        for ours, theirs in pairs:
+            np.testing.assert_allclose(ours, theirs, 1e-10, 1e-10)
 
 
 @pytest.mark.wide

@@ -14,6 +14,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, tirx
 from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.cpu.tiling import tasks_wanted
 from compiler_ops.schedules.loops import size_of
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
 from compiler_ops.schedules.writer import Writer, ceil_divide, least, most
@@ -254,7 +255,7 @@ def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) 
     else:
         quarters = counts[0] * counts[1] * int(4 * step_cycles(tile.rows, tile.vectors))
     work = batch * size(found.reduced) * quarters // (4 * _FEWEST_TASK_CYCLES)
-    wanted = named("wanted", least(work, _TASKS_PER_CORE * usable_cores()))
+    wanted = named("wanted", least(work, tasks_wanted(_TASKS_PER_CORE)))
     blocks = [plan.block_tiles, plan.block_panels]
     # More blocks of rows would pack the right operand again, or stream it in again if it is large.
     is_tall = span(roles.rows) >= span(roles.columns) and (
