@@ -84,7 +84,11 @@ def _gathered_by(
         value = rewriter.compute(kept, where(conditions, value), name)(*variables(kept))
         conditions = []
 
-    back, outer = at(kept, inverse.place), _Doubts(element)
+    # The tests leave an axis of one element no other position, and a constant one loads faster.
+    place = [
+        index(0) if static(a.extent) == 1 else p for a, p in zip(kept, inverse.place, strict=True)
+    ]
+    back, outer = at(kept, place), _Doubts(element)
     inside = (
         test for a, p in zip(kept, inverse.place, strict=True) for test in _inside(p, a.extent)
     )

@@ -41,10 +41,12 @@ from compiler_ops.schedules.loops import Block, size_of, stand_ins
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import (
     Dimension,
+    Operand,
     Place,
     at,
     dimension,
     epilogue_of,
+    factors_of,
     size,
     span,
     stride,
@@ -156,6 +158,8 @@ def _read(sch: s_tir.Schedule, block: Block) -> _Sampling | None:
     scattered = [x for x in loads if stride([x], spatial[-1:], [*spatial, *reduced], known) is None]
     if not spatial or not scattered:
         return None
+    if factors_of(body) and Operand(value).divisors_of(spatial[-1]):
+        return None  # The groups of a convolution, which register tiles take apart.
     source = scattered[0].source
     own = [x for x in loads if x.source.same_as(source)]
     passed = _passed_through(own, spatial, value)

@@ -1,6 +1,7 @@
 """Writes the CPU's loops over vectors and register tiles."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, whole_region
@@ -30,16 +31,36 @@ class VectorWriter(Writer):
                 with self.lanes(width) as lane:
                     yield fixed - width + lane
             return
-        for is_short in self.cases(index(count) >= lanes):
-            if is_short:
-                with self.lanes(count % lanes) as lane:
-                    yield lane
+        # A masked store is slow on some processors, so short rows get shorter vectors.
+        widths = sorted({lanes, min(lanes, 4), 1}, reverse=True)
+        for arm in self.cases(*(index(count) >= width for width in widths[:-1])):
+            with self._overlapped(count, widths[arm]) as position:
+                yield position
+
+    def rectangle(
+        self, rows: Index, columns: Index, lanes: int, may_be_wide: bool = True
+    ) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+        """Each row with its `overlapping` vectors. Short open rows share the work of finding those."""
+        if static(columns) is not None:
+            with self.loop("row", rows) as row:
+                for column in self.overlapping(columns, lanes):
+                    yield row, column
+            return
+        for is_short in self.cases(
+            index(columns) > 3 * lanes if may_be_wide else tirx.const(False)
+        ):
+            if not is_short:
+                with self.loop("row", rows) as row, self._overlapped(columns, lanes) as column:
+                    yield row, column
                 continue
-            with (
-                self.loop("vector", ceil_divide(count, lanes)) as number,
-                self.lanes(lanes) as lane,
-            ):
-                yield least(number * lanes, count - lanes) + lane
+            for column in self.overlapping(columns, lanes):
+                with self.loop("row", rows) as row:
+                    yield row, column
+
+    @contextmanager
+    def _overlapped(self, count: Index, lanes: int) -> Iterator[ir.Expr]:
+        with self.loop("vector", ceil_divide(count, lanes)) as number, self.lanes(lanes) as lane:
+            yield least(number * lanes, count - lanes) + lane
 
     def tiles(self, count: Index, heights: Sequence[int]) -> Iterator[tuple[ir.Expr, int]]:
         """The start and height of tiles that cover `count`, each of the first height that fits."""

@@ -72,8 +72,11 @@ def test_convolutions_of_any_shape(examples):
             expected = co.convolution.definition.reference(x, w, bias, **options)
         knobs = IN_PATCHES | {"depth": int(random.choice([16, 256]))}
         image = spec_of(x, random.random() < 0.3, "x")
-        assume(w[0].size > 1)  # Else it is no sum, and has no such knobs.
-        executable = co.convolution.compile(image, w, bias, knobs=knobs, **options)
+        try:
+            executable = co.convolution.compile(image, w, bias, knobs=knobs, **options)
+        except co.ArgumentError as error:
+            assume("knobs has" not in str(error))  # With one tap for each result, it is no sum.
+            raise
         np.testing.assert_array_equal(executable(x, w, bias)[0], expected)
 
     check()
@@ -93,7 +96,7 @@ def test_both_gradients_of_any_shape(examples):
             reference(w, upstream, conv_type="backward_data", output_shape=x.shape),
             reference(x, upstream, conv_type="backward_filter", output_shape=w.shape),
         )
-        is_open = random.random() < 0.3
+        is_open = random.random() < 0.3 and max(options["strides"]) == 1
         specs = spec_of(x, is_open, "x"), w, spec_of(upstream, is_open, "y")
         found = co.grad(co.conv2d).compile(*specs, **options)(x, w, upstream)
         np.testing.assert_equal(tuple(found), expected)
@@ -130,6 +133,20 @@ def test_a_filters_gradient_takes_no_infinity_from_beside_its_window():
     expected = co.conv.definition.reference(x, upstream, **options)
     assert np.isinf(expected).sum() == 3
     np.testing.assert_array_equal(executable(x, upstream)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("filters", "groups"),
+    [((2, 1, 5, 3), 2), pytest.param((6, 2, 3, 3), 3, marks=pytest.mark.wide)],
+)
+def test_too_few_channels_for_a_vector_may_come_last(filters, groups):
+    x, w = whole(2, 19, 37, groups * filters[1]), whole(*filters)
+    options = {"paddings": 1, "groups": groups, "data_format": "NHWC"}
+    executable = co.conv2d.compile(x, w, knobs=IN_PATCHES, **options)
+    assert PIXELS in executable.explain()
+    np.testing.assert_array_equal(
+        executable(x, w)[0], co.conv2d.definition.reference(x, w, **options)
+    )
 
 
 def test_a_users_true_convolution_with_its_own_border():

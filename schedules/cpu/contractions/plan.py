@@ -36,7 +36,7 @@ _LOAD_SHARE = 0.2
 # Each vector of a panel's width asks more of the second-level cache.
 _WIDER = 0.04
 # Cycles to move one element whose neighbours in the vector are elsewhere in memory.
-_SCATTERED = 1.5
+SCATTERED = 1.5
 _TRANSPOSED = 0.5
 # Steps this far apart share a few sets of the cache, and a tile then takes so much longer.
 _COLLIDING_BYTES = 1024
@@ -339,15 +339,15 @@ def cycles_of(found: Contraction, plan: Plan) -> float:
     if found.stride(roles.right.loads, roles.columns) == 1:
         packing = _PER_CYCLE / tile.lanes
     else:
-        packing = _TRANSPOSED if runs_deep(found, roles.right) else _SCATTERED
+        packing = _TRANSPOSED if runs_deep(found, roles.right) else SCATTERED
     is_left_in_runs = 1 in (
         found.stride(roles.left.loads, x[-1:]) for x in (roles.rows, found.reduced)
     )
-    storing = 0 if found.stride([found.finish], roles.columns) == 1 else _SCATTERED
+    storing = 0 if found.stride([found.finish], roles.columns) == 1 else SCATTERED
     return span(roles.batch) * (
         depth * tile.cycles(rows, columns) * (_COLLISIONS if _left_collides(found, plan) else 1)
         + depth * columns * packing * plan.packs_right
-        + depth * rows * plan.packs_left * (_TRANSPOSED if is_left_in_runs else 2 * _SCATTERED)
+        + depth * rows * plan.packs_left * (_TRANSPOSED if is_left_in_runs else 2 * SCATTERED)
         + rows * columns * storing
     )
 

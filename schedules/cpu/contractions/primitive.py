@@ -119,7 +119,9 @@ def _in_patches(
     apart = found
     if not isinstance(size(found.reduced), int):  # Open pixels have been fused into one depth.
         apart = read_contraction(sch, found.blocks[0], taken, fuses_depth=False)
-    sliding = read_sliding(apart, {identity(store.buffer): store for store in maps})
+    sliding = read_sliding(
+        apart, {identity(store.buffer): store for store in maps}, settings.target.lanes(found.dtype)
+    )
     if sliding is None:
         return None
     plan = plan_taps(sliding, settings) if sliding.sums_pixels else plan_sliding(sliding, settings)

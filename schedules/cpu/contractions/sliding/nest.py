@@ -51,6 +51,10 @@ class _Nest:
         self._out = VectorWriter()
         self._members, self._depth = size(self._sliding.members), size(self._sliding.depth)
         self._passes = ceil_divide(self._depth, plan.block_steps)
+        # Channels that come last share their cache lines, so their blocks are neighbours.
+        later = self._found.spatial[self._found.spatial.index(self._sliding.across.pixels) :]
+        self._inner_batch = [x for x in self._sliding.batch if x in later]
+        self._outer_batch = [x for x in self._sliding.batch if x not in later]
         self._own_batch = [x for x in self._sliding.batch if self._sliding.other.follows(x)]
 
     def write(self) -> tirx.Stmt:
@@ -62,6 +66,7 @@ class _Nest:
             out.named("bands", ceil_divide(height, layout.rows)),
             out.named("chunks", ceil_divide(width, layout.columns)),
             ceil_divide(self._members, plan.block_members),
+            size(self._inner_batch),
         ]
         usual = span(sliding.batch) * ceil_divide(sliding.down.pixels.span, layout.rows) * cuts[2]
         usual *= ceil_divide(sliding.across.pixels.span, layout.columns)
@@ -111,8 +116,8 @@ class _Nest:
         for cut in reversed(self._cuts):
             numbers.append(number % cut if static(cut) != 1 else index(0))
             number = number // cut
-        block, chunk, band = numbers
-        self._batch = unravel(number, sliding.batch)
+        inner, block, chunk, band = numbers
+        self._batch = unravel(number, self._outer_batch) | unravel(inner, self._inner_batch)
         self._top, self._left = band * layout.rows, chunk * layout.columns
         self._first_member = block * plan.block_members
         self._rows = part_of(sliding.down.pixels.extent, layout.rows, band)
@@ -250,17 +255,17 @@ class _Nest:
                     out.store(kept, slot(m, r, lane), total)
         with out.when([tirx.EQ(self._pass, index(self._passes - 1))] * (self._passes > 1)):
             for is_cut in out.cases(panel.is_whole):
-                with out.loop("member", members[1]) as m, out.loop("row", rows[1]) as r:
-                    for lane in out.vectors(
-                        panel.used if is_cut else panel.width, self._layout.lanes
-                    ):
-                        place = {
-                            **self._batch,
-                            **unravel(self._first_member + members[0] + m, sliding.members),
-                            **self._pixel(rows[0] + r, panel.first + lane),
-                            identity(self._found.total): load(kept, slot(m, r, lane)),
-                        }
-                        out.emit(at(self._found.finish, place))
+                columns = panel.used if is_cut else panel.width
+                lines = members[1] * rows[1]  # One of the two is 1.
+                for line, lane in out.rectangle(lines, columns, self._layout.lanes, False):
+                    m, r = (line, index(0)) if tile.rows == 1 else (index(0), line)
+                    place = {
+                        **self._batch,
+                        **unravel(self._first_member + members[0] + m, sliding.members),
+                        **self._pixel(rows[0] + r, panel.first + lane),
+                        identity(self._found.total): load(kept, slot(m, r, lane)),
+                    }
+                    out.emit(at(self._found.finish, place))
 
     def _pixel(self, row: ir.Expr, column: ir.Expr) -> Place:
         down, across = self._sliding.down.pixels, self._sliding.across.pixels

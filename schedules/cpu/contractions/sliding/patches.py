@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import index, ir, static, sym, tirx
-from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding, slope
+from compiler_ops._tvm import INDEX, dtype_of, index, ir, static, sym, tirx
+from compiler_ops.schedules.cpu.contractions.plan import SCATTERED
+from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding, Window, slope
 from compiler_ops.schedules.cpu.writer import VectorWriter
-from compiler_ops.schedules.products import Place, at
+from compiler_ops.schedules.products import Operand, Place, at
 from compiler_ops.schedules.writer import Index, all_of, ceil_divide, least, load, most
 
 _LINE_BYTES = 64
@@ -59,7 +60,7 @@ class Layout:
         """To fill one step of it for so many rows."""
         down, across = self.sliding.down, self.sliding.across
         vectors = ceil_divide(self.columns + across.reach(), self.lanes)
-        row = _ROW_CYCLES + vectors * _COPY_CYCLES.get(across.stride, 1.5 * self.lanes)
+        row = _ROW_CYCLES + vectors * _COPY_CYCLES.get(self.sliding.spacing, SCATTERED * self.lanes)
         return (rows + down.reach()) * down.period * across.period * row
 
 
@@ -69,11 +70,17 @@ class Patch:
         self._out, self._layout, self._sliding = out, layout, layout.sliding
         self._buffer = out.allocate("patch", [steps, layout.elements], layout.sliding.found.dtype)
         image = self._sliding.image
-        self._row_tests, inner = image.split([self._sliding.across.pixels])
-        self._edges = [edge for test in inner.tests if (edge := self._edge(test))]
-        self._inside = image.inside
-        if len(self._edges) < len(inner.tests):
-            self._edges, self._inside = [], inner.value_at({})
+        down, across = self._sliding.down, self._sliding.across
+        self._plane_tests, moving = image.split([down.pixels, across.pixels])
+        self._edges: dict[Window, list[tuple[ir.Expr, int]]] = {down: [], across: []}
+        others = []
+        for test in moving.tests:
+            window, *both = (x for x in self._edges if Operand(test).follows(x.pixels))
+            if both or (edge := self._edge(test, window)) is None:
+                others.append(test)
+            else:
+                self._edges[window].append(edge)
+        self._inside = replace(moving, tests=tuple(others))
         with out.loop("step", steps) as step:
             for position in out.vectors(layout.elements, layout.lanes):
                 out.store(self._buffer, [step, position], image.outside)
@@ -91,19 +98,12 @@ class Patch:
     ) -> None:
         """One step, for some rows and columns of the result. `place` has the image's other axes."""
         out, down, across = self._out, self._sliding.down, self._sliding.across
-        with (
-            out.loop("phase", down.period) as phase,
-            out.loop("row", rows + down.reach(phase)) as row,
-        ):
-            place = {**place, down.taps.key: phase, down.pixels.key: index(top + row)}
-            tests = [all_of([at(x, place) for x in self._row_tests])] if self._row_tests else []
-            for is_outside in out.cases(*tests):
-                for own in self._phases_across():
-                    start, count = self._start(phase, own, row), columns + across.reach(own)
-                    if is_outside:
-                        self._pad(step, start, count)
-                    else:
-                        self._copy(step, start, count, {**place, across.taps.key: index(own)}, left)
+        with out.loop("phase", down.period) as phase:
+            for own in self._phases_across():
+                here = {**place, down.taps.key: phase, across.taps.key: index(own)}
+                here |= {down.pixels.key: index(top), across.pixels.key: index(left)}
+                sides = rows + down.reach(phase), columns + across.reach(own)
+                self._fill_plane(step, self._start(phase, own, 0), here, *sides)
 
     def _phases_across(self) -> Iterator[Any]:
         """Written out, each has constant borders."""
@@ -117,35 +117,69 @@ class Patch:
         layout = self._layout
         return (down * self._sliding.across.period + across) * layout.plane + row * layout.pitch
 
-    def _pad(self, step: Index, start: Index, count: Index) -> None:
-        for column in self._out.overlapping(count, self._layout.lanes):
-            self._out.store(self._buffer, [step, start + column], self._sliding.image.outside)
+    def _fill_plane(
+        self, step: Index, start: Index, corner: Place, rows: Any, columns: Any
+    ) -> None:
+        """`corner` is the place of its first pixel."""
+        out, layout, down, across = self._out, self._layout, *self._edges
+        top, bottom = self._between_edges(down, corner, rows)
+        left, right = self._between_edges(across, corner, columns)
 
-    def _copy(self, step: Index, start: Index, count: Index, place: Place, left: Index) -> None:
-        out, key = self._out, self._sliding.across.pixels.key
+        def pad(first: Index, end: Index) -> None:
+            with out.loop("row", end - first) as row:
+                for column in out.overlapping(layout.pitch, layout.lanes):
+                    position = start + (first + row) * layout.pitch + column
+                    out.store(self._buffer, [step, position], self._inside.outside)
+
+        def copy(row: ir.Expr, column: ir.Expr) -> None:
+            own = {
+                x.pixels.key: corner[x.pixels.key] + n for x, n in ((down, row), (across, column))
+            }
+            value = self._inside.value_at({**corner, **own})
+            out.store(self._buffer, [step, start + row * layout.pitch + column], value)
+
+        tests = [all_of([at(x, corner) for x in self._plane_tests])] if self._plane_tests else []
+        for is_outside in out.cases(*tests):
+            if is_outside:
+                pad(0, rows)
+                continue
+            # Borders that never move keep the padding that the patch started with.
+            moves = self._may_move(across, layout.columns), self._may_move(down, layout.rows)
+            for arm in out.cases(*moves):
+                for first, end in [[(0, rows)], [(0, top), (bottom, rows)], []][arm]:
+                    pad(first, end)
+            for row, column in out.rectangle(bottom - top, right - left, layout.lanes):
+                copy(top + row, left + column)
+
+    def _between_edges(self, window: Window, corner: Place, count: Index) -> tuple[Any, Any]:
+        """The first of so many pixels that is inside the image, and the first after those."""
         first, end = 0, count
-        for slack, rise in self._edges:
-            margin = _simplified(at(slack, {**place, key: index(left)}))
+        for slack, rise in self._edges[window]:
+            margin = _simplified(at(slack, corner))
             if rise > 0:
                 first = most(first, ceil_divide(1 - margin, rise))
             else:
                 end = least(end, ceil_divide(margin, -rise))
-        # Borders that never move keep the padding that the patch started with.
-        if self._edges and not isinstance(end - first, int):
-            self._pad(step, start, count)
-        for column in out.overlapping(most(end - first, 0), self._layout.lanes):
-            value = at(self._inside, {**place, key: left + first + column})
-            out.store(self._buffer, [step, start + first + column], value)
+        first = least(first, count)
+        return first, most(end, first)
 
-    def _edge(self, test: ir.Expr) -> tuple[ir.Expr, int] | None:
+    def _may_move(self, window: Window, full: int) -> ir.Expr:
+        """Whether the edges along a window may differ from block to block."""
+        found, edges = self._sliding.found, self._edges[window]
+        others = [
+            x for x in (*found.spatial, *found.reduced) if x not in (window.pixels, window.taps)
+        ]
+        if any(Operand(slack).follows(axis) for slack, _ in edges for axis in others):
+            return tirx.const(True)
+        return index(window.pixels.extent) > full if edges else tirx.const(False)
+
+    def _edge(self, test: ir.Expr, window: Window) -> tuple[ir.Expr, int] | None:
         """What is positive where the test holds, and how much it rises with each pixel."""
-        if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE):
+        if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) or dtype_of(test.a) != INDEX:
             return None
         low, high = (test.a, test.b) if isinstance(test, tirx.LT | tirx.LE) else (test.b, test.a)
-        if slope(self._sliding.found, low, self._sliding.across.pixels) is None:
-            return None
         slack = index(high) - index(low) + int(isinstance(test, tirx.LE | tirx.GE))
-        rise = slope(self._sliding.found, slack, self._sliding.across.pixels)
+        rise = slope(self._sliding.found, slack, window.pixels)
         return (slack, rise) if rise else None
 
 

@@ -13,6 +13,7 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     MOST_ROWS,
     MOST_UNROLLED,
     MOST_VECTORS,
+    SCATTERED,
     Settings,
     at_most,
     fits_registers,
@@ -32,7 +33,7 @@ FIRST_LEVEL_BYTES = 16 * 1024
 """What a patch may take of that cache."""
 LONGEST_GAPS = 16, 64
 MOST_COLUMNS = 512
-_OPEN_COLUMNS = 192
+_OPEN_COLUMNS = 128
 _WIDEST_FLAT = 160
 _MOST_PIXELS = 1024
 _MOST_BLOCK_MEMBERS = 256
@@ -114,8 +115,12 @@ class SlidingPlan:
             rows = min(tile.rows, (tile.rows + (tile.taps - 1) * sliding.down.gap) / tile.taps)
             step = max(totals, _BUSY) / 2 + _UNALIGNED * (rows * vectors + 1)
         passes = ceil_divide(depth, self.block_steps)
+        is_apart = sliding.across.pixels is not sliding.found.spatial[-1]
+        storing = is_apart * SCATTERED * self.layout.lanes * totals
         return float(
-            depth * size(sliding.taps) * step + passes * (_TILE_CYCLES + _TOTAL_CYCLES * totals)
+            storing
+            + depth * size(sliding.taps) * step
+            + passes * (_TILE_CYCLES + _TOTAL_CYCLES * totals)
         )
 
 

@@ -51,6 +51,8 @@ class Sliding:
     image: Padded
     source: ir.Var
     """What the contraction reads as its image. A map that fills it may be part of `image`."""
+    spacing: int
+    """How far apart it holds the pixels of neighbouring lanes."""
     other: Operand
     """The filters, or for their gradient the result's gradient."""
     down: Window
@@ -70,17 +72,26 @@ class Sliding:
         return self.across.pixels in self.found.reduced
 
 
-def read_sliding(found: Contraction, producers: Producers) -> Sliding | None:
-    """As a convolution or as the gradient of its filters, whichever has the longer rows."""
+def read_sliding(found: Contraction, producers: Producers, lanes: int) -> Sliding | None:
+    """As a convolution, or as the gradient of its filters if that has much the longer rows."""
     if not all(axis.span for axis in (*found.spatial, *found.reduced)):
         return None
-    ways = ((found.spatial, found.reduced), (found.reduced, found.spatial))
+    if any(x.source.same_as(found.finish.buffer) for x in find_all(found.finish, ir.TensorLoad)):
+        return None  # It updates its result in place, and so must store each element just once.
+    ways = [(found.spatial, found.reduced), (found.reduced, found.spatial)]
+    if found.spatial and 2 * found.spatial[-1].span <= lanes:
+        # The channels may come last, in groups or not, and be too few for a vector.
+        ways += [(found.spatial[:-count], found.reduced) for count in (1, 2)]
     readings = (
         _read(found, producers, image, other, *axes)
         for axes in ways
         for image, other in (found.operands, found.operands[::-1])
     )
-    return max(filter(None, readings), key=lambda x: x.across.pixels.span, default=None)
+    return max(
+        filter(None, readings),
+        key=lambda x: x.across.pixels.span * (2 if x.sums_pixels else 3),
+        default=None,
+    )
 
 
 def slope(found: Contraction, position: ir.Expr, axis: Dimension) -> int | None:
@@ -103,16 +114,19 @@ def _read(
     pixels: Sequence[Dimension],
     taps: Sequence[Dimension],
 ) -> Sliding | None:
-    is_forward = pixels is found.spatial
+    is_forward = taps is found.reduced
     axes = [x for x in pixels[-2:] if image.follows(x) and other.follows(x) != is_forward]
     if (main := image.largest_load) is None or not axes or axes[-1] is not pixels[-1]:
         return None
-    if found.stride([found.finish] if is_forward else other.loads, axes[-1:]) != 1:
+    is_last = axes[-1] in (*found.spatial[-1:], *found.reduced[-1:])
+    if is_last and found.stride([found.finish] if is_forward else other.loads, axes[-1:]) != 1:
         return None
     candidates = [x for x in taps if isinstance(x.extent, int) and other.follows(x) == is_forward]
     windows = [_window(found, main, axis, axes, candidates) for axis in axes]
     down, across = [None, *windows][-2:]
-    if across is None or found.stride([main], axes[-1:]) != across.stride:
+    if across is None or (spacing := found.stride([main], axes[-1:])) is None:
+        return None
+    if not (spacing == across.stride if is_last else across.taps.extent > 1):
         return None
     down = down or Window(_unit(), _unit())
     for window in (down, across):
@@ -138,7 +152,9 @@ def _read(
         return None
     batch = tuple(axis for axis in rest if image.follows(axis) or not isinstance(axis.extent, int))
     members = tuple(axis for axis in rest if axis not in batch)
-    return Sliding(found, padded, main.source, other, down, across, batch, members, tuple(depth))
+    return Sliding(
+        found, padded, main.source, spacing, other, down, across, batch, members, tuple(depth)
+    )
 
 
 def _window(

@@ -102,11 +102,11 @@ class _Nest:
             top, rows = band * layout.rows, part_of(down.extent, layout.rows, band)
             left, columns = chunk * layout.columns, part_of(across.extent, layout.columns, chunk)
             self._patch.fill(0, own | image, top, rows, left, columns)
-            with out.loop("row", rows) as row:
-                for column in out.overlapping(columns, self._lanes):
-                    pixel = {down.key: top + row, across.key: left + column}
-                    value = at(sliding.other.value, own | image | pixel)
-                    out.store(self._gradient, [row, column], value)
+            for row, column in out.rectangle(rows, columns, self._lanes):
+                pixel = {down.key: top + row, across.key: left + column}
+                out.store(
+                    self._gradient, [row, column], at(sliding.other.value, own | image | pixel)
+                )
             self._sum_taps(rows, columns)
 
     def _sum_taps(self, rows: Index, columns: Index) -> None:
