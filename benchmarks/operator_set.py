@@ -23,6 +23,9 @@ from compiler_ops.tuning.roofline import Roofline, bytes_of, operations_of
 
 LEAST_MEAN, LEAST = 1.5, 0.8
 
+SHORTEST = 50e-6
+"""The targets are for work that takes the peer this long. Below it, the cost of a call decides."""
+
 _TURN_SECONDS = 0.006
 _HOPELESS = 4
 """A peer that is this many times as slow as the best one, twice, is not raced."""
@@ -127,7 +130,11 @@ def _operations_a_second(dtype: str, watch: Stopwatch) -> float:
 
 
 def summary(results: Sequence[Result], worst: int) -> Iterator[Row]:
-    """The worst workloads, then each family, then the whole."""
+    """The short workloads together; and of the rest the worst, then each family, then the whole."""
+    short = [result for result in results if result.peer_seconds < SHORTEST]
+    if 0 < len(short) < len(results):
+        yield _mean(f"under {1e6 * SHORTEST:g} µs, and not counted below", short)
+        results = [result for result in results if result.peer_seconds >= SHORTEST]
     yield from (result.row() for result in sorted(results, key=lambda r: r.speed)[:worst])
     for family in sorted({result.family for result in results}):
         yield _mean(family, [result for result in results if result.family == family])

@@ -6,7 +6,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, tvm_ffi
+from compiler_ops._tvm import (
+    INDEX,
+    dtype_of,
+    find_all,
+    identity,
+    index,
+    ir,
+    s_tir,
+    static,
+    tirx,
+    tvm_ffi,
+)
 from compiler_ops.targets.linear import Linear, linear_form, offset_of
 
 USUAL_EXTENT = 211
@@ -48,10 +59,13 @@ def iterations(loops: Sequence[Loop]) -> float:
     return math.prod(loop.trips for loop in loops)
 
 
-def loops_of(sch: s_tir.Schedule, block: Block, with_gathers: bool = False) -> list[Loop]:
+def loops_of(
+    sch: s_tir.Schedule, block: Block, with_gathers: bool = False, joins_indices: bool = False
+) -> list[Loop]:
     """The loops around a block, outermost first.
 
     `with_gathers` counts each load at an index from data too, as if that index were its own position.
+    With `joins_indices`, a sum of indices that is used as a value is one access, and not one for each.
     """
     handles = sch.get_loops(block)
     loops = [sch.get(handle) for handle in handles]
@@ -71,7 +85,7 @@ def loops_of(sch: s_tir.Schedule, block: Block, with_gathers: bool = False) -> l
             known[identity(variable.var)] = form
         if variable.iter_type == tirx.IterVar.CommReduce:
             reducing.update(map(identity, find_all(value, ir.Var)))
-    offsets = _offsets(realize.block, known, with_gathers)
+    offsets = _offsets(realize.block, known, with_gathers, joins_indices)
 
     def describe(handle: Any, loop: tirx.For) -> Loop:
         (symbol,) = known[identity(loop.loop_var)].symbols
@@ -181,7 +195,7 @@ def spatial_and_reduced(
 
 
 def _offsets(
-    block: s_tir.SBlock, known: dict[int, Linear], with_gathers: bool
+    block: s_tir.SBlock, known: dict[int, Linear], with_gathers: bool, joins_indices: bool
 ) -> list[Linear | None]:
     store = find_all(block.body, tirx.BufferStore)[0]
     written = {identity(region.source) for region in block.writes}
@@ -199,10 +213,22 @@ def _offsets(
         offsets += [offset_of(x.source, x.indices, known) for x in plain]
 
     as_values: list[ir.Var] = []
+
+    def take_sum(node: tirx.Add) -> Any:
+        is_index = joins_indices and dtype_of(node) == INDEX
+        if not is_index or (form := linear_form(node, known)) is None:
+            return tvm_ffi.WalkResult.ADVANCE
+        offsets.append(form)
+        return tvm_ffi.WalkResult.SKIP
+
     for statement in find_all(block.body, (tirx.BufferStore, tirx.Bind)):
         tvm_ffi.structural_walk(
             statement.value,
-            [(ir.TensorLoad, lambda _: tvm_ffi.WalkResult.SKIP), (ir.Var, as_values.append)],
+            [
+                (ir.TensorLoad, lambda _: tvm_ffi.WalkResult.SKIP),
+                (tirx.Add, take_sum),
+                (ir.Var, as_values.append),
+            ],
             order="pre",
         )
     return offsets + [known[key] for key in dict.fromkeys(map(identity, as_values)) if key in known]

@@ -5,6 +5,7 @@ as large as the input; here the later stages find the row in the cache.
 """
 
 import math
+from collections.abc import Sequence
 
 from compiler_ops._tvm import (
     INDEX,
@@ -14,6 +15,7 @@ from compiler_ops._tvm import (
     index,
     ir,
     s_tir,
+    sequence,
     static,
     sym,
     te,
@@ -47,7 +49,7 @@ from compiler_ops.schedules.pattern import MAPS, Pattern
 from compiler_ops.schedules.rows import RowAxes, runs_sharing_rows
 from compiler_ops.schedules.stages import blocks_of, cost_of, is_output, pattern_of
 from compiler_ops.schedules.versions import at_the_call
-from compiler_ops.targets.cpu.annotations import PREFETCH
+from compiler_ops.targets.cpu.annotations import PREFETCH, prefetch
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _CHEAP = 8
@@ -208,10 +210,16 @@ def _schedule_run(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) 
         home = sch.fuse(*sch.get_loops(sch.get_sblock(next(iter(run))))[:depth])
         if work > 2 * tiling.grain:
             share_out(sch, home, 2 * tiling.grain * _size(sch, _largest(sch, run)) / work)
-    for block in map(sch.get_sblock, run):
+    largest = _size(sch, _largest(sch, run))
+    passes = [name for name in run if _size(sch, sch.get_sblock(name)) == largest]
+    for name in run:
+        block = sch.get_sblock(name)
         loops = loops_below(sch, block, home)
         if pattern_of(sch, block) not in MAPS:
-            reduce_in_one_thread(sch, block, loops, tiling)
+            # A later pass finds its rows in the cache, and so has time to fetch the next ones.
+            is_later = name in passes[1:] and home is not None
+            prefetches = is_later and iterations(loops) <= _MOST_AHEAD
+            reduce_in_one_thread(sch, block, loops, tiling, prefetches)
             continue
         loops = [loop for loop in loops if loop.extent != 1]
         loops[-2:] = coalesce(sch, loops[-2:]) if _are_nested(sch, loops[-2:]) else loops[-2:]
@@ -220,6 +228,27 @@ def _schedule_run(sch: s_tir.Schedule, run: RowAxes, tiling: Tiling, tile: int) 
         if outer and home is not None and iterations([*outer, *lanes]) <= _MOST_AHEAD:
             step = max(1, *(abs(stride or 0) for stride in outer[-1].strides))  # For the next tile.
             sch.annotate(outer[-1].handle, PREFETCH, math.ceil(iterations([*outer, *lanes]) / step))
+            if name in passes[:-1] and cost_of(sch, block) > _CHEAP:
+                _prefetch_for(sch, block, passes[passes.index(name) + 1 :])
+
+
+def _prefetch_for(sch: s_tir.Schedule, block: Block, later: Sequence[str]) -> None:
+    """A costly map leaves the memory idle, so it also asks for the arrays of the `later` passes."""
+    old, arrays = sch.get(block), sch.mod["main"].params
+    shape, own = old.body.buffer.ty.shape, {identity(region.source) for region in old.reads}
+    others = {
+        identity(region.source): region.source
+        for other in (sch.get(sch.get_sblock(name)) for name in later)
+        for region in (*other.reads, *other.writes)
+        if identity(region.source) not in own and any(map(region.source.same_as, arrays))
+        if tvm_ffi.structural_equal(region.source.ty.shape, shape)
+    }
+    asks = [prefetch(tirx.BufferLoad(array, old.body.indices)) for array in others.values()]
+    body = sequence([*asks, old.body])
+    new = s_tir.SBlock(
+        old.iter_vars, old.reads, old.writes, old.name_hint, body, annotations=old.annotations
+    )
+    sch.state.replace(sch.get_sref(block), new, {old: new})
 
 
 def _are_nested(sch: s_tir.Schedule, loops: list[Loop]) -> bool:

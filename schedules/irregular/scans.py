@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, tirx
+from compiler_ops._tvm import dtype_of, find_all, identity, index, ir, tirx, tvm_ffi
 from compiler_ops.schedules.products import Dimension, Place, at
 from compiler_ops.schedules.writer import Writer
 from compiler_ops.targets.forms import REORDERABLE
@@ -52,6 +52,19 @@ class Scan:
             return None
         is_plain = result.a.same_as(self.left[0]) and result.b.same_as(self.right[0])
         return type(result) if is_plain else None
+
+    @property
+    def picks_right(self) -> ir.Expr | None:
+        """If the reducer gives the whole of one operand: the test for that being the right one."""
+        first = self.results[0]
+        picks = all(
+            isinstance(result, tirx.Select)
+            and result.true_value.same_as(right)
+            and result.false_value.same_as(left)
+            and tvm_ffi.structural_equal(result.condition, first.condition)
+            for result, left, right in zip(self.results, self.left, self.right, strict=True)
+        )
+        return first.condition if picks else None
 
     @property
     def may_regroup(self) -> bool:

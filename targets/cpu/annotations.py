@@ -13,7 +13,10 @@ The loop must hold one statement, `total = total op value`, where op is `REORDER
 """
 
 PREFETCH = "cpu.prefetch"
-"""Prefetch what the vector loads and stores of large buffers will touch this many iterations later."""
+"""Prefetch what the vector loads and stores of large buffers will touch this many iterations later.
+
+A `prefetch` statement in such a vector counts as a load.
+"""
 
 STREAM = "cpu.stream"
 """On a parallel loop that writes whole cache lines and does not read them: they may bypass the cache.

@@ -47,6 +47,9 @@ class Frame(Legaliser[Register]):
     def knowing(self, *slacks: Linear) -> "Frame":
         return replace(self, positive=(*self.positive, *slacks))
 
+    def in_one_lane(self) -> "Frame":
+        return replace(self, lanes=Lanes(self.lanes.code))
+
     def is_positive(self, slack: Linear) -> bool:
         return any((slack - known).bounds[0] >= 0 for known in (Linear(1), *self.positive))
 
@@ -64,6 +67,7 @@ class Frame(Legaliser[Register]):
 
     def index(self, form: Linear, dtype: str) -> Register:
         value = self.lanes.value(form, dtype)
+        self.lanes.code.carried += value.lanes > 1  # LLVM hoists parts of it out of the loop.
         return value.within(*form.bounds) if dtype == INDEX else value
 
     def value(self, expr: ir.Expr) -> Register:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,15 @@ class Spread:
     offsets: np.ndarray
 
 
+def powers_of_two(count: int, most: int | None = None) -> Iterator[range]:
+    """Cover `count` lanes with runs of such lengths, the longest first."""
+    first = 0
+    while first < count:
+        length = 1 << min(count - first, most or count).bit_length() - 1
+        yield range(first, first + length)
+        first += length
+
+
 class Lanes:
     """One lane for each iteration of the vectorized loops, the innermost varying fastest."""
 
@@ -45,15 +54,15 @@ class Lanes:
             for depth, ((symbol, _), row) in enumerate(zip(loops, grid, strict=True))
         }
 
-    def in_powers_of_two(self) -> list["Lanes"]:
+    def in_powers_of_two(self, most: int | None = None) -> list["Lanes"]:
         """Lanes that are not masked, in runs of such lengths."""
-        runs, first = [], 0
-        for bit in reversed(range(self.count.bit_length())):
-            if count := self.count & 1 << bit:
-                runs.append(run := copy.copy(self))
-                run.count = count
-                run._positions = {key: row[first:][:count] for key, row in self._positions.items()}
-                first += count
+        runs = []
+        for lanes in powers_of_two(self.count, most):
+            runs.append(run := copy.copy(self))
+            run.count = len(lanes)
+            run._positions = {
+                key: row[lanes.start : lanes.stop] for key, row in self._positions.items()
+            }
         return runs
 
     def masked(self, slacks: Sequence[Linear]) -> "Lanes":

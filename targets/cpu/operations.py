@@ -42,6 +42,10 @@ def greater(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return tirx.call_pure_extern(dtype_of(a), "cpu.greater", a, b)
 
 
+def in_any_lane(test: ir.Expr) -> ir.Expr:
+    return tirx.call_pure_extern("bool", "cpu.in_any_lane", test)
+
+
 def word(member: ir.Var, element: ir.Expr) -> ir.Expr:
     """An int32 that holds a narrow `element` for each `member` from 0, the first in its lowest bits."""
     return tirx.call_pure_extern("int32", _WORD, tirx.Let(member, index(0), element))
@@ -92,5 +96,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "cpu.shuffled": _shuffled,
     "cpu.lesser": lambda a, b: _fenced((a < b).where(a, b)),
     "cpu.greater": lambda a, b: _fenced((a < b).where(b, a)),
+    "cpu.in_any_lane": Register.in_any_lane,
     **{f"cpu.{each.name}": each.apply for each in DOTS},
 }

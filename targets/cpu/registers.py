@@ -170,7 +170,7 @@ class Code:
         self.branches = self.divisions = 0
         """How many have been emitted. The divisions are of scalars, by a variable."""
         self.carried = 0
-        """How many vectors cross a branch. Unless its length is a power of two, LLVM takes one apart."""
+        """How many vectors cross a branch or enter a loop, where LLVM takes odd-sized ones apart."""
 
     def note(self, text: str) -> None:
         """Record, for `explain()`, something that runs slower than the schedule asked for."""

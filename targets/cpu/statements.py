@@ -22,6 +22,7 @@ from compiler_ops._tvm import (
     index,
     ir,
     sequence,
+    static,
     substitute,
     tirx,
 )
@@ -44,6 +45,7 @@ from compiler_ops.targets.cpu.guards import (
 )
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
+from compiler_ops.targets.cpu.partials import Partials, fold, partials_for
 from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.cpu.sequential import (
     is_in_body,
@@ -54,15 +56,12 @@ from compiler_ops.targets.cpu.sequential import (
 from compiler_ops.targets.forms import (
     REORDERABLE,
     Guarded,
-    neutral_element,
     peel_guard,
     prefetched_by,
 )
 from compiler_ops.targets.limits import limit_of
 from compiler_ops.targets.linear import Apply, Linear, Symbol, symbol_of, variable
 from compiler_ops.targets.middle import casts
-from compiler_ops.targets.middle.arithmetic import operate
-from compiler_ops.targets.middle.legaliser import BINARY
 
 MAX_LANES = 1024
 MAX_UNROLL = 128
@@ -82,7 +81,7 @@ class StatementLowering:
     def __init__(self, code: Code) -> None:
         self._code = code
         self._in_parallel = False
-        self._partials: Storage | None = None
+        self._partials: Partials | None = None
 
     def lower(self, statement: tirx.Stmt, frame: Frame) -> Frame:
         """Emit a statement, and return the frame for those after it."""
@@ -105,7 +104,10 @@ class StatementLowering:
             lower_sequential(statement, frame, self.lower)
         elif (element := prefetched_by(statement)) is not None:
             storage = frame.storages[identity(element.source)]
-            if isinstance(position := frame.position(storage, element.indices), Linear):
+            position = frame.position(storage, element.indices)
+            if frame.lookahead and frame.lanes.count > 1:
+                frame.prefetch(storage, position)
+            elif isinstance(position, Linear):
                 memory.prefetch_line(storage, frame.lanes.value(position).pick([0]))
         elif isinstance(statement, tirx.AttrStmt) and statement.attr_key.startswith("pragma_"):
             self._code.note(f"the annotation {statement.attr_key} has no effect on this target")
@@ -165,7 +167,7 @@ class StatementLowering:
 
     def _store(self, store: tirx.BufferStore, frame: Frame) -> None:
         if self._partials is not None:
-            self._accumulate(self._partials, store.value, frame)
+            self._partials.take(store.value.b, frame)
             return
         storage = frame.storages[identity(store.buffer)]
         position = frame.position(storage, store.indices)
@@ -187,7 +189,7 @@ class StatementLowering:
             alike = [term for term in terms if term.lanes == width]
             while len(alike) > 1:
                 alike = [*alike[2:], alike[0] + alike[1]]
-            total += _fold(alike[0], operator.add)
+            total += fold(alike[0], operator.add)
         place = frame.position(storage, store.indices)
         memory.store(frame.lanes, storage, place, casts.to_memory(total, storage.dtype))
 
@@ -493,7 +495,11 @@ class StatementLowering:
         """
         code, lanes = self._code, Lanes(self._code, loops)
         runs, carried = lanes.in_powers_of_two(), code.carried
-        if len(loops) != 1 or self._partials is not None or not _touches_totals(body, frame):
+        fills_registers = lanes.count % (code.vector_bytes // 4) == 0
+        has_totals = (len(loops) == 1 or fills_registers) and _touches_totals(body, frame)
+        if self._partials is not None:
+            runs = [lanes]  # They keep their own totals in such runs.
+        elif not (has_totals or (fills_registers and _is_update(body))):
             with code.scope() as whole:
                 self.lower(body, replace(frame, lanes=lanes))
             if len(runs) == 1 or code.carried == carried:
@@ -509,39 +515,24 @@ class StatementLowering:
                 f"cpu: a loop with {LANE_PARTIALS} must hold one +, *, min or max"
             )
         update, count = stores[0].value, int(loop.annotations[LANE_PARTIALS])
-        dtype, combine = dtype_of(update), functools.partial(operate, BINARY[type(update)])
+        steps = math.prod(static(x.extent) or math.inf for x in find_all(loop, tirx.For)) / count
 
         def reduce() -> None:
-            partials = memory.stack_vector(self._code, "partials", dtype, count)
-            neutral = self._code.constant(
-                neutral_element(type(update), dtype), dtypes.computed_in(dtype)
-            )
-            memory.store_prefix(partials, casts.to_memory(neutral, dtype), count)
-            self._partials = partials
+            self._partials = partials = partials_for(self._code, update, count, steps)
             try:
                 self._loop(loop, frame)
             finally:
                 self._partials = None
-            folded = _fold(
-                casts.from_memory(memory.load_prefix(self._code, partials, count), dtype), combine
-            )
             storage = frame.storages[identity(stores[0].buffer)]
-            total = casts.to_memory(combine(frame.value(update.a), folded), dtype)
-            memory.store(frame.lanes, storage, frame.position(storage, stores[0].indices), total)
+            total = partials.combine(frame.value(update.a), partials.total())
+            place = frame.position(storage, stores[0].indices)
+            memory.store(frame.lanes, storage, place, casts.to_memory(total, dtype_of(update)))
 
         # Where a guard fails for the whole loop, its total may not exist at all.
         least = Linear(1)
         for guard in guards_within(loop, frame.indices):
             least = least.minimum(guard.anything)
         self._if_positive(least, frame, reduce)
-
-    def _accumulate(self, partials: Storage, update: ir.Expr, frame: Frame) -> None:
-        count = frame.lanes.count
-        so_far = casts.from_memory(memory.load_prefix(self._code, partials, count), partials.dtype)
-        combined = operate(BINARY[type(update)], so_far, frame.value(update.b))
-        if frame.lanes.slacks:
-            combined = frame.lanes.mask().where(combined, so_far)
-        memory.store_prefix(partials, casts.to_memory(combined, partials.dtype), count)
 
 
 def _worth_sharing(loop: tirx.For, trips: Linear, frame: Frame) -> Register | None:
@@ -578,21 +569,11 @@ def _touches_totals(body: tirx.Stmt, frame: Frame) -> bool:
     return any(s.flat.scope() == "local" and s.size.bounds[1] <= _MOST_TOTALS for s in storages)
 
 
+def _is_update(body: tirx.Stmt) -> bool:
+    loads = find_all(body.value, ir.TensorLoad) if isinstance(body, tirx.BufferStore) else ()
+    return any(load.source.same_as(body.buffer) for load in loads)
+
+
 def _in_every_lane(expr: ir.Expr, frame: Frame) -> Register:
     value = frame.value(expr)
     return value.pick([0] * frame.lanes.count) if value.lanes < frame.lanes.count else value
-
-
-def _fold(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
-    """Combine the lanes pairwise."""
-    # LLVM 22 makes `psadbw` or `vpdpbusd` of such a sum of bytes, and then drops most of its lanes.
-    hides = vector.lanes > 1 and vector.dtype in dtypes.INTEGERS
-    return _halved(memory.opaque(vector) if hides else vector, combine)
-
-
-def _halved(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
-    if vector.lanes == 1:
-        return vector
-    half = vector.lanes // 2
-    total = _halved(combine(vector.pick(range(half)), vector.pick(range(half, 2 * half))), combine)
-    return combine(total, vector.pick([2 * half])) if vector.lanes % 2 else total

@@ -8,7 +8,7 @@ import numpy as np
 from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, te
 from compiler_ops.declaration import arguments
-from compiler_ops.declaration.extents import extents_of, larger
+from compiler_ops.declaration.extents import extents_of, is_fixed_at, larger
 from compiler_ops.declaration.samples import Invalid, Maker, Sample
 from compiler_ops.declaration.spec import Spec
 from compiler_ops.errors import ArgumentError
@@ -102,7 +102,7 @@ def group_norm(
     axis = x.ndim - 1 if channels_last else 1
     planes = Sweep(x.shape, [k for k in range(1, x.ndim) if k != axis])
     members = 1 if num_groups is None else extents_of(x)[axis] // num_groups
-    if num_groups is None:
+    if num_groups is None or is_fixed_at(members, 1):
         mean, variance = moments(x, planes)
     elif channels_last:
         mean, variance = _of_groups(*moments(x, planes), num_groups, members)

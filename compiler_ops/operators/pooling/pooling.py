@@ -23,6 +23,11 @@ class Pooling:
     axes: Sequence[int]
     windows: Sequence[Windows]
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each image is one window."""
+        return all(windows.is_whole for windows in self.windows)
+
     def at(self, place: Sequence[Any]) -> list[tuple[Any, Any]]:
         """Each axis's windows, with its part of a place."""
         return [(windows, place[k]) for windows, k in zip(self.windows, self.axes, strict=True)]
@@ -76,7 +81,13 @@ class Pooling:
             is_float = x.dtype in dtypes.FLOATS
             return tirx.Select(tirx.isnan(value), -1 - own, found) if is_float else found
 
-        keys = self.by_taps(te.min, key, x, "keys")
+        if self.is_whole:
+            origin = [index(0)] * len(self.axes)
+            keys = Sweep(x.shape, self.axes).total(
+                te.min, lambda *i: key(self.moved(i, origin), i), "keys", maxima.shape
+            )
+        else:
+            keys = self.by_taps(te.min, key, x, "keys")
 
         def position(*i: ir.Expr) -> ir.Expr:
             least = keys(*i)
@@ -103,7 +114,7 @@ class Pooling:
 
     def _totals(self, x: te.Tensor, reducer: Callable[..., ir.Expr], filler: float) -> te.Tensor:
         shape = list(map(index, self.result_shape(x.shape)))
-        if all(windows.is_whole for windows in self.windows):
+        if self.is_whole:
             whole = Sweep(x.shape, self.axes)
             return whole.total(reducer, lambda *i: widened(x(*i)), "pooled", shape)
         sliding = [windows for windows in self.windows if isinstance(windows, Sliding)]

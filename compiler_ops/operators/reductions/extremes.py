@@ -1,7 +1,7 @@
 """Where the largest and the smallest values are."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ def _samples(make: Maker) -> Iterator[Sample]:
     yield Sample(ties, -1)
     yield Sample(make.anything((3, 11, 37)), 1, keep_dim=True)
     yield Sample(make((5, 7)), None)
+    yield Sample(make((1, 65599), -100, 100), 1)
 
 
 def _invalid(make: Maker) -> Iterator[Invalid]:
@@ -59,17 +60,28 @@ def _declare(function: Callable[..., np.ndarray]) -> Callable[[Callable[..., Any
     )
 
 
-def _first_position(
-    reducer: Callable[..., ir.Expr], x: te.Tensor, axis: int | None, keep_dim: bool, name: str
+def first_position(
+    reducer: Callable[..., ir.Expr],
+    x: te.Tensor,
+    axes: Sequence[int],
+    name: str,
+    shape: Sequence[Any] | None = None,
 ) -> te.Tensor:
     """Two plain reductions vectorize and split between threads, as one over pairs would not."""
-    sweep = Sweep(x.shape, range(len(x.shape)) if axis is None else [axis])
+    sweep = Sweep(x.shape, axes)
     extreme = sweep.total(reducer, lambda *i: widened(x(*i)), "extreme")
 
     def candidate(*i: ir.Expr) -> ir.Expr:
         return _position_if_equal(widened(x(*i)), extreme(*sweep.row(i)), sweep.position(i))
 
-    return sweep.total(te.min, candidate, name, reduced_shape(x, sweep.axes, keep_dim))
+    return sweep.total(te.min, candidate, name, shape)
+
+
+def _along(
+    reducer: Callable[..., ir.Expr], x: te.Tensor, axis: int | None, keep_dim: bool, name: str
+) -> te.Tensor:
+    axes = range(x.ndim) if axis is None else [axis]
+    return first_position(reducer, x, axes, name, reduced_shape(x, axes, keep_dim))
 
 
 @_declare(np.argmax)
@@ -79,10 +91,10 @@ def argmax(x: te.Tensor, axis: int | None, keep_dim: bool = False) -> te.Tensor:
     As in NumPy, the first of equal values wins, and NaN beats any number. A result with no axis
     left has shape `[1]`.
     """
-    return _first_position(te.max, x, axis, keep_dim, "argmax")
+    return _along(te.max, x, axis, keep_dim, "argmax")
 
 
 @_declare(np.argmin)
 def argmin(x: te.Tensor, axis: int | None, keep_dim: bool = False) -> te.Tensor:
     """The int32 position of the smallest value, or of the first NaN. The rest is as in `argmax`."""
-    return _first_position(te.min, x, axis, keep_dim, "argmin")
+    return _along(te.min, x, axis, keep_dim, "argmin")

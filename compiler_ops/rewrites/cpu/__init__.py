@@ -4,8 +4,16 @@ from compiler_ops.rewrites.cpu import (
     channels_last,
     dual_max_pool,
     pooled_parts,
+    selections,
     weight_packing,
     winograd,
 )
 
-__all__ = ["channels_last", "dual_max_pool", "pooled_parts", "weight_packing", "winograd"]
+__all__ = [
+    "channels_last",
+    "dual_max_pool",
+    "pooled_parts",
+    "selections",
+    "weight_packing",
+    "winograd",
+]

@@ -5,7 +5,8 @@ of those before it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 from compiler_ops._tvm import find_all, index, ir, static, tirx
@@ -14,6 +15,7 @@ from compiler_ops.schedules.cpu.writer import part_of
 from compiler_ops.schedules.irregular import Scan
 from compiler_ops.schedules.products import Dimension, Place, at, size, span, unravel
 from compiler_ops.schedules.writer import ceil_divide, is_positive, least, load, most
+from compiler_ops.targets.cpu.operations import in_any_lane
 
 _WIDEST_TILE, _NARROWEST_TILE = 1024, 128
 # Long rows may share one set of the cache, which holds only so many streams.
@@ -90,8 +92,9 @@ class _Rows:
             for total, unit in zip(self.totals, scan.identities, strict=True):
                 code.store(total, [column], at(unit, row))
 
-    def each(self) -> Iterator[tuple[ir.Expr, Place]]:
-        for column in self._code.vectors(self._count, min(self._lanes, self.tile)):
+    def each(self, count: Any = None) -> Iterator[tuple[ir.Expr, Place]]:
+        count = self._count if count is None else count
+        for column in self._code.vectors(count, min(self._lanes, self.tile)):
             yield column, self._place | unravel(self._first + column, self._across)
 
     def take(self, column: Any, row: Place, values: Sequence[ir.Expr]) -> list[ir.Var]:
@@ -108,15 +111,23 @@ class _Rows:
         if self._is_along and static(count // stride) != 0:
             self._in_vectors(first, count // stride, finishes)
             first, count = first + count // stride * stride, count % stride
-        with code.loop("step", count) as step:
-            for column, row in self.each():
-                place = scan.place(row, first + step)
-                totals = self.take(column, row, scan.values_at(place))
-                if finishes:
-                    scan.finish(code, place, totals)
+        for columns in self._counts():
+            with code.loop("step", count) as step:
+                for column, row in self.each(columns):
+                    place = scan.place(row, first + step)
+                    totals = self.take(column, row, scan.values_at(place))
+                    if finishes:
+                        scan.finish(code, place, totals)
+
+    def _counts(self) -> Iterator[Any]:
+        """A full tile of one vector gets a loop of its own, whose totals stay in registers."""
+        if static(self._count) is not None or self.tile > self._lanes:
+            yield self._count
+            return
+        for is_short in self._code.cases(tirx.EQ(self._count, index(self.tile))):
+            yield self._count if is_short else self.tile
 
     def _in_vectors(self, first: Any, steps: Any, finishes: bool) -> None:
-        """Lanes take in those 1, 2, 4 ... before them, and then the total that is carried."""
         code, scan, lanes, row = self._code, self._scan, self._lanes, self._place
         if scan.builtin and not finishes:
             self._total_in_any_order(first, steps * self._interleaved)
@@ -127,19 +138,47 @@ class _Rows:
                 first + (step * self._interleaved + n) * lanes for n in range(self._interleaved)
             ]
             vectors = [self._registers(partial(self._values, start)) for start in starts]
-            for distance in (1 << bit for bit in range(lanes.bit_length() - 1)):
-                vectors = [self._registers(partial(self._joined, x, distance)) for x in vectors]
-            for start, held in zip(starts, vectors, strict=True):
-                done = self._registers(partial(self._carried_on, carried, held))
-                with code.lanes(lanes) as lane:
-                    if finishes:
-                        scan.finish(code, scan.place(row, start + lane), _get(done, lane))
-                    totals = _get(done, lanes - 1)
-                    if not _is_costly(scan.results):  # Then the next vector waits for no shuffle.
-                        last = _get(held, lanes - 1)
-                        totals = scan.write_combined(code, _get(carried, lane), last, row)
-                    _put(code, carried, lane, totals)
+            for is_idle in code.cases(self._may_change(carried, vectors)):
+                if not is_idle:
+                    self._scan_vectors(starts, vectors, carried, finishes)
+                for start in starts if is_idle and finishes else ():
+                    with code.lanes(lanes) as lane:
+                        scan.finish(code, scan.place(row, start + lane), _get(carried, lane))
         _put(code, self.totals, 0, _get(carried, 0))
+
+    def _may_change(
+        self, carried: Sequence[ir.Var], vectors: Sequence[Sequence[ir.Var]]
+    ) -> ir.Expr:
+        """A reducer that picks one operand whole, as a running maximum's does, seldom picks the new one."""
+        code, scan = self._code, self._scan
+        if (test := scan.picks_right) is None:
+            return tirx.const(True)
+        found, tester = code.variable("found", tirx.const(False)), replace(scan, results=(test,))
+        with code.lanes(self._lanes) as lane:
+            wins = [
+                tester.write_combined(code, _get(carried, lane), _get(held, lane), self._place)[0]
+                for held in vectors
+            ]
+            code.set(found, in_any_lane(reduce(tirx.Or, wins)))
+        return found
+
+    def _scan_vectors(
+        self, starts: Sequence[Any], vectors: Sequence[Any], carried: list[ir.Var], finishes: bool
+    ) -> None:
+        """Lanes take in those 1, 2, 4 ... before them, and then the total that is carried."""
+        code, scan, lanes, row = self._code, self._scan, self._lanes, self._place
+        for distance in (1 << bit for bit in range(lanes.bit_length() - 1)):
+            vectors = [self._registers(partial(self._joined, x, distance)) for x in vectors]
+        for start, held in zip(starts, vectors, strict=True):
+            done = self._registers(partial(self._carried_on, carried, held))
+            with code.lanes(lanes) as lane:
+                if finishes:
+                    scan.finish(code, scan.place(row, start + lane), _get(done, lane))
+                totals = _get(done, lanes - 1)
+                if not _is_costly(scan.results):  # Then the next vector waits for no shuffle.
+                    last = _get(held, lanes - 1)
+                    totals = scan.write_combined(code, _get(carried, lane), last, row)
+                _put(code, carried, lane, totals)
 
     def _values(self, start: Any, lane: ir.Expr) -> Sequence[ir.Expr]:
         return self._scan.values_at(self._scan.place(self._place, start + lane))

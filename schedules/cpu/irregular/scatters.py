@@ -20,6 +20,7 @@ from compiler_ops.targets.forms import prefetch
 
 _LONGEST_SLICE, _FEWEST_COLUMNS, _MOST_COLUMNS, _PLANES = 4096, 64, 512, 8
 _LISTED, _AHEAD, _FETCHED_LINES, _LINE_BYTES = 512, 8, 4, 64
+_UPDATES_AHEAD, _STAYS_IN_CACHE = 24, 2**19
 _VECTOR_COST, _SCALAR_COST = 4, 16
 _ENOUGH_TASKS, _MOST_OWNERS, _ELEMENTS_FOR_AN_OWNER = 8, 8, 16
 _MOST_COPIES, _UPDATES_FOR_A_COPY = 8, 2**15
@@ -33,8 +34,21 @@ def write_scatter(code: TaskWriter, scatter: Scatter) -> None:
     elif scatter.axes and scatter.may_regroup:
         _into_copies(code, scatter)
     else:
-        with code.serial_body():
-            scatter.write_plainly(code, {})
+        with code.serial_body(), code.nest(scatter.axes) as place:
+            _update_looking_ahead(code, scatter, place)
+
+
+def _update_looking_ahead(code: TaskWriter, scatter: Scatter, indices: Place) -> None:
+    """Stores leave the processor in order, so each that misses the cache would hold up the rest."""
+    target_bytes = span(scatter.target_axes) * dtypes.itemsize(scatter.dtype)
+    # An update that is not wanted may read outside its indices.
+    is_plain = static(scatter.where) == 1 and not find_all(list(scatter.place), (tirx.Let, ir.Call))
+    if scatter.axes and is_plain and target_bytes > _STAYS_IN_CACHE:
+        axis = scatter.axes[-1]
+        later = {**indices, axis.key: least(indices[axis.key] + _UPDATES_AHEAD, axis.extent - 1)}
+        place = [code.let("later", at(coordinate, later)) for coordinate in scatter.place]
+        code.emit(prefetch(load(scatter.target, place)))
+    scatter.write_update(code, indices)
 
 
 class _OneAtATime(Scatter):
@@ -190,7 +204,7 @@ def _into_copies(code: TaskWriter, scatter: Scatter) -> None:
     def update(own: Scatter, chunk: Any) -> None:
         count = most(0, least(length, first.extent - chunk * length))
         with code.serial_body(), code.nest([replace(first, extent=count), *rest]) as place:
-            own.write_update(code, place | {first.key: place[first.key] + chunk * length})
+            _update_looking_ahead(code, own, place | {first.key: place[first.key] + chunk * length})
 
     if static(chunks) == 1:
         update(scatter, 0)
