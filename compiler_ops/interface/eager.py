@@ -25,7 +25,7 @@ from compiler_ops.runtime import arrays
 from compiler_ops.runtime.plan import BoundPlan, destinations
 from compiler_ops.runtime.runnable import compiling
 from compiler_ops.schedules.candidate import on_change, registered_for
-from compiler_ops.schedules.pattern import BODIES
+from compiler_ops.schedules.pattern import BODIES, MAPS
 
 MAX_PROGRAMS = 256
 
@@ -118,7 +118,9 @@ def _may_view(call: Call) -> bool:
 
 
 def _has_own_schedule(call: Call) -> bool:
-    return any(c.operator is call.definition for c in registered_for(call.request.target))
+    """No built-in one is for a map."""
+    own = (c.operator is call.definition for c in registered_for(call.request.target))
+    return any(own) and call.usual_pattern not in MAPS
 
 
 def _compiled(call: Call) -> tuple[Trace, Executable]:

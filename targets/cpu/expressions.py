@@ -1,5 +1,6 @@
 """Lowers TIR expressions to operations on registers, for the lanes in force."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -76,7 +77,7 @@ class Frame(Legaliser[Register]):
         if self.lanes.count > 1 and (mask := self._as_mask(expr)) is not None:
             return mask
         rule = operations.rule_of(expr)
-        return rule(*map(self.value, list(expr.args)[1:])) if rule else super().value(expr)
+        return rule(*map(self.value, operations.operands_of(expr))) if rule else super().value(expr)
 
     def operate(self, op: str, a: Register, b: Register) -> Register:
         if division.suits(op, a, b):
@@ -90,6 +91,18 @@ class Frame(Legaliser[Register]):
             return super().operate(op, a, b)
         result = super().operate(op, a.convert("int32"), b.convert("int32"))
         return result if result.dtype == "bool" else result.convert(INDEX)
+
+    def cast(self, value: Register, source: str, dtype: str) -> Register:
+        """AVX2 converts floats to 64-bit integers only lane by lane, so small ones go by 32 bits."""
+        general = functools.partial(super().cast, value, source, dtype)
+        is_slow = (
+            dtype == "int64" and source in dtypes.FLOATS and self.lanes.code.vector_bytes == 32
+        )
+        if not is_slow or value.is_uniform:
+            return general()
+        return (~(abs(value) < 2**31)).branch(
+            general, lambda: value.convert("int32").convert(dtype)
+        )
 
     def _as_mask(self, expr: ir.Expr) -> Register | None:
         """Indices that differ little between lanes are compared in 32 bits."""

@@ -251,6 +251,7 @@ def _load_near_edge(lanes: Lanes, storage: Storage, spread: Spread) -> Register:
     with code.scope() as piecewise:
         store_prefix(result, _load_clamped(lanes, storage, spread), count)
     code.emit(tirx.IfThenElse(inside.expr, sequence(whole), sequence(piecewise)))
+    code.carried += 1
     return load_prefix(code, result, count)
 
 

@@ -18,6 +18,11 @@ def softmax_exp(x: ir.Expr) -> ir.Expr:
     return tirx.call_pure_extern(dtype_of(x), "cpu.softmax_exp", x)
 
 
+def whole_power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """Of integers, which wrap. The exponent is unsigned. Unlike the others, it may be declared."""
+    return tirx.call_intrin(dtype_of(base), "tirx.pow", base, exponent)
+
+
 def dot(instruction: Dot, total: ir.Expr, left: ir.Expr, right: ir.Expr) -> ir.Expr:
     """`total` plus the products of the numbers in two words. It must fill a register."""
     return tirx.call_pure_extern(instruction.total, f"cpu.{instruction.name}", total, left, right)
@@ -57,8 +62,14 @@ def members_of(expr: ir.Expr) -> tirx.Let | None:
 
 
 def rule_of(expr: ir.Expr) -> Callable[..., Any] | None:
-    """If it is one of them: what makes its value from those of `expr.args[1:]`."""
-    return _RULES.get(_name_of(expr))
+    """If it is one of them: what makes its value from those of its `operands_of`."""
+    is_power = isinstance(expr, ir.Call) and expr.op.name == "tirx.pow"
+    is_whole = is_power and dtype_of(expr.args[1]) in dtypes.UNSIGNED
+    return _whole_power if is_whole else _RULES.get(_name_of(expr))
+
+
+def operands_of(call: ir.Call) -> list[ir.Expr]:
+    return list(call.args)[bool(_name_of(call)) :]
 
 
 def _name_of(expr: ir.Expr) -> str:
@@ -88,6 +99,19 @@ def _shuffled(a: Register, b: Register, *lanes: Register) -> Register:
 def _fenced(x: Register) -> Register:
     """Of floats, LLVM would make slower shuffles from two, and a masked store from a minimum."""
     return x.apply("fence") if x.dtype in dtypes.FLOATS else x
+
+
+def _whole_power(base: Register, exponent: Register) -> Register:
+    """Square and multiply, from the lowest bit, for as long as some lane has more."""
+
+    def step(total: Register, square: Register, bits: Register) -> Sequence[Register]:
+        square *= square
+        return (bits & 1).equals(0).where(total, total * square), square, bits >> 1
+
+    code, lanes = base.code, max(base.lanes, exponent.lanes)
+    square = code.bind(None, lambda: base.widened(lanes), base.dtype, lanes)
+    start = (exponent & 1).equals(0).where(1, square), square, exponent >> 1
+    return code.repeat(start, lambda *state: state[-1] > 0, step)[0]
 
 
 _RULES: dict[str, Callable[..., Any]] = {

@@ -101,7 +101,8 @@ class Register(Value):
         is_widened = dtype == INDEX and self.dtype in dtypes.INTEGERS and self.dtype != "uint64"
         bounds = dtypes.extremes(self.dtype) if is_widened else UNBOUNDED
         key = ("cast", ty, identity(self.expr))
-        return self.code.bind(key, lambda: tirx.Cast(ty, self.expr), dtype, self.lanes, bounds)
+        result = self.code.bind(key, lambda: tirx.Cast(ty, self.expr), dtype, self.lanes, bounds)
+        return self.code.made_of(result, self)
 
     def bits_as(self, dtype: str) -> Register:
         if dtype == self.dtype:
@@ -109,12 +110,13 @@ class Register(Value):
         if isinstance(self.expr, tirx.IntImm) and self.expr.value == 0:
             return self.constant(0, dtype)  # TVM would take it for a null pointer.
         ty = vector_dtype(dtype, self.lanes)
-        return self.code.bind(
+        result = self.code.bind(
             ("bits", ty, identity(self.expr)),
             lambda: tirx.call_intrin(ty, "tirx.reinterpret", self.expr),
             dtype,
             self.lanes,
         )
+        return self.code.made_of(result, self)
 
     def branch(self, then: Callable[[], Register], otherwise: Callable[[], Register]) -> Register:
         if self.is_uniform:
@@ -162,6 +164,7 @@ class Code:
         self.statements: list[Any] = []
         self._scopes: list[dict[Hashable, Register]] = [{}]
         self._constants: dict[tuple[str, str], Register] = {}
+        self._folded: dict[int, Register] = {}
         self._count = 0
         self.imports: dict[str, tirx.Stmt] = {}
         """Statements that link LLVM's IR into the kernel, by its text."""
@@ -336,17 +339,27 @@ class Code:
         lanes = max(operand.lanes for operand in operands)
         is_odd = lanes.bit_count() > 1 and lanes > _FEW_LANES
         given = [self._reloaded(operand) if is_odd else operand for operand in operands]
-        return self.bind(
+        result = self.bind(
             (key or make, *(identity(operand.expr) for operand in operands)),
             lambda: make(*(operand.widened(lanes) for operand in given)),
             dtype,
             lanes,
             bounds,
         )
+        return self.made_of(result, *operands)
+
+    def made_of(self, result: Register, *operands: Register) -> Register:
+        """Note a scalar that only constants go into. LLVM works it out, and must be left to see it."""
+        if result.lanes == 1 and all(map(self._is_constant, operands)):
+            self._folded[identity(result.expr)] = result
+        return result
+
+    def _is_constant(self, value: Register) -> bool:
+        return value.number is not None or identity(value.expr) in self._folded
 
     def _reloaded(self, value: Register) -> Register:
         """LLVM would move a scalar's broadcast out of the loop, and put it together again in each step."""
-        if value.lanes > 1 or value.number is not None or value.dtype == "bool":
+        if value.lanes > 1 or self._is_constant(value) or value.dtype == "bool":
             return value
 
         def through_memory() -> Any:

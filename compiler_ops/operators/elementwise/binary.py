@@ -89,6 +89,16 @@ def _power_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y < 0, of_units, np.power(x, np.maximum(y, 0)))
 
 
+def base_and_bits(a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """Two integers with the same power as `a ** b`, of which the exponent is unsigned."""
+    base, exponent = promoted(a, b)
+    zero, one = number(0, base), number(1, base)
+    if dtype_of(base) in dtypes.SIGNED:
+        is_fraction = te.all(exponent < zero, te.any(base > one, base < number(-1, base)))
+        base = tirx.Select(is_fraction, zero, base)
+    return base, as_unsigned(exponent)
+
+
 def _whole_power(x: te.Tensor, y: te.Tensor, axis: int, dtype: str) -> te.Tensor:
     """Square and multiply, from the exponent's highest bit down."""
     width = 8 * dtypes.itemsize(dtype)
@@ -98,11 +108,8 @@ def _whole_power(x: te.Tensor, y: te.Tensor, axis: int, dtype: str) -> te.Tensor
     )
 
     def power(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        base, exponent = promoted(a, b)
-        zero, one, bits = number(0, base), number(1, base), as_unsigned(exponent)
-        if dtype in dtypes.SIGNED:
-            is_fraction = te.all(exponent < zero, te.any(base > one, base < number(-1, base)))
-            base = tirx.Select(is_fraction, zero, base)
+        base, bits = base_and_bits(a, b)
+        one = number(1, base)
         bit = (bits >> (width - 1 - step.var).astype(dtype_of(bits))) & number(1, bits)
         return squaring(tirx.Select(tirx.EQ(bit, number(0, bit)), one, base), axis=step)
 

@@ -6,6 +6,7 @@ from compiler_ops.rewrites.cpu import (
     pooled_parts,
     selections,
     weight_packing,
+    whole_powers,
     winograd,
 )
 
@@ -15,5 +16,6 @@ __all__ = [
     "pooled_parts",
     "selections",
     "weight_packing",
+    "whole_powers",
     "winograd",
 ]

@@ -51,8 +51,8 @@ def call(name: str, x: V, *others: V, prefer: str) -> V:
     raise NoRecipe
 
 
-def _graded(build: Callable[..., Any], dtypes: Sequence[str] = _FLOATS) -> Recipe:
-    return Recipe(build, ("muladd",), dtypes, is_graded=True)
+def _graded(build: Callable[..., Any]) -> Recipe:
+    return Recipe(build, ("muladd",), is_graded=True)
 
 
 def _polynomial(build: Callable[..., Any], *needs: str) -> Recipe:
@@ -137,7 +137,7 @@ RECIPES: dict[str, Sequence[Recipe]] = {
         _power(_library("pow").build, "libm"),
         _by_exp_and_log(exponentials.power),
     ],
-    "erf": [_graded(_exp.erf, _SINGLE), _library("erf"), _by_exp_and_log(exponentials.erf)],
+    "erf": [_graded(_exp.erf), _by_exp_and_log(exponentials.erf)],
     "tanh": [_graded(_exp.tanh), _by_exp_and_log(exponentials.tanh)],
     "sinh": [_polynomial(_trig.sinh), _by_exp_and_log(exponentials.sinh)],
     "cosh": [_polynomial(_trig.cosh), _by_exp_and_log(exponentials.cosh)],

@@ -4,14 +4,21 @@ They handle NaN, infinities, signed zeros and subnormals as the C library does. 
 the bounds below. Only float32 has cheaper forms for an operator that states a `prefer`.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from compiler_ops.targets.base import PREFERENCES
-from compiler_ops.targets.middle.functions.polynomials import fit, fit_fraction, polynomial
+from compiler_ops.targets.middle.functions.polynomials import (
+    economize,
+    fit,
+    fit_fraction,
+    polynomial,
+)
 from compiler_ops.targets.middle.values import Value
 
 ERROR_BOUNDS = {
@@ -52,6 +59,7 @@ _DEGREES = {
 }
 # Where erf is 1 to that accuracy, and the degrees of a fraction's numerator and denominator.
 _ERF_FRACTIONS = {"fast": (2.9, 2, 3), "high_precision": (3.8, 5, 5)}
+_ERF_MIDDLE, _ERF_END, _ERF_DEGREE = 2.5, 6, 13  # For float64.
 
 
 @dataclass(frozen=True)
@@ -160,6 +168,8 @@ def tanh(x: Value, prefer: str) -> Value:
 
 
 def erf(x: Value, prefer: str) -> Value:
+    if x.dtype == "float64":
+        return _erf_of_double(x)
     if prefer in _ERF_FRACTIONS:
         # Past the limit the fraction stays as it is there, and x takes the product beyond 1.
         limit, *degrees = _ERF_FRACTIONS[prefer]
@@ -188,6 +198,33 @@ def exponent_and_excess(x: Value) -> tuple[Value, Value]:
     f = ((moved & (2**form.mantissa - 1)) + root_half).bits_as(x.dtype) - 1
     n = (moved.bits_as(form.signed) >> form.mantissa).convert("int32").convert(x.dtype)
     return subnormal.where(n - _HEADROOM, n), f
+
+
+def _erf_of_double(x: Value) -> Value:
+    """From 1 on it is 1 - exp(-x**2) * g, and g is smooth in (x - middle) / (x + middle)."""
+    size, series = abs(x), economize(_erf_term, 1)
+    excess = [c * 2 / math.sqrt(math.pi) - (k == 0) for k, c in enumerate(series)]
+    near = size.times_plus(polynomial(size * size, excess), size)
+    kept = size.at_most(_ERF_END)
+    ratio = polynomial((kept - _ERF_MIDDLE) / (kept + _ERF_MIDDLE), _scaled_erfc())
+    far = 1 - exp(-(kept * kept), PREFERENCES[-1]) * ratio
+    return with_sign_of(x, (size < 1).where(near, far)).within(-1, 1)
+
+
+def _erf_term(k: int) -> Fraction:
+    return Fraction((-1) ** k, math.factorial(k) * (2 * k + 1))
+
+
+@functools.cache
+def _scaled_erfc() -> list[float]:
+    places = np.linspace(1, _ERF_END, 1281)  # Their squares are exact.
+    values = np.array([math.erfc(x) * math.exp(x * x) for x in places])
+    bent, weights = (places - _ERF_MIDDLE) / (places + _ERF_MIDDLE), places**-4
+    found = np.zeros(_ERF_DEGREE + 1)
+    for _ in range(2):  # The second fit takes up the first one's rounding.
+        missing = values - np.polynomial.polynomial.polyval(bent, found)
+        found += np.polynomial.polynomial.polyfit(bent, missing, _ERF_DEGREE, w=weights)
+    return found.tolist()
 
 
 def _log_of_positive(x: Value, prefer: str) -> Value:

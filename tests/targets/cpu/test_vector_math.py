@@ -152,6 +152,16 @@ def test_integers_are_divided_exactly(dtype):
             np.testing.assert_array_equal(divided(x, y), divided.definition.reference(x, y))
 
 
+@pytest.mark.parametrize("dtype", ["int32", pytest.param("uint64", marks=pytest.mark.wide)])
+def test_powers_of_integers_stop_with_the_longest_exponent(dtype):
+    random, bits = np.random.default_rng(0), np.iinfo(dtype).bits
+    x = random.integers(-9, 9, 1003).astype(dtype)
+    y = random.integers(0, 2 ** (bits - 1), len(x), dtype) >> np.arange(len(x), dtype=dtype) // 16
+    assert co.pow.compile(x, y).kernels[0].schedule == "short_powers"
+    np.testing.assert_array_equal(co.pow(x, y), np.power(x, y))
+    np.testing.assert_array_equal(co.pow(x, 11), np.power(x, 11))
+
+
 def test_every_bound_is_tested():
     assert {name.split()[0] for name in FUNCTIONS} | {"pow", "atan2"} == set(ERROR_BOUNDS)
 
