@@ -213,3 +213,10 @@ def test_a_transposed_left_operand_is_packed_in_groups_of_tiles():
         x = whole(300, rows)
         np.testing.assert_array_equal(product(x, y)[0], x.T @ y)
     np.testing.assert_array_equal(co.matmul(x, y, transpose_x=True), x.T @ y)
+
+
+def test_few_results_of_a_long_sum_come_in_shares():
+    x, y = whole(2048 + 12, 35), whole(2048 + 12, 43)
+    executable = co.matmul.compile(x, y, transpose_x=True, alpha=2)
+    assert "summed in 4 shares" in executable.explain()
+    np.testing.assert_array_equal(executable(x, y)[0], 2 * x.T @ y)

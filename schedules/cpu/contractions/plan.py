@@ -18,7 +18,7 @@ from compiler_ops.schedules.cpu.tiling import tasks_wanted
 from compiler_ops.schedules.loops import size_of
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
 from compiler_ops.schedules.writer import Writer, ceil_divide, least, most
-from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes, usable_cores
+from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
 
 # Each row of a tile takes an address register, and perhaps a way of the same cache set.
@@ -273,7 +273,7 @@ def parallel_blocks(out: Writer, count: Any, cycles: float) -> Iterator[tuple[An
     """Shares out blocks of so many cycles each. Yields a task's first one, and how many it has."""
     count = out.named("blocks", count)
     worth = count * math.ceil(cycles) // (4 * _FEWEST_TASK_CYCLES)
-    tasks = least(least(count, 2 * _TASKS_PER_CORE * usable_cores()), worth)
+    tasks = least(least(count, tasks_wanted(2 * _TASKS_PER_CORE)), worth)
     tasks = out.named("tasks", most(tasks, 1))
     with out.loop("task", tasks, tirx.ForKind.PARALLEL) as task:
         first = out.named("first", task * count // tasks)

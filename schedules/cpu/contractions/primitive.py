@@ -7,6 +7,7 @@ from dataclasses import replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, find_all, identity, ir, s_tir, sequence, tirx
 from compiler_ops.schedules.candidate import Decline
+from compiler_ops.schedules.cpu.contractions.long_sums import LongSum, long_sum_for, write_long_sum
 from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import (
     MOST_UNROLLED,
@@ -43,7 +44,7 @@ from compiler_ops.targets.cpu.target import CpuTarget
 # What `cycles_of` leaves out for a convolution: the padded copy, and its short inner loops.
 _UNCOUNTED = 1.07
 
-AnyPlan = Plan | Stream | Quantized | SlidingPlan | Layout
+AnyPlan = Plan | LongSum | Stream | Quantized | SlidingPlan | Layout
 Planned = tuple[Contraction, AnyPlan]
 
 
@@ -93,7 +94,10 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
                 if plan.tile.vectors < MOST_VECTORS and at_the_call(rows <= 2):
                     few = 2
                 plan = plan_as(found, plan.roles, replace(settings, few_rows=few))
-        add(*_with_dot_products(found, plan, settings))
+        if in_dots := _with_dot_products(found, plan, settings):
+            add(*in_dots)
+        else:
+            add(found, long_sum_for(found, plan, settings) or plan)
     if not suits:
         raise reason
     _drop_copied_maps(sch, planned, taken)
@@ -168,6 +172,8 @@ def _streamed(found: Contraction, target: CpuTarget) -> Stream | Quantized | Non
 
 
 def _written(found: Contraction, plan: AnyPlan) -> tirx.Stmt:
+    if isinstance(plan, LongSum):
+        return write_long_sum(found, plan)
     if isinstance(plan, SlidingPlan):
         return write_sliding(plan)
     if isinstance(plan, Layout):
@@ -177,14 +183,14 @@ def _written(found: Contraction, plan: AnyPlan) -> tirx.Stmt:
     return write_stream(found, plan) if isinstance(plan, Stream) else write_nest(found, plan)
 
 
-def _with_dot_products(found: Contraction, plan: Plan, settings: Settings) -> Planned:
+def _with_dot_products(found: Contraction, plan: Plan, settings: Settings) -> Planned | None:
     """Words are made as the operands are packed, so both must be worth packing."""
     roles = plan.roles
     if roles.is_lane_wise or not plan.packs_right:
-        return found, plan
+        return None
     words = in_words(found, settings.target.processor, settings.may_be_inexact)
     if words is None:
-        return found, plan
+        return None
     note(f"its products use the dot-product instruction {words.dot.name}")
     left, right = words.operands[:: 1 if roles.left is found.operands[0] else -1]
     plan = plan_as(words, replace(roles, left=left, right=right), settings)

@@ -38,6 +38,8 @@ _WIDEST_FLAT = 160
 _MOST_PIXELS = 1024
 _MOST_BLOCK_MEMBERS = 256
 _MOST_SHARING_PHASES = 4
+_FEW_BLOCKS = 4
+"""For each core."""
 _BUSY = 8
 """So many totals keep the multipliers busy."""
 # Cycles for a vector that may lie across two cache lines, and to start and to finish a tile.
@@ -89,6 +91,10 @@ class SlidingPlan:
         whole, rest = divmod(sliding.down.pixels.span, layout.rows)
         blocks = whole * self._block_cycles(layout.rows) + (rest and self._block_cycles(rest))
         chunks = max(1, sliding.across.pixels.span / layout.columns)
+        cuts = span(sliding.batch) * math.ceil(chunks) * ceil_divide(members, self.block_members)
+        if (count := cuts * (whole + bool(rest))) < _FEW_BLOCKS * usable_cores():
+            # The cores wait for the one with the most.
+            blocks = round_up(count, usable_cores()) / cuts * self._block_cycles(layout.rows)
         if not isinstance(sliding.across.pixels.extent, int):
             blocks *= _OPEN_WASTE
         filters = span([axis for axis in sliding.batch if sliding.other.follows(axis)])
@@ -203,6 +209,6 @@ def _block_members(layout: Layout, tile: SlidingTile) -> int:
     members, blocks = size(sliding.members), span(sliding.batch)
     blocks *= ceil_divide(sliding.down.pixels.span, layout.rows)
     blocks *= ceil_divide(sliding.across.pixels.span, layout.columns)
-    cuts = 1 if blocks >= 4 * cores else cores // math.gcd(blocks, cores)
+    cuts = 1 if blocks >= _FEW_BLOCKS * cores else cores // math.gcd(blocks, cores)
     cuts *= ceil_divide(members, cuts * _MOST_BLOCK_MEMBERS)
     return round_up(ceil_divide(members, cuts), tile.members)
