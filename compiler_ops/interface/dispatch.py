@@ -16,6 +16,7 @@ from compiler_ops.runtime import arrays, shortcuts
 from compiler_ops.runtime.plan import BoundPlan, destinations
 
 MAX_CALLS = 2048
+_NUMBERS = (int, float)
 
 Pack = Callable[[Sequence[Any]], Any]
 Prepared = tuple[Any, Pack, Any, Sequence[int]]
@@ -78,12 +79,18 @@ def _call(definition: Outline, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
     inputs = []
     wants_torch, known = False, len(key)
-    for value in given:
+    for position, value in enumerate(given):
         if value is None:
             key.append(None)
         elif type(value) is np.ndarray and value.size and arrays.is_direct(value):
             inputs.append(value)
             key += value.shape, value.dtype
+        elif (
+            type(value) in _NUMBERS
+            and (number := _number(definition, labels[position], value, given)) is not None
+        ):
+            inputs.append(number)
+            key += (), number.dtype
         elif (view := arrays.direct_view_of_torch(value)) is not None:
             inputs.append(view)
             key += view.shape, view.dtype
@@ -149,6 +156,22 @@ def _flattened(
 @functools.lru_cache(256)
 def _labels(definition: Outline, count: int) -> tuple[str, ...]:
     return tuple(definition.flattened({definition.inputs[0]: [None] * count}))
+
+
+def _number(
+    definition: Outline, label: str, number: float, given: Sequence[Any]
+) -> np.ndarray | None:
+    """A Python number as an array, if the other inputs are numbers or NumPy's. It raises nothing."""
+    beside = []
+    for value in given:
+        if type(value) is np.ndarray:
+            beside.append(value.dtype)
+        elif value is not None and type(value) not in _NUMBERS:
+            return None
+    if label in definition.integers:
+        return None
+    stored = arrays.stored_number(number, () if label in definition.unrounded else tuple(beside))
+    return None if stored is None else stored[0]
 
 
 def _converted(

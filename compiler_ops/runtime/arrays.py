@@ -241,16 +241,32 @@ def _with_whole_numbers_kept(name: str, listed: Any, rounded: np.ndarray) -> np.
     return rounded
 
 
+def stored_number(number: float, beside: tuple[np.dtype, ...]) -> tuple[np.ndarray, int] | None:
+    """For the hot path: the 0-d array that `as_arrays` would make, and its address, unless it would raise.
+
+    Calls share the array, so nothing may write to it.
+    """
+    return _stored_number(number, not number and math.copysign(1, number), beside)
+
+
+@functools.lru_cache(256, typed=True)
+def _stored_number(
+    number: float, sign_of_zero: float, beside: tuple[np.dtype, ...]
+) -> tuple[np.ndarray, int] | None:
+    try:
+        array = _number("", number, list(map(dtypes.name_of, beside)))
+    except ArgumentError:
+        return None
+    return array, array.ctypes.data
+
+
 def _number(name: str, number: float, beside: Sequence[str]) -> np.ndarray:
     kind: Sequence[str]
     if isinstance(number, float):
         kind, own = dtypes.FLOATS, "float64"
     else:
         kind, own = dtypes.NUMBERS, "int64" if number < 2**63 else "uint64"
-    return number_as(name, number, next((dtype for dtype in beside if dtype in kind), own))
-
-
-def number_as(name: str, number: float, dtype: str) -> np.ndarray:
+    dtype = next((dtype for dtype in beside if dtype in kind), own)
     try:
         with np.errstate(over="ignore"):
             return np.array(

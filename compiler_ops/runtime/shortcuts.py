@@ -3,7 +3,6 @@
 A shortcut raises no error about its arguments. It declines, and the general path says what is wrong.
 """
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from compiler_ops import dtypes
-from compiler_ops.errors import ArgumentError, out_of_memory
+from compiler_ops.errors import out_of_memory
 from compiler_ops.runtime import arrays
 from compiler_ops.runtime.plan import BoundPlan
 
@@ -76,12 +75,10 @@ class Shortcut:
         """The addresses are those of the inputs, and then of any `out`. Returns the new tensors."""
         held = []
         for position, dtype in self._numbers:
-            number = addresses[position]
-            try:
-                array, addresses[position] = _stored(number, math.copysign(1, number), dtype)
-            except ArgumentError:
+            if (stored := arrays.stored_number(addresses[position], (dtype,))) is None:
                 return None
-            held.append(array)
+            held.append(stored)
+            addresses[position] = stored[1]
         if math.gcd(*addresses) % self._alignment:
             return None
         linked = self._linked_for_out(addresses) if self._has_out else self._plan.linked()
@@ -130,10 +127,3 @@ def _allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
         return lambda: torch.from_numpy(words()).view(torch.bfloat16)
     allocate, from_numpy = arrays.allocator(shape, dtype), torch.from_numpy
     return lambda: from_numpy(allocate())
-
-
-@functools.lru_cache(256, typed=True)
-def _stored(number: float, sign: float, dtype: np.dtype) -> tuple[np.ndarray, int]:
-    """A 0-d array and its address. The sign tells the two zeros apart."""
-    array = arrays.number_as("", number, dtypes.name_of(dtype))
-    return array, array.ctypes.data

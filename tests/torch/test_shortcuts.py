@@ -69,6 +69,7 @@ def test_each_python_number_keeps_its_value():
     x = torch.ones(3, 3)
     for number in (2.0, 3.0, 0.0, -0.0, 0.0, 1, 2, np.inf):
         assert co.multiply(x, number).numpy().tobytes() == (x * number).numpy().tobytes()
+        assert co.multiply(x.numpy(), number).tobytes() == (x * number).numpy().tobytes()
     small = torch.ones(3, dtype=torch.int8)
     assert [co.add(small, n)[0] for n in (1, 2, 3)] == [2, 3, 4]
     with pytest.raises(co.ArgumentError, match="fits int8"):
