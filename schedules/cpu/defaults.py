@@ -113,7 +113,7 @@ def register_tiles(sch: s_tir.Schedule, workload: Workload, **knobs: Any) -> Non
 
 @_default(patterns=Pattern.REDUCTION, priority=DEFAULT_PRIORITY + 2, when=_sums_products)
 def streamed_row(sch: s_tir.Schedule, workload: Workload) -> None:
-    """One row times a large matrix, which is read once and in order."""
+    """One long row times a matrix, which is read once and in order."""
     assert isinstance(workload.target, CpuTarget)
     inline_maps(sch, keep_for_windows=True)
     _tile(sch, workload.target, plan_row(sch, workload.target))

@@ -1,5 +1,6 @@
 """Register tiles for a product of a few rows, whose other operand is read once, where it lies."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ _SUMS = 8
 class ThinProduct:
     """`height` rows of `left(row, step)` times `right(step, column)`.
 
-    Both forms yield a row, the lanes of some columns, and the totals there.
+    Each form yields a row, the lanes of some columns, and the totals there.
     """
 
     out: VectorWriter
@@ -37,13 +38,15 @@ class ThinProduct:
     def along(self, columns: Index, depth: Index) -> Iterator[tuple[int, ir.Expr, ir.Expr]]:
         """Lanes along the depth. Each sum is a register, and those of a tile are folded together."""
         out, lanes = self.out, self.lanes
-        for first, width in out.tiles(columns, [max(_SUMS, lanes) // self.height, 1]):
+        widest = max(_SUMS, lanes) // self.height
+        for first, width in out.tiles(columns, [widest, (static(columns) or 1) % widest or 1]):
             pairs = [(row, first + n) for row in range(self.height) for n in range(width)]
-            sums = out.allocate("sums", [len(pairs) * lanes], self.dtype)
-            for number in range(len(pairs)):
-                with out.lanes(lanes) as lane:
-                    out.store(sums, [number * lanes + lane], tirx.const(0, self.dtype))
-            for start, used in self._stretches(depth, sorted({max(1, _LINE // lanes), 1})[::-1]):
+            # A few sums would wait for the multiplier's latency, so each is kept in several parts.
+            parts = max(1, _SUMS // 2 // len(pairs))
+            sums, *others = (self._cleared(len(pairs)) for _ in range(parts))
+            for start, used in self._stretches(
+                depth, sorted({max(parts, _LINE // lanes), 1})[::-1]
+            ):
                 for column in range(width):
                     self._prefetch(start, first + column)
                 for vector, count in enumerate(used):
@@ -51,7 +54,11 @@ class ThinProduct:
                         with out.lanes(count) as lane:
                             step = start + vector * lanes + lane
                             factors = self.left(row, step), self.right(step, column)
-                            out.add_product(sums, [number * lanes + lane], *factors)
+                            part = [sums, *others][vector % parts]
+                            out.add_product(part, [number * lanes + lane], *factors)
+            for other in others:
+                with out.lanes(len(pairs) * lanes) as lane:
+                    out.store(sums, [lane], tirx.Add(load(sums, [lane]), load(other, [lane])))
             folded = self._folded(sums, len(pairs))
             for row in range(self.height):
                 with out.lanes(width) as column:
@@ -69,9 +76,7 @@ class ThinProduct:
                     with out.lanes(count) as lane:
                         yield row, number * lanes + lane
 
-        is_open = static(columns) is None
-        sizes = sorted({widest, max(1, widest // 2), 1}) if is_open else range(1, widest + 1)
-        for first, used in self._stretches(columns, sizes[::-1]):
+        for first, used in self._tiles_across(columns, widest):
             sums = out.allocate("sums", [self.height, len(used) * lanes], self.dtype)
             for row, column in registers([lanes] * len(used)):
                 out.store(sums, [row, column], tirx.const(0, self.dtype))
@@ -83,6 +88,45 @@ class ThinProduct:
                     out.add_product(sums, [row, column], *factors)
             for row, column in registers(used):
                 yield row, first + column, load(sums, [row, column])
+
+    def across_steps(self, columns: int, depth: Index) -> Iterator[tuple[int, ir.Expr, ir.Expr]]:
+        """For fewer columns than lanes. A vector goes on with the columns of the next steps."""
+        out, lanes, span = self.out, self.lanes, columns * self.lanes
+        sums = self._cleared(self.height * columns)
+        with out.loop("steps", depth // lanes) as number:
+            for first in range(0, self.height * span, lanes):
+                with out.lanes(lanes) as lane:
+                    step = number * lanes + (first % span + lane) // columns
+                    right = self.right(step, (first + lane) % columns)
+                    out.add_product(sums, [first + lane], self.left(first // span, step), right)
+        done = depth // lanes * lanes
+        for row in range(self.height):
+            totals = out.allocate("totals", [columns], self.dtype)
+            with out.lanes(columns) as column:
+                parts = (load(sums, [row * span + n * columns + column]) for n in range(lanes))
+                out.store(totals, [column], functools.reduce(tirx.Add, parts))
+            with out.loop("step", depth % lanes) as step, out.lanes(columns) as column:
+                factors = self.left(row, done + step), self.right(done + step, column)
+                out.add_product(totals, [column], *factors)
+            with out.lanes(columns) as column:
+                yield row, column, load(totals, [column])
+
+    def _tiles_across(self, columns: Index, widest: int) -> Iterator[tuple[Index, list[Index]]]:
+        """Of known columns, a short vector joins the last tile. Alone it would be as slow as that."""
+        if (count := static(columns)) is None:
+            yield from self._stretches(columns, sorted({widest, max(1, widest // 2), 1})[::-1])
+            return
+        lanes, rest = self.lanes, count % (widest * self.lanes)
+        yield from self._stretches(count - rest, [widest])
+        if rest:
+            yield index(count - rest), [min(lanes, rest - first) for first in range(0, rest, lanes)]
+
+    def _cleared(self, vectors: int) -> ir.Var:
+        sums = self.out.allocate("sums", [vectors * self.lanes], self.dtype)
+        for number in range(vectors):
+            with self.out.lanes(self.lanes) as lane:
+                self.out.store(sums, [number * self.lanes + lane], tirx.const(0, self.dtype))
+        return sums
 
     def _folded(self, sums: ir.Var, count: int) -> ir.Var:
         out, lanes = self.out, self.lanes

@@ -29,7 +29,12 @@ from compiler_ops.schedules.cpu.contractions.sliding.patches import Layout
 from compiler_ops.schedules.cpu.contractions.sliding.plan import SlidingPlan, plan_sliding
 from compiler_ops.schedules.cpu.contractions.sliding.reading import read_sliding
 from compiler_ops.schedules.cpu.contractions.sliding.taps import plan_taps, taps_cycles, write_taps
-from compiler_ops.schedules.cpu.contractions.streaming import Stream, stream_for, write_stream
+from compiler_ops.schedules.cpu.contractions.streaming import (
+    Stream,
+    row_stream_for,
+    stream_for,
+    write_stream,
+)
 from compiler_ops.schedules.cpu.contractions.words import in_words
 from compiler_ops.schedules.cpu.writer import opaque_block
 from compiler_ops.schedules.dequantizing import BYTES
@@ -205,8 +210,8 @@ def plan_row(sch: s_tir.Schedule, target: CpuTarget) -> list[Planned]:
     found = read_contraction(sch, blocks[0], (), is_wide=True)
     if found.dtype not in dtypes.FLOATS:
         raise Decline("LLVM finds the dot-product instructions in a plain sum of integers")
-    if (stream := _streamed(found, target)) is None:
-        raise Decline("it is no row times a large matrix of fixed size that is read in order")
+    if (stream := _streamed(found, target) or row_stream_for(found, target)) is None:
+        raise Decline("it is no long row times a matrix that is read in order")
     return [(found, stream)]
 
 

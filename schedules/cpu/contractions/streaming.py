@@ -10,17 +10,18 @@
 The order of each sum depends on the shape, and never on the number of threads.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import dtype_of, identity, index, ir, sequence, tirx
+from compiler_ops._tvm import dtype_of, identity, index, ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.contractions.plan import Roles, trailing_run
 from compiler_ops.schedules.cpu.thin_tiles import Read, ThinProduct
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.notes import note
-from compiler_ops.schedules.products import Contraction, Place, at, size, span, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load
+from compiler_ops.schedules.products import Contraction, Place, at, size, unravel
+from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
 from compiler_ops.targets.cpu.hardware import second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
 
@@ -28,6 +29,7 @@ FEW_ROWS = 8
 _FEW_RESULTS = 32
 """On each side."""
 _LONG_SUM = 2**13
+_SMALLEST_MATRIX = 2**12
 _ENOUGH_TASKS = 16
 _FEWEST_TASK_ELEMENTS = 2**16
 # A task's totals take up to this many elements, so that they stay in the first-level cache.
@@ -53,25 +55,50 @@ def is_beyond_the_cache(elements: int, dtype: str) -> bool:
 
 def stream_for(found: Contraction, target: CpuTarget) -> Stream | None:
     """If the rows are open, it is for the calls that have `FEW_ROWS` of them at most."""
-    if len(found.reduced) != 1 or not isinstance(depth := found.reduced[0].extent, int):
-        return None
-    for left, right in (found.operands, found.operands[::-1]):
+    for stream in _streams(found, target):
+        depth, columns = found.reduced[0].extent, size(stream.roles.columns)
+        if stream.roles.columns and isinstance(depth, int) and isinstance(columns, int):
+            main = stream.roles.right.largest_load
+            is_large = is_beyond_the_cache(columns * depth, dtype_of(main))
+            is_long = max(stream.most_rows, columns) <= _FEW_RESULTS and depth >= _LONG_SUM
+            # Tiles would first transpose it, which in the cache costs more than a few rows do.
+            is_turned = stream.is_along and depth > _TERMS and columns * depth >= _SMALLEST_MATRIX
+            is_turned = is_turned and isinstance(size(stream.roles.rows), int)
+            if is_long or ((is_large or is_turned) and stream.most_rows <= FEW_ROWS):
+                return stream
+    return None
+
+
+def row_stream_for(found: Contraction, target: CpuTarget) -> Stream | None:
+    """For one row by a matrix of any size, or one long dot product.
+
+    A plain reduction would widen each term to float64, which in the cache halves its speed.
+    """
+    for stream in _streams(found, target):
+        depth, columns = found.reduced[0].extent, size(stream.roles.columns)
+        is_short = (static(depth) or math.inf) <= _TERMS
+        is_small = (static(depth * columns) or math.inf) < _SMALLEST_MATRIX
+        is_one_row = not stream.roles.rows and bool(stream.roles.columns or not found.spatial)
+        if is_one_row and not (is_short or is_small):
+            return stream
+    return None
+
+
+def _streams(found: Contraction, target: CpuTarget) -> Iterator[Stream]:
+    """Each way to see it in which the larger operand is read once and in order."""
+    for left, right in (found.operands, found.operands[::-1]) if len(found.reduced) == 1 else ():
         rows = [axis for axis in found.spatial if left.follows(axis) and not right.follows(axis)]
         own = [axis for axis in found.spatial if right.follows(axis) and not left.follows(axis)]
         columns, main = trailing_run(found, right, own), right.largest_load
-        if not columns or main is None or not isinstance(size(columns), int):
-            continue
-        count = size(rows) if isinstance(size(rows), int) else FEW_ROWS
-        is_large = is_beyond_the_cache(size(columns) * depth, dtype_of(main))
-        is_long = max(count, span(columns)) <= _FEW_RESULTS and depth >= _LONG_SUM
-        steps = [found.stride([main], axes) for axes in (found.reduced, columns)]
         batch = [axis for axis in found.spatial if axis not in (*rows, *columns)]
         # A batch that shares the operand is better served by tiles that keep it in the cache.
-        is_read_once = all(map(right.follows, batch))
-        if 1 in steps and is_read_once and (is_long or (is_large and count <= FEW_ROWS)):
+        if main is None or not all(map(right.follows, batch)):
+            continue
+        steps = [found.stride([main], axes) for axes in (found.reduced, columns)]
+        if 1 in steps:
             roles = Roles(left, right, tuple(batch), tuple(rows), tuple(columns))
-            return Stream(roles, count, steps[0] == 1, target)
-    return None
+            count = size(rows) if isinstance(size(rows), int) else FEW_ROWS
+            yield Stream(roles, count, steps[0] == 1, target)
 
 
 def write_stream(found: Contraction, stream: Stream) -> tirx.Stmt:
@@ -93,42 +120,57 @@ class _Nest:
         out, roles, columns, depth = self._out, self._roles, self._columns, self._depth.extent
         batches = size(roles.batch)
         wanted = ceil_divide(_ENOUGH_TASKS, batches if isinstance(batches, int) else 1)
-        wanted = max(1, min(wanted, columns * depth // _FEWEST_TASK_ELEMENTS))
+        wanted = out.named(
+            "wanted", most(1, least(wanted, columns * depth // _FEWEST_TASK_ELEMENTS))
+        )
         # Either way, a task reads long runs of memory.
-        blocks = ceil_divide(columns * self._stream.most_rows, _MOST_TOTALS)
+        blocks = most(1, ceil_divide(columns * self._stream.most_rows, _MOST_TOTALS))
         if self._stream.is_along:
-            blocks = max(blocks, min(wanted, columns // _FEW_RESULTS))
+            blocks = most(blocks, least(wanted, columns // _FEW_RESULTS))
         unit = 2 * self._lanes
-        self._block = min(columns, ceil_divide(ceil_divide(columns, blocks), unit) * unit)
-        blocks = ceil_divide(columns, self._block)
-        self._length = ceil_divide(depth, ceil_divide(wanted, blocks) * self._pass) * self._pass
-        shares = ceil_divide(depth, self._length)
-        if shares > 1:
-            shape = [batches, shares, self._stream.most_rows, columns]
+        block = least(columns, ceil_divide(ceil_divide(columns, blocks), unit) * unit)
+        self._room = (
+            static(block) or ceil_divide(_MOST_TOTALS, self._stream.most_rows * unit) * unit
+        )
+        self._block = out.named("block", most(1, least(block, self._room)))
+        blocks = out.named("blocks", most(1, ceil_divide(columns, self._block)))
+        passes = most(1, ceil_divide(depth, ceil_divide(wanted, blocks) * self._pass))
+        self._length = out.named("length", passes * self._pass)
+        shares = out.named("shares", most(1, ceil_divide(depth, self._length)))
+        is_shared = index(shares) > 1
+        if static(is_shared) != 0:
+            kept = columns * least(1, shares - 1)
+            shape = [batches, shares, self._stream.most_rows, kept]
             partials = out.allocate("partials", shape, self._found.dtype)
 
         with out.loop("task", batches * shares * blocks, tirx.ForKind.PARALLEL) as task:
             number, share = task // (shares * blocks), task // blocks % shares
             self._batch = unravel(number, roles.batch)
-            self._first_column = task % blocks * self._block
-            count = part_of(columns, self._block, task % blocks)
-            totals = self._sum(share, count)
-            for row, column in self._each_vector(count):
-                total, own = load(totals, [row, column]), self._first_column + column
-                if shares > 1:
-                    out.store(partials, [number, share, row, own], total)
-                else:
-                    self._finish(self._batch, row, own, total)
-        if shares > 1:
-            with out.loop("batch", batches) as number:
-                with out.loop("share", shares - 1) as share:
-                    for row, column in self._each_vector(columns):
-                        part = load(partials, [number, share + 1, row, column])
-                        self._add(partials, [number, 0, row, column], part)
-                for row, column in self._each_vector(columns):
-                    total = load(partials, [number, 0, row, column])
-                    self._finish(unravel(number, roles.batch), row, column, total)
+            self._first_column = out.named("first", task % blocks * self._block)
+            count = out.named("columns", part_of(columns, self._block, task % blocks))
+            totals = self._sum(out.named("share", share), count)
+            for is_whole in out.cases(is_shared):
+                for row, column in self._each_vector(count):
+                    total, own = load(totals, [row, column]), self._first_column + column
+                    if is_whole:
+                        self._finish(self._batch, row, own, total)
+                    else:
+                        out.store(partials, [number, share, row, own], total)
+        for is_whole in out.cases(is_shared):
+            if not is_whole:
+                self._add_shares(partials, shares)
         return sequence(out.statements)
+
+    def _add_shares(self, partials: ir.Var, shares: Index) -> None:
+        out, batch = self._out, self._roles.batch
+        with out.loop("batch", size(batch)) as number:
+            with out.loop("share", shares - 1) as share:
+                for row, column in self._each_vector(self._columns):
+                    part = load(partials, [number, share + 1, row, column])
+                    self._add(partials, [number, 0, row, column], part)
+            for row, column in self._each_vector(self._columns):
+                total = load(partials, [number, 0, row, column])
+                self._finish(unravel(number, batch), row, column, total)
 
     def _each_vector(self, columns: Index) -> Iterator[tuple[ir.Expr, ir.Expr]]:
         with self._out.loop("row", self._rows) as row:
@@ -136,7 +178,7 @@ class _Nest:
                 yield row, column
 
     def _cleared(self, name: str, dtype: str, columns: Index) -> ir.Var:
-        buffer = self._out.allocate(name, [self._stream.most_rows, self._block], dtype)
+        buffer = self._out.allocate(name, [self._stream.most_rows, self._room], dtype)
         for row, column in self._each_vector(columns):
             self._out.store(buffer, [row, column], tirx.const(0, dtype))
         return buffer
@@ -170,13 +212,18 @@ class _Nest:
     ) -> None:
         """A few of the operand's rows at a time, so that each is read from end to end."""
         out, sums = self._out, self._cleared("pass", self._dtype, columns)
-        group = min(_TERMS, max(_STREAMS, 1 << (_MOST_TOTALS // self._block).bit_length() - 1))
+        fitting = _MOST_TOTALS // self._block
+        fitting = 1 << fitting.bit_length() - 1 if isinstance(fitting, int) else fitting
+        group = out.named("group", least(_TERMS, most(_STREAMS, fitting)))
         registers = self._stream.target.processor.vector_registers // 2
         with out.loop("group", ceil_divide(steps, group)) as number:
             count = out.named("count", part_of(steps, group, number))
             for top, product in self._products(left, first, number * group):
-                for row, column, total in product.across(
-                    columns, count, registers // product.height
+                is_narrow = (static(columns) or self._lanes) * product.height < self._lanes
+                for row, column, total in (
+                    product.across_steps(int(columns), count)
+                    if is_narrow
+                    else product.across(columns, count, registers // product.height)
                 ):
                     self._add(sums, [top + row, column], total)
         for row, column in self._each_vector(columns):
