@@ -44,6 +44,7 @@ _MOST_CHUNKS = 64
 _ROW_TILE = 1024
 # The tile's totals stay in registers for this many rows at a time.
 _ROWS_AT_ONCE = 8
+_PREFETCH_BYTES = 2048
 
 
 def schedule_reduction(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> list[Block]:
@@ -112,6 +113,9 @@ def _schedule_nest(sch: s_tir.Schedule, block: Block, tiling: Tiling, register: 
     if tasks:
         share_out(sch, tasks[0].handle, 2 * tiling.grain / cost_of(sch, block))
     _accumulate(sch, block, nest)
+    if nest.along_rows and nest.reduced and _step(nest.lanes[-1]) == 1:
+        ahead = register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes
+        sch.annotate(nest.reduced[-1].handle, PREFETCH, math.ceil(ahead / iterations(nest.lanes)))
     for other in epilogue:
         vectorize_below(sch, other, home, register, tiling.vectors)
     return epilogue
