@@ -44,6 +44,8 @@ SLOW_GROUPS = {
     "torch-train-transformer": "torch_models.train_transformer",
     "torch-train-resnet": "torch_models.train_resnet",
     "boxes": "boxes.speed",
+    "boxes": "vision.boxes",
+    "start": "starting.speed",
     "onnx": "onnx_models.speed",
     "export-cpu": "exports.on_cpu",
     "export-cuda": "exports.on_cuda",

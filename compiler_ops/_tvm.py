@@ -39,6 +39,8 @@ def _enclosing_parser(macro: Any) -> Any:
 
 # TVM's own search finds the same parser, but reads the source of every frame on each expansion.
 ScriptMacro._find_parser_def = _enclosing_parser
+# Its classes are abstract ones with no virtual subclasses, which makes `isinstance` needlessly slow.
+type(tvm_ffi.Object).__instancecheck__ = type.__instancecheck__  # type: ignore[assignment]
 
 
 def identity(node: Any) -> int:

@@ -1,9 +1,9 @@
-"""A bounded mapping for the caches in memory."""
+"""The caches in memory."""
 
 import contextlib
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -42,3 +42,20 @@ class Lru(Generic[T]):
 
     def clear(self) -> None:
         self._entries.clear()
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """That of `functools`, without the lock that makes it slow before Python 3.12."""
+
+        def __init__(self, compute):
+            self._compute, self._name = compute, compute.__name__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self._name] = self._compute(instance)
+            return value

@@ -13,13 +13,13 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from compiler_ops._tvm import INDEX, dtype_of, identity, ir, tirx
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.lru import cached_property
 from compiler_ops.targets.extents import Extent
 
 
@@ -36,6 +36,10 @@ class Symbol:
     def __hash__(self) -> int:
         return self.key
 
+    @cached_property
+    def known_size(self) -> float:
+        return _known_size(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Apply:
@@ -49,6 +53,10 @@ class Apply:
         return isinstance(other, Apply) and self._key == other._key
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(self._key)
 
     @cached_property
@@ -73,6 +81,10 @@ class Apply:
         if c == d and c > 0:
             return (a if math.isinf(a) else a // c), (b if math.isinf(b) else b // c)
         return (0, b) if a >= 0 and c >= 0 else (-math.inf, math.inf)
+
+    @cached_property
+    def known_size(self) -> float:
+        return _known_size(self)
 
     @cached_property
     def division(self) -> tuple[Linear, Linear]:
@@ -155,8 +167,7 @@ class Linear:
         for atom, weight in self.terms.items():
             if isinstance(atom, Apply) and not (atom.left.fits_int64 and atom.right.fits_int64):
                 return False
-            sizes = () if any(s.is_open for s in symbols_of(atom)) else map(abs, atom.bounds)
-            total += abs(weight) * max([1, *filter(math.isfinite, sizes)])
+            total += abs(weight) * atom.known_size
         return total < 2**63
 
     @cached_property
@@ -183,20 +194,27 @@ class Linear:
         return common, (core,)
 
     def __add__(self, other: Linear | int) -> Linear:
-        other = _linear(other)
-        total = Linear(self.constant + other.constant)
-        if self.terms and other.terms:
-            return Linear(total.constant, [*self.terms.items(), *other.terms.items()])._merged()
-        total.terms = self.terms or other.terms
-        return total
+        if not isinstance(other, Linear):
+            return _of(self.constant + other, self.terms)
+        if not (self.terms and other.terms):
+            return _of(self.constant + other.constant, self.terms or other.terms)
+        terms = self.terms.copy()
+        for atom, weight in other.terms.items():
+            if total := terms.get(atom, 0) + weight:
+                terms[atom] = total
+            else:
+                del terms[atom]
+        return _of(self.constant + other.constant, terms)._merged()
 
     def __sub__(self, other: Linear | int) -> Linear:
-        return self + _linear(other) * -1
+        return self + other * -1
 
     def __mul__(self, other: Linear | int) -> Linear:
-        other = _linear(other)
-        if (factor := other.value) is not None:
-            return Linear(self.constant * factor, [(a, w * factor) for a, w in self.terms.items()])
+        if not isinstance(other, Linear):
+            terms = {atom: weight * other for atom, weight in self.terms.items()} if other else {}
+            return _of(self.constant * other, terms)
+        if not other.terms:
+            return self * other.constant
         if self.value is not None:
             return other * self
         (a, left), (b, right) = self.factors, other.factors
@@ -322,6 +340,8 @@ class Linear:
 
     def _merged(self) -> Linear:
         """With `x % c + c * (x // c)` as `x`, and `x % c + c * (x // c % d)` as `x % (c * d)`."""
+        if Apply not in map(type, self.terms):
+            return self
         for atom, weight in self.terms.items():
             if isinstance(atom, Apply) and atom.op == "mod" and atom.right.value is None:
                 whole = atom.left // atom.right * atom.right
@@ -381,7 +401,7 @@ def linear_form(expr: ir.Expr, known: Mapping[int, Linear]) -> Linear | None:
     if isinstance(expr, ir.Var):
         return known.get(identity(expr))
     if isinstance(expr, tirx.IntImm):
-        return Linear(expr.value) if dtype_of(expr) in _INDEX_DTYPES else None
+        return _of(expr.value, {}) if dtype_of(expr) in _INDEX_DTYPES else None
     if isinstance(expr, tirx.Cast):
         return linear_form(expr.value, known) if dtype_of(expr) == "int64" else None
     combine = _SYMBOLIC.get(type(expr))
@@ -493,6 +513,19 @@ def _holds(form: Linear, part: Linear, times: int) -> bool:
 
 def _without(form: Linear, atoms: Collection[Atom]) -> Linear:
     return Linear(form.constant, [term for term in form.terms.items() if term[0] not in atoms])
+
+
+def _known_size(atom: Atom) -> float:
+    """At least 1. A bound that is infinite, or follows an open extent, does not count."""
+    sizes = () if any(symbol.is_open for symbol in symbols_of(atom)) else map(abs, atom.bounds)
+    return max([1, *filter(math.isfinite, sizes)])
+
+
+def _of(constant: int, terms: dict[Atom, int]) -> Linear:
+    """From terms that are distinct and not zero. Lowering spends much of its time here."""
+    form = object.__new__(Linear)
+    form.constant, form.terms = constant, terms
+    return form
 
 
 def _linear(value: Linear | int) -> Linear:

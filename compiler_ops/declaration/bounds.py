@@ -29,6 +29,7 @@ from compiler_ops.declaration.extents import polynomial_of
 from compiler_ops.declaration.inequalities import MAX_EXTENT, is_proved
 from compiler_ops.declaration.polynomials import Polynomial
 from compiler_ops.errors import UnsupportedError
+from compiler_ops.targets.linear import Apply, Linear, linear_form
 
 DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 INDEX_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS)
@@ -82,6 +83,7 @@ class Prover:
         self._premises = premises
         self._unknowns: list[tuple[ir.Expr, ir.Var]] = []
         self._axes: list[tuple[ir.Var, ir.Expr]] = []
+        self._fixed_axes: dict[int, Linear] = {}
         self._extents: list[ir.Var] = []
         self._in_force: list[ir.Expr] = []
 
@@ -97,6 +99,8 @@ class Prover:
     def bind_axis(self, var: ir.Var, extent: ir.Expr) -> None:
         self.analyzer.bind(var, ir.Range.from_min_extent(index(0), extent))
         self._axes.append((var, extent))
+        if (size := static(extent)) is not None and size > 0:
+            self._fixed_axes[identity(var)] = Linear.variable(var, 0, size - 1)
 
     def margins(self, hazard: Hazard) -> list[ir.Expr] | None:
         """Expressions in open extents: if none is negative, the read is inside or never happens."""
@@ -169,6 +173,8 @@ class Prover:
     ) -> bool:
         """Each `or` among the conditions, and each choice of position, is proved case by case."""
         parts = [part for condition in conditions for part in self._conjuncts(condition, True)]
+        if self._is_plainly_inside(position, extent, parts):
+            return True
         with ExitStack() as scopes:
             for part in filter(lambda part: isinstance(part, COMPARISONS), parts):
                 a, b = self._abstract(part.a), self._abstract(part.b)
@@ -272,9 +278,33 @@ class Prover:
         scopes.callback(self._in_force.pop)
 
     def _can_prove(self, claim: ir.Expr) -> bool:
+        if (slack := self._slack_of(claim)) is not None:
+            # The bounds of a plain sum are exact, and the analyzer is slow to give up.
+            is_exact = not self._in_force and Apply not in map(type, slack.terms)
+            if slack.bounds[0] >= 0 or is_exact:
+                return slack.bounds[0] >= 0
         if self.analyzer.can_prove(claim, sym.ProofStrength.SYMBOLIC_BOUND):
             return True
         return bool(self._extents) and self._proves_by_elimination(claim)
+
+    def _slack_of(self, claim: ir.Expr) -> Linear | None:
+        """For an inequality of fixed axes: what is 0 or more just if it holds."""
+        if type(claim) not in _MARGINS or dtype_of(claim.a) != INDEX:
+            return None
+        a, b = (linear_form(side, self._fixed_axes) for side in (claim.a, claim.b))
+        sign, margin = _MARGINS[type(claim)]
+        return None if a is None or b is None else (a - b) * sign - margin
+
+    def _is_plainly_inside(
+        self, position: ir.Expr, extent: ir.Expr, tests: Sequence[ir.Expr]
+    ) -> bool:
+        """Whether each bound follows from the axes' own, or from one test, as that of a padding does."""
+        at, size = linear_form(position, self._fixed_axes), static(extent)
+        if at is None or size is None or dtype_of(position) != INDEX:
+            return False
+        known = [Linear(), *filter(None, map(self._slack_of, tests))]
+        slacks = at, at * -1 + (size - 1)
+        return all(any((slack - each).bounds[0] >= 0 for each in known) for slack in slacks)
 
     def _proves_by_elimination(self, claim: ir.Expr) -> bool:
         axes = {identity(var): extent for var, extent in self._axes}

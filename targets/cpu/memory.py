@@ -304,8 +304,11 @@ def _gather_through_stack(
 
 def _runs(offsets: np.ndarray, largest_gap: int) -> list[range]:
     """Cover sorted offsets with ranges."""
-    groups = np.split(offsets, np.flatnonzero(np.diff(offsets) > largest_gap) + 1)
-    return [range(int(group[0]), int(group[-1]) + 1) for group in groups]
+    runs: list[range] = []
+    for offset in offsets.tolist():
+        is_near = bool(runs) and offset - runs[-1][-1] <= largest_gap
+        runs.append(range(runs.pop().start if is_near else offset, offset + 1))
+    return runs
 
 
 def _span(start: Register, count: int) -> list[Any]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from compiler_ops.compiler.chains import chains_in
 from compiler_ops.compiler.kernel import groups_for
 from compiler_ops.compiler.passes import graph_pass
 from compiler_ops.declaration.extents import is_fixed_at
@@ -29,7 +30,8 @@ _MOST_PADDING = 0.025
 @graph_pass(60, "cpu", when=has_products)
 def pack_weights(program: Graph, target: CpuTarget) -> Graph:
     """An attention's own kernel reads its keys and values where they lie."""
-    groups = groups_for(program.nodes, program.outputs, target)
+    may_attend = any(chains_in(program.nodes, program.outputs))
+    groups = groups_for(program.nodes, program.outputs, target) if may_attend else []
     fused = {
         x.outputs for group in groups if group.pattern == Pattern.ATTENTION for x in group.nodes
     }
