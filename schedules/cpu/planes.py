@@ -37,7 +37,7 @@ from compiler_ops.schedules.candidate import (
 from compiler_ops.schedules.cpu.defaults import schedule_other_blocks
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.cpu.writer import opaque_block, part_of
-from compiler_ops.schedules.loops import Block, size_of, stand_ins
+from compiler_ops.schedules.loops import Block, stand_ins
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import (
     Dimension,
@@ -62,7 +62,6 @@ _FEWEST_PLANES, _MOST_VECTORS = 6, 4
 _COLUMNS_IN_A_TASK = 512
 _GRAIN = 2**18
 _ONE_STEP = 2
-_MOST_UNROLLED_PIXELS = 1024
 # A longer reduction is likely to stop early.
 _MOST_STEPS = 16
 _BENT = (tirx.Min, tirx.Max, tirx.FloorDiv, tirx.FloorMod, tirx.Cast, ir.TensorLoad)
@@ -240,9 +239,6 @@ class _Nest:
         self._count, lanes = size(found.planes), code.target.lanes("float32")
         planes = self._count if isinstance(self._count, int) else 2 * lanes
         widths = [lanes * vectors for vectors in range(_MOST_VECTORS, 0, -1)]
-        # A small image's loops are unrolled, and LLVM 22 then joins the wrong halves of registers.
-        if size_of(found.source) > planes * _MOST_UNROLLED_PIXELS:
-            widths.append(4)
         # Finding a place costs about as much as two vectors do.
         self._width = min(widths, key=lambda n: ceil_divide(planes, n) * (n + 2 * lanes))
         self._side = math.gcd(self._width, _SIDE)

@@ -318,7 +318,9 @@ def _span(start: Register, count: int) -> list[Any]:
 def _load_run(code: Code, storage: Storage, start: Register, count: int) -> Register:
     key = ("load", id(storage), identity(start.expr), count) if storage.unchanging else None
     dtype = memory_dtype(storage.dtype)
-    return code.bind(key, lambda: tirx.BufferLoad(storage.flat, _span(start, count)), dtype, count)
+    run = code.bind(key, lambda: tirx.BufferLoad(storage.flat, _span(start, count)), dtype, count)
+    # LLVM may take it from the vector that was stored there.
+    return run if storage.unchanging or storage.size.bounds[1] <= 2 * count else run.as_a_part()
 
 
 def _load_masked(storage: Storage, start: Register, mask: Register) -> Register:

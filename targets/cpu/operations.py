@@ -109,7 +109,7 @@ def _whole_power(base: Register, exponent: Register) -> Register:
         return (bits & 1).equals(0).where(total, total * square), square, bits >> 1
 
     code, lanes = base.code, max(base.lanes, exponent.lanes)
-    square = code.bind(None, lambda: base.widened(lanes), base.dtype, lanes)
+    square = base.spread_over(lanes)
     start = (exponent & 1).equals(0).where(1, square), square, exponent >> 1
     return code.repeat(start, lambda *state: state[-1] > 0, step)[0]
 

@@ -21,6 +21,7 @@ from compiler_ops.targets.middle.values import UNBOUNDED, Value
 
 _ONE, _FIRST = [index(1)], [index(0)]
 _FEW_LANES = 16
+_PART_BYTES = (16, 32)
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
 _VOLATILE = {"tirx.volatile": tirx.IntImm("bool", 1)}
 _NODES = {
@@ -117,6 +118,34 @@ class Register(Value):
             self.lanes,
         )
         return self.code.made_of(result, self)
+
+    def recast(self, dtype: str) -> Register:
+        """The same bits, in as many lanes of another dtype as they fill."""
+        lanes = self.size // dtypes.itemsize(dtype)
+        bits = tirx.call_intrin(vector_dtype(dtype, lanes), "tirx.reinterpret", self.expr)
+        return self if dtype == self.dtype else self.code.bind(None, lambda: bits, dtype, lanes)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.lanes * dtypes.itemsize(self.dtype)
+
+    def hidden(self) -> Register:
+        """The same whole words, at no cost, but LLVM cannot see how they were computed."""
+        floats = self if self.dtype == "float64" else self.recast("float32")
+        return floats.apply("fence").recast(self.dtype)
+
+    def as_a_part(self) -> Register:
+        """For lanes that may be taken out of a much longer vector.
+
+        On x86, LLVM 22 joins two neighbouring parts of one into a single longer part, and rounds
+        its start down to a multiple of its length: lanes 12 to 15 and 16 to 19 become 8 to 15.
+        """
+        is_joined = self.dtype != "bool" and self.size in _PART_BYTES
+        return self.hidden() if is_joined and self.size < self.code.vector_bytes else self
+
+    def spread_over(self, lanes: int) -> Register:
+        return self.code.bind(None, lambda: self.widened(lanes), self.dtype, lanes)
 
     def branch(self, then: Callable[[], Register], otherwise: Callable[[], Register]) -> Register:
         if self.is_uniform:
@@ -428,12 +457,15 @@ class Code:
                 return self.shuffle(self._transposed(parts), square.flat)
         # TVM wants at least as many lanes going in as coming out.
         copies = math.ceil(len(chosen) / sum(part.lanes for part in parts))
-        return self.bind(
+        result = self.bind(
             ("shuffle", chosen, *(identity(part.expr) for part in parts)),
             lambda: tirx.Shuffle([part.expr for part in parts] * copies, list(map(index, chosen))),
             parts[0].dtype,
             len(chosen),
         )
+        is_run = chosen == tuple(range(chosen[0], chosen[0] + len(chosen)))
+        is_part = is_run and max(part.lanes for part in parts) > 2 * len(chosen)
+        return result.as_a_part() if is_part else result
 
     def _transposed(self, rows: Sequence[Register]) -> list[Register]:
         """In steps that are one instruction each. From a single shuffle LLVM makes twice as many."""

@@ -7,14 +7,13 @@ the calling thread has a `fence` after the loop.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import sequence, tirx
 from compiler_ops.targets.cpu import memory
 from compiler_ops.targets.cpu.lanes import Lanes
 from compiler_ops.targets.cpu.memory import Storage
-from compiler_ops.targets.cpu.registers import Code, Register, vector_dtype
+from compiler_ops.targets.cpu.registers import Code, Register
 from compiler_ops.targets.linear import Linear
 
 # An array from `malloc` is aligned to no more, and wider stores are no faster.
@@ -68,13 +67,14 @@ def store(
     )
     is_streamed = streams & (bits & _PIECE - 1).equals(0)
     runs = [range(at, min(at + width, lanes.count)) for at in range(0, lanes.count, width)]
-    parts = [(run, _fenced(value.pick(run), len(run))) for run in runs]
+    # LLVM would otherwise carry the whole vector across the branch, and lane by lane.
+    parts = [(run, value.pick(run).spread_over(len(run)).hidden()) for run in runs]
     code.import_llvm(_STREAM)
     with code.scope() as streamed:
         for run, part in parts:
             for at in range(0, len(run), piece):
                 place = memory.address_of(storage, lanes.value(first + run.start + at))
-                words = _recast(part.pick(range(at, at + piece)).expr, "int32", 4)
+                words = part.pick(range(at, at + piece)).recast("int32").expr
                 code.emit(tirx.Evaluate(tirx.call_extern("void", "stream", place, words)))
     with code.scope() as plain:
         prefetch()
@@ -85,15 +85,3 @@ def store(
 
 def fence(code: Code) -> None:
     code.emit(tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.x86.sse.sfence")))
-
-
-def _fenced(part: Register, count: int) -> Register:
-    """LLVM would otherwise carry the whole vector across the branch, and lane by lane."""
-    floats = count * dtypes.itemsize(part.dtype) // 4
-    bits = _recast(part.widened(count), "float32", floats)
-    kept = part.code.bind(None, lambda: bits, "float32", floats).apply("fence")
-    return part.code.bind(None, lambda: _recast(kept.expr, part.dtype, count), part.dtype, count)
-
-
-def _recast(bits: Any, dtype: str, count: int) -> Any:
-    return tirx.call_intrin(vector_dtype(dtype, count), "tirx.reinterpret", bits)

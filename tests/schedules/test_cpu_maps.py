@@ -5,6 +5,11 @@ import pytest
 from tvm import te
 
 import compiler_ops as co
+from compiler_ops._tvm import index, sequence, tirx
+from compiler_ops.schedules.cpu.writer import VectorWriter, opaque_block
+from compiler_ops.schedules.writer import load
+from compiler_ops.targets import get_target
+from compiler_ops.targets.base import ScheduledKernel
 from compiler_ops.targets.cpu import hardware
 
 RANDOM = np.random.default_rng(0)
@@ -104,3 +109,31 @@ def test_a_clamped_index_of_any_size():
     executable = clamped_reads.compile(co.Spec(("n",), "float32"), near, far)
     expected = clamped_reads.definition.reference(x, near, far)
     np.testing.assert_array_equal(executable(x, near, far)[0], expected)
+
+
+def _blends(x):
+    parts = x.reshape(4, 6).T
+    weights = np.arange(1, 9)[:, None]
+    return (parts[FIRSTS] * weights + parts[FIRSTS + 1] * (weights + 9)).T
+
+
+FIRSTS = np.array([0, 0, 1, 1, 2, 3, 3, 4])
+
+
+def test_neighbouring_parts_of_a_long_vector_are_joined_rightly():
+    """LLVM 22 would round the start of two that it joins down to a whole register."""
+    x, y = (tirx.decl_buffer([index(n) for n in s], "float32", layout=None) for s in ([24], [4, 8]))
+    code = VectorWriter()
+    parts, blends = (code.allocate("parts", [n, 4], "float32") for n in (6, 8))
+    with code.lanes(4) as i, code.lanes(6) as j:
+        code.store(parts, [j, i], load(x, [i * 6 + j]))
+    for n, first in enumerate(FIRSTS.tolist()):
+        with code.lanes(4) as i:
+            left, right = (load(parts, [first + k, i]) * (n + 1.0 + 9 * k) for k in range(2))
+            code.store(blends, [n, i], left + right)
+    with code.lanes(4) as i, code.lanes(8) as j:
+        code.store(y, [i, j], load(blends, [j, i]))
+    function = tirx.PrimFunc([x, y], opaque_block("root", sequence(code.statements), [], []))
+    binary = get_target("cpu").build(ScheduledKernel("blends", function, (), 1, "fast"))
+    binary.run(given := numbers(24), result := numbers(4, 8))
+    np.testing.assert_array_equal(result, _blends(given))
