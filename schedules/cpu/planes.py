@@ -9,6 +9,7 @@ every plane. Once the planes are packed side by side, each such read is one vect
         store that square by planes
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,8 @@ from compiler_ops.schedules.products import (
 )
 from compiler_ops.schedules.replacing import Replacement, put_in_place
 from compiler_ops.schedules.stages import blocks_of, cost_of, inline_maps
-from compiler_ops.schedules.writer import ceil_divide, least, load
+from compiler_ops.schedules.versions import at_the_call
+from compiler_ops.schedules.writer import all_of, ceil_divide, least, load
 from compiler_ops.targets.cpu.target import CpuTarget
 
 _SIDE = 8
@@ -84,6 +86,8 @@ class _Sampling:
     reads: int
     finish: tirx.BufferStore
     blocks: tuple[Block, ...]
+    is_wasteful: ir.Expr | None
+    """Where open extents decide it: whether the call has too few planes, or reads too few pixels."""
 
     @property
     def planes(self) -> list[Dimension]:
@@ -106,9 +110,15 @@ def planes_in_lanes(sch: s_tir.Schedule, workload: Workload) -> None:
     """A lane for each plane of an image, where all blend the same scattered pixels."""
     target = workload.target
     assert isinstance(target, CpuTarget)
-    sources = {block: each.source for block in blocks_of(sch) if (each := _read(sch, block))}
-    if not sources:
+    read = {block: each for block in blocks_of(sch) if (each := _read(sch, block))}
+    if not read:
         raise Decline("no stage blends the same scattered pixels in several planes")
+    doubts = [each.is_wasteful for each in read.values() if each.is_wasteful is not None]
+    if len(doubts) == len(read) and at_the_call(all_of(doubts)):
+        inline_maps(sch, keep_for_windows=True)
+        schedule_other_blocks(sch, target, [])
+        return
+    sources = {block: each.source for block, each in read.items()}
     blocks = list(sources)
     kept = [*blocks, *(table for pair in sources.items() for table in _tables(sch, *pair))]
     inline_maps(sch, keep_for_windows=True, but=[_name(sch, block) for block in kept])
@@ -168,10 +178,11 @@ def _read(sch: s_tir.Schedule, block: Block) -> _Sampling | None:
     last = max(map(spatial.index, passed.values()))
     if last == len(spatial) - 1 or max(passed) == len(source.ty.shape) - 1:
         return None
-    pixels = static(math.prod(n for k, n in enumerate(source.ty.shape) if k not in passed))
-    results = static(size([axis for axis in spatial if axis not in passed.values()]))
-    # Packing must not move far more pixels than are read. With open extents, a blend is taken not to.
-    is_dense = reads > 1 if pixels is None or results is None else pixels <= 2 * reads * results
+    pixels = index(math.prod(n for k, n in enumerate(source.ty.shape) if k not in passed))
+    results = index(size([axis for axis in spatial if axis not in passed.values()]))
+    # Packing must not move far more pixels than are read.
+    is_sparse = pixels > 2 * reads * results
+    is_dense = reads > 1 if static(is_sparse) is None else not static(is_sparse)
     if not is_dense or (reads == 1 and not _jumps(own[0].indices[-1], spatial[-1])):
         return None
     epilogue = epilogue_of(sch, block, total)
@@ -188,7 +199,19 @@ def _read(sch: s_tir.Schedule, block: Block) -> _Sampling | None:
         reads,
         substitute(finish, units),
         (block, epilogue[0]) if epilogue else (block,),
+        None if reduced else _doubt(is_sparse, list(passed.values())),
     )
+
+
+def _doubt(is_sparse: ir.Expr, planes: Sequence[Dimension]) -> ir.Expr | None:
+    """A second version doubles the compile. Results that grow with the image need none, nor do rows."""
+    doubts = []
+    if static(is_sparse) is None:
+        sides = ({identity(x) for x in find_all(e, ir.Var)} for e in (is_sparse.a, is_sparse.b))
+        doubts += [is_sparse] * (not set.issubset(*sides))
+    if len(planes) == 1 and static(planes[0].extent) is None:
+        doubts.append(planes[0].extent < _FEWEST_PLANES)
+    return functools.reduce(tirx.Or, doubts) if doubts else None
 
 
 def _jumps(position: ir.Expr, axis: Dimension) -> bool:

@@ -292,11 +292,13 @@ def _gather_through_stack(
     code, is_narrow = lanes.code, storage.size.bounds[1] < 2**31
     dtype = "uint32" if is_narrow else "uint64"
     places, last = places.convert(dtype), lanes.value((storage.size - 1).maximum(0)).convert(dtype)
-    slot = stack_vector(code, "places", dtype, places.lanes, volatile=True)
+    slot = stack_vector(code, "places", dtype, places.lanes)
+    # A zero that LLVM cannot see keeps it from taking them from the vector after all.
+    zero = code.bind("unseen zero", lambda: opaque(code.constant(0, INDEX)).expr, INDEX)
     store_prefix(slot, minimum(places, last) if clamps and is_narrow else places, places.lanes)
     elements = []
     for lane in range(places.lanes):
-        place = _load_run(code, slot, code.constant(lane, INDEX), 1)
+        place = _load_run(code, slot, code.index_operation(tirx.Add, zero, zero.like(lane)), 1)
         place = minimum(place, last) if clamps and not is_narrow else place
         elements.append(_load_run(code, storage, place.convert(INDEX), 1))
     return code.shuffle(elements, range(places.lanes))

@@ -101,7 +101,7 @@ def test_a_bare_declaration_runs_on_the_default_schedules(function, reference, s
         tolerance=lambda dtype, sample: co.Tolerance(1e-5, 1e-4),
     )
     (outcome,) = check_operator(operator)
-    assert len(outcome.schedules - {"register_tiles", "rows_in_cache"}) == 2
+    assert len(outcome.schedules - {"register_tiles", "rows_in_cache", "piece_by_piece"}) == 2
     assert "register_tiles" in outcome.schedules or function is not matmul
     (kernel,) = operator.compile(*(co.Spec(shape, "float32") for shape in shapes)).kernels
     assert kernel.pattern == pattern

@@ -45,6 +45,16 @@ def test_a_users_sum_of_gathers_at_any_size():
 
 
 @pytest.mark.wide
+def test_a_call_that_reads_few_of_its_pixels_gathers_them():
+    executable = co.resize.compile(co.Spec((2, 3, 4, "w"), "float32"), (4, 9))
+    assert "if w > T.int64(36):" in executable.source("tir")
+    for width in 5, 36, 37, 301:
+        x = RANDOM.standard_normal((2, 3, 4, width), np.float32)
+        expected = co.resize.definition.reference(x, (4, 9))
+        np.testing.assert_allclose(executable(x)[0], expected, atol=1e-5)
+
+
+@pytest.mark.wide
 def test_a_thread_leaves_its_loop_at_the_length():
     given = arguments(2, 5, 13, 9)
     executable = bags.compile(*given, target="cuda+sim")
