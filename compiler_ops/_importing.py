@@ -13,7 +13,7 @@ from typing import Any
 _NO_ADDON = "TVM_FFI_DISABLE_TORCH_C_DLPACK"
 
 
-_NEEDLESS = ("torch", "ml_dtypes", "cuda")
+_NEEDLESS = ("torch", "ml_dtypes")
 """TVM imports these if it can, which takes seconds. It needs them only for their own objects."""
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.metadata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from importlib import metadata  # It would slow the start of every command.
+
     for name in arguments.groups:
         if name not in _KNOWN:
             raise ArgumentError(f"the group is {name!r}; expected one of {', '.join(_KNOWN)}")
@@ -47,9 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise ArgumentError(f"--cpu-time is for the group {_SET}; expected no other")
     peers = ["torch", "numpy", *["halide"] * (groups != [_SET])]
     try:
-        versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
-        importlib.metadata.version("threadpoolctl")
-    except importlib.metadata.PackageNotFoundError as error:
+        versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
+        metadata.version("threadpoolctl")
+    except metadata.PackageNotFoundError as error:
         raise UnsupportedError(
             f"bench needs {error.name}; {extras.how_to_install('bench')}"
         ) from None

@@ -4,10 +4,12 @@ A kernel's own key is its scheduled TIR. These are made of what a user asked for
 cover all that decides the TIR. What they cannot cover, such as a user's schedule, turns them off.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ from compiler_ops.targets.execution_plan import ExecutionPlan
 _RECORDS = "COMPILER_OPS_RECORDS"
 _OF_NO_EFFECT = (disk_cache.FOLDER_VARIABLE, disk_cache.SIZE_VARIABLE, "COMPILER_OPS_COMPILE_JOBS")
 _DEEPEST = 8
+_MOST_THREADS = 4
 
 
 class NotPlain(Exception):
@@ -88,13 +91,39 @@ def keep(key: str, executable: Any, **more: Any) -> None:
     disk_cache.write(key, entry | more, executable._constants)
 
 
+def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+    """The result of each job, for jobs that release the GIL. One that fails is done again here."""
+    waiting, results = collections.deque(enumerate(jobs)), {}
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # That of an empty deque, too.
+            while True:
+                number, job = waiting.popleft()
+                results[number] = job()
+
+    helpers = []
+    try:
+        with contextlib.suppress(RuntimeError):  # No thread is to be had.
+            for _ in range(min(len(jobs), os.cpu_count() or 1, _MOST_THREADS) - 1):
+                (helper := threading.Thread(target=work)).start()
+                helpers.append(helper)
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    return [results[n] if n in results else job() for n, job in enumerate(jobs)]
+
+
 class RecalledExecutable(Runnable):
     """It runs without the compiler. For anything else it compiles the real one, and asks that."""
 
     def __init__(self, entry: Mapping[str, Any], compile_again: Callable[[], Any]) -> None:
         target, listing = get_target(HOST), typed("listing", entry["listing"], ExecutionPlan)
-        with compiling:
-            binaries = list(map(target.store().loader(entry["processor"], True), entry["codes"]))
+        load = target.store().loader(entry["processor"], True)
+        jobs = [functools.partial(load, code) for code in entry["codes"]]
+        with compiling:  # The first also loads what all share.
+            binaries = side_by_side(jobs[:1]) + side_by_side(jobs[1:])
         held = zip(entry.get("arrays", ()), listing.tensors[listing.input_count :], strict=False)
         constants = [data.view(dtypes.NUMPY[x.dtype]).reshape(x.shape) for data, x in held]
         super().__init__(target, listing, constants, [binaries[n] for n in entry["kernels"]])

@@ -31,7 +31,7 @@ _MOST_WORKERS = 7  # The caller cannot schedule for more.
 _MAIN = f"""\
 import sys
 sys.path[:] = sys.argv[1:]
-sys.modules["tvm.relax"] = type(sys)("relax")
+sys.modules.update({{"tvm.relax": type(sys)("relax"), "cuda": None}})
 from {__name__} import serve
 serve()
 """

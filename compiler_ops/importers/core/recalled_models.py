@@ -69,7 +69,8 @@ class _Files:
 
     def find(self) -> dict[str, Any] | None:
         """The defaults of `compile`, if files like these have been compiled before."""
-        self.add(self.graph, holds=True)
+        # The first key reads our sources and loads LLVM, which takes as long as a large file does.
+        recalling.side_by_side([recalling.key_of, lambda: self.add(self.graph, holds=True)])
         if not self.is_known or (listed := disk_cache.read(self.key(self.graph.name))) is None:
             return None
         for name in listed["names"]:
