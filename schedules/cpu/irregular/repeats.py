@@ -11,6 +11,7 @@ from compiler_ops.schedules.writer import Index, ceil_divide, load
 FEWEST_WORDS = 2**11
 _WORDS_FOR_A_SAMPLE, _WORDS_FOR_A_SLOT = 64, 16
 _MOST_SLOT_BITS, _OPEN_SLOT_BITS = 12, 11
+_STRETCH = 64
 _COUNTERS = 4
 """For each slot. Neighbours take turns, so that one's count does not wait for the other's."""
 
@@ -83,17 +84,8 @@ class Repeats:
         self._fill(counts, literal(0, "int32"))
         with code.loop("part", self._parts, tirx.ForKind.PARALLEL) as part:
             end = code.variable("end", index(part * size))
-            for first, height in code.tiles(part_of(self._length, size, part), [_COUNTERS, 1]):
-                # A load may wait for the addresses of the stores before it, so they come last.
-                read = [self._read(part * size + first + n) for n in range(height)]
-                found = [code.let("found", tirx.EQ(load(self._held, [at]), x)) for x, at in read]
-                for number, ((_, slot), is_held) in enumerate(zip(read, found, strict=True)):
-                    own = part * slots * _COUNTERS + number
-                    count = load(counts, [slot * _COUNTERS + own])
-                    code.set(count, count + is_held.astype("int32"))
-                for (bits, _), is_held in zip(read, found, strict=True):
-                    code.store(words, [end], tirx.reinterpret(str(words.ty.dtype), bits))
-                    code.set(end, end + 1 - is_held.astype(INDEX))
+            for first, count in code.tiles(part_of(self._length, size, part), [_STRETCH, 1]):
+                self._count(counts, part, part * size + first, count, end)
             code.store(ends, [part], end)
         self._fill(self._copies, literal(0, "int32"))
         code.set(left, index(0))
@@ -111,12 +103,36 @@ class Repeats:
                 )
                 code.store(self._copies, [slot], sum(own, load(self._copies, [slot])))
 
+    def _count(self, counts: ir.Var, part: ir.Expr, first: ir.Expr, count: int, end: Any) -> None:
+        """Some words are hashed in vectors, and counted. Any that the table lacks move to `end`."""
+        code, turn = self._code, min(count, _COUNTERS)
+        slots, misses = (code.allocate(name, [count], "int32") for name in ("slots", "misses"))
+        for at in code.vectors(count, code.target.lanes(self._whole)):
+            code.store(slots, [at], self._read(first + at)[1].astype("int32"))
+        missed = code.variable("missed", literal(0, "int32"))
+        with code.loop("turn", count // turn) as number:
+            for counter in range(turn):
+                at = number * turn + counter
+                slot = code.let("slot", load(slots, [at]).astype(INDEX))
+                is_new = tirx.NE(load(self._held, [slot]), self._bits_at(first + at))
+                code.store(misses, [at], miss := code.let("miss", is_new.astype("int32")))
+                code.set(missed, tirx.BitwiseOr(missed, miss))
+                own = load(
+                    counts, [slot * _COUNTERS + (part * 2**self._bits * _COUNTERS + counter)]
+                )
+                code.set(own, own + (1 - miss))
+        with code.when([missed > 0]), code.loop("word", count) as at:
+            code.store(self._words, [end], load(self._words, [first + at]))
+            code.set(end, end + load(misses, [at]).astype(INDEX))
+
+    def _bits_at(self, at: Index) -> ir.Expr:
+        word = load(self._words, [at])
+        is_real = dtype_of(word) in dtypes.FLOATS
+        return tirx.reinterpret(self._whole, word) if is_real else word.astype(self._whole)
+
     def _read(self, at: Index) -> tuple[ir.Var, ir.Var]:
         """A word's bits, and its slot."""
-        word, width = load(self._words, [at]), 8 * dtypes.itemsize(self._whole)
-        is_real = dtype_of(word) in dtypes.FLOATS
-        bits = tirx.reinterpret(self._whole, word) if is_real else word.astype(self._whole)
-        bits = self._code.let("bits", bits)
+        bits, width = self._code.let("bits", self._bits_at(at)), 8 * dtypes.itemsize(self._whole)
         # A round float has only high bits, which a product would not spread.
         folded = tirx.BitwiseXor(bits, tirx.RShift(bits, literal(width // 2, self._whole)))
         mixed = tirx.Mul(folded, literal(_GOLDEN_RATIO >> 64 - width, self._whole))

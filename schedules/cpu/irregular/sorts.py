@@ -12,7 +12,7 @@ from compiler_ops.targets.cpu.hardware import usable_cores
 _COST, _FILTERED_COST = 32, 8
 _ROWS_FOR_A_CORE = 4
 _TASKS_FOR_A_CORE, _MOST_TASKS = 8, 64
-_FEWEST_TASK_KEYS = 1024
+_SHORTEST_SHARED = 2**16
 
 
 def write_sort(code: TaskWriter, sort: Sort) -> None:
@@ -22,7 +22,7 @@ def write_sort(code: TaskWriter, sort: Sort) -> None:
     # A filter or a radix sort takes one thread, so their rows are better off side by side.
     is_serial = static(is_filtered) != 0 or (sort.keys is None and sort.key_bytes <= 2)
     few = 1 if is_serial else _ROWS_FOR_A_CORE * usable_cores() - 1
-    tests = [index(sort.count) >= _FEWEST_TASK_KEYS * tasks, index(size(sort.rows)) <= few]
+    tests = [index(sort.count) >= _SHORTEST_SHARED, index(size(sort.rows)) <= few]
     work = length * (_FILTERED_COST if static(is_filtered) == 1 else _COST)
     for is_shared, each in code.rows(size(sort.rows) * is_positive(sort.count), work, tests):
         sorter = row_sort(code, sort, tasks if is_shared else 1)
