@@ -103,3 +103,13 @@ def test_keys_are_sorted_without_positions_along_any_axis():
     executable = co.sort.compile(x, 1)
     assert "positions" not in executable.source("tir").replace('sblock("positions")', "")
     np.testing.assert_array_equal(executable(x)[0], np.sort(x, 1))
+
+
+@co.operator(reference=lambda x: np.cumsum(np.sort(x), -1))
+def sorted_sums(x):
+    return co.scan(te.sum, co.sort.definition.declaration(x, 1), 1)
+
+
+def test_a_scan_reads_the_sorted_keys_and_not_their_order():
+    x = np.random.default_rng(0).integers(-99, 99, (3, 13), np.int32)
+    np.testing.assert_array_equal(sorted_sums(x), np.cumsum(np.sort(x), -1))

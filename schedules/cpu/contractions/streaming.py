@@ -136,7 +136,9 @@ class _Nest:
         blocks = out.named("blocks", most(1, ceil_divide(columns, self._block)))
         passes = most(1, ceil_divide(depth, ceil_divide(wanted, blocks) * self._pass))
         self._length = out.named("length", passes * self._pass)
-        shares = out.named("shares", most(1, least(ceil_divide(depth, self._length), _ENOUGH_TASKS)))
+        shares = out.named(
+            "shares", most(1, least(ceil_divide(depth, self._length), _ENOUGH_TASKS))
+        )
         is_shared = index(shares) > 1
         if static(is_shared) != 0:
             kept = columns * least(1, shares - 1)

@@ -67,7 +67,10 @@ def _schedule_bodies(sch: s_tir.Schedule, workload: Workload, grain: int) -> Non
     inline_maps(sch, keep_for_windows=True, but=gathers.values())
     products = _products(sch, Settings(target, may_be_inexact=workload.prefer == "fast"))
     tiled = [block for product, _ in products for block in product.blocks]
-    found = read_irregulars(sch, but=[str(sch.get(block).name_hint) for block in tiled])
+    if products:  # One may have taken a gather's formula, which reads the order.
+        gathers = {}
+    names = [str(sch.get(block).name_hint) for block in tiled]
+    found = read_irregulars(sch, but=[*names, *gathers.values()])
     found = [with_keys(sch, each, gathers) for each in found]
     solves = [each for each in read_substitutions(sch) if not _is_tiny_solve(each)]
     own = [*(name for each in found for name in each.blocks), *(each.block for each in solves)]
