@@ -45,6 +45,8 @@ _COLLISIONS = 1.7
 _MOST_BLOCK_ROWS = 1024
 _LITTLE_REUSE = 48
 _FEW_TAPS = 16
+# Enough rows for the threads to share out, however many columns there are.
+TALL = 96
 _SHORTEST_RUN = 6
 _NEAR_STEP = 4
 _TASKS_PER_CORE = 4
@@ -205,12 +207,15 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     tiles = 2 if settings.few_rows else math.ceil(rows / tile.rows)
     panels = math.ceil(columns / tile.columns)
     packs_right = _should_pack_right(found, roles, tile, tiles)
-    packs_left = not roles.is_lane_wise and panels > 1 and not _reads_in_order(found, roles)
+    # Even for one panel, a formula is better computed in vectors than for each element.
+    is_formula = len(roles.left.loads) > 1 and runs_deep(found, roles.left)
+    is_reread = panels > 1 or is_formula
+    packs_left = not roles.is_lane_wise and is_reread and not _reads_in_order(found, roles)
 
     outer, inner = found.reduced[0].extent, size(found.reduced[1:])
     room = second_level_cache_bytes() * settings.cache_percent // 100
     step_bytes = inner * tile.columns * dtypes.itemsize(found.dtype)
-    depth = settings.depth if packs_left or packs_right else 8 * settings.depth
+    depth = settings.depth * (1 if packs_right else 2 if packs_left else 8)
     is_one_pass = roles.is_lane_wise and isinstance(outer, int)
     steps = outer if is_one_pass else at_most(outer, depth // inner)
     block_panels = at_most(
@@ -261,6 +266,8 @@ def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) 
     is_tall = span(roles.rows) >= span(roles.columns) and (
         isinstance(rows, int) or not _is_large(roles.right)
     )
+    # And more blocks of columns would pack the left one again.
+    is_tall |= plan.packs_left and isinstance(rows, int) and rows >= TALL
     for own in (0, 1) if is_tall and not plan.packs_right else (1, 0):
         parts = [ceil_divide(count, block) for count, block in zip(counts, blocks, strict=True)]
         cuts = most(parts[own], ceil_divide(wanted, most(batch, 1) * parts[1 - own]))

@@ -12,6 +12,7 @@ from compiler_ops.schedules.cpu.contractions.nest import write_nest
 from compiler_ops.schedules.cpu.contractions.plan import (
     MOST_UNROLLED,
     MOST_VECTORS,
+    TALL,
     Plan,
     Settings,
     cycles_of,
@@ -41,7 +42,7 @@ from compiler_ops.schedules.dequantizing import BYTES
 from compiler_ops.schedules.loops import Block, loops_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import MAPS, Pattern
-from compiler_ops.schedules.products import Contraction, Operand, read_contraction, size
+from compiler_ops.schedules.products import Contraction, Operand, read_contraction, size, span
 from compiler_ops.schedules.stages import blocks_of, can_inline, is_output, pattern_of
 from compiler_ops.schedules.versions import at_the_call
 from compiler_ops.targets.cpu.target import CpuTarget
@@ -83,6 +84,8 @@ def plan_contractions(sch: s_tir.Schedule, settings: Settings) -> list[Planned]:
             if plan.roles.is_lane_wise and is_short and _inline_producers(sch, block, taken):
                 found = read_contraction(sch, block, taken)
                 plan = plan_for(found, settings)
+            elif _inline_prologue(sch, found, plan, taken):
+                found, plan = _in_panels(read_contraction(sch, block, taken), settings)
         except Decline as objection:
             reason = objection
             continue
@@ -231,6 +234,27 @@ def _inline_dequantizing(sch: s_tir.Schedule, block: Block) -> None:
             main = Operand(value).largest_load
             if main is not None and dtype_of(main) in BYTES and dtype_of(value) in dtypes.FLOATS:
                 sch.compute_inline(producer)
+
+
+def _inline_prologue(sch: s_tir.Schedule, found: Contraction, plan: Plan, taken: set[str]) -> bool:
+    """A map of a tall left operand is computed as each strip is packed, and so is never stored."""
+    roles, left = plan.roles, plan.roles.left.value
+    columns = size(roles.columns)
+    if len(found.reduced) != 1 or roles.is_lane_wise or not isinstance(left, ir.TensorLoad):
+        return False
+    # Every block of columns packs the strips again.
+    is_narrow = isinstance(columns, int) and columns <= plan.block_panels * plan.tile.columns
+    if not is_narrow or plan.packs_right or span(roles.rows) < TALL:
+        return False
+    if found.stride([left], found.reduced) != 1 or find_all(left.indices, tirx.Add):
+        return False
+    for producer in _movable_maps(sch, found.blocks[0], taken):
+        is_left = sch.get(producer).body.buffer.same_as(left.source)
+        is_in_order = set(loops_of(sch, producer)[-1].strides) <= {0, 1}
+        if is_left and is_in_order and len(sch.get_consumers(producer)) == 1:
+            sch.compute_inline(producer)
+            return True
+    return False
 
 
 def _inline_producers(sch: s_tir.Schedule, block: Block, taken: set[str]) -> bool:
