@@ -195,3 +195,18 @@ def test_pools_take_the_parts_of_a_concat_and_keep_nan():
         np.testing.assert_allclose(result, tensor, 1e-4, 1e-3)
     steps = [node.definition.name for node in executable.program.nodes]
     assert steps.count("max_pool") == 2 and "matmul" in steps
+
+
+def test_a_dense_layer_and_its_transition():
+    x, first, second = normal(1, 16, 12, 11), normal(35, 16, 1, 1), normal(24, 35, 1, 1)
+    statistics = *normal(3, 16), np.abs(normal(16)) + 1
+    builder, image = start(x)
+    pixels = builder.transpose(builder.reshape(image, [1, 12, 11, 16]), [0, 3, 1, 2])
+    a = builder.conv2d(builder.relu(builder.batchnorm(pixels, *statistics)[0]), first)
+    pooled = builder.avg_pool(builder.conv2d(builder.relu(a), second), 2, 2, ceil_mode=True)
+
+    p = wide(x)[0].reshape(1, 12, 11, 16).permute(0, 3, 1, 2)
+    p = F.batch_norm(p, *wide(*statistics[2:], *statistics[:2])).relu()
+    q = F.conv2d(F.conv2d(p, *wide(first)).relu(), *wide(second))
+    steps = checked_steps(builder, x, {pooled: F.avg_pool2d(q, 2, 2, ceil_mode=True)})
+    assert steps[-3:] == ["avg_pool", "_packed_conv2d", "transpose"]

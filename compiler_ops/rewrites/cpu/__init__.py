@@ -3,7 +3,7 @@
 from compiler_ops.rewrites.cpu import (
     channels_last,
     dual_max_pool,
-    pooled_parts,
+    early_pools,
     selections,
     weight_packing,
     whole_powers,
@@ -13,7 +13,7 @@ from compiler_ops.rewrites.cpu import (
 __all__ = [
     "channels_last",
     "dual_max_pool",
-    "pooled_parts",
+    "early_pools",
     "selections",
     "weight_packing",
     "whole_powers",

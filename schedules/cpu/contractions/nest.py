@@ -19,7 +19,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import identity, index, ir, sequence, static, te, tirx
+from compiler_ops._tvm import find_all, identity, index, ir, sequence, static, te, tirx
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.cpu.contractions.plan import (
     MOST_UNROLLED,
@@ -399,7 +399,7 @@ class _Nest:
 
     def _sum(self, totals: ir.Var, rows: _Span, columns: _Span, left: Padded) -> None:
         plan, roles, out, reduced = self._plan, self._roles, self._out, self._found.reduced
-        whole = plan.packs_right and not roles.is_lane_wise
+        whole = (plan.packs_right or _is_in_whole_panels(plan)) and not roles.is_lane_wise
         for row in range(rows.count):
             for column in self._vectors(columns, whole or columns.used is not None):
                 start = self._zero
@@ -488,6 +488,20 @@ class _Nest:
                     identity(self._found.total): total,
                 }
                 out.emit(at(self._found.finish, place))
+
+
+def _is_in_whole_panels(plan: Plan) -> bool:
+    """Whether the right operand is stored so that its last panel can be read past the last column."""
+    right, width, (*others, column) = plan.roles.right, plan.tile.columns, plan.roles.columns
+    if others or not right.is_plain or not isinstance(column.extent, int):
+        return False
+    *outer, last = right.value.indices
+    panel = [part for part in outer if column.key in map(identity, find_all(part, ir.Var))]
+    parts = [(last, tirx.FloorMod), *((part, tirx.FloorDiv) for part in panel)]
+    return static(right.value.source.ty.shape[-1]) == width and all(
+        isinstance(part, kind) and part.a.same_as(column.var) and static(part.b) == width
+        for part, kind in parts
+    )
 
 
 def _is_left_along_the_depth(found: Contraction, plan: Plan) -> bool:

@@ -50,6 +50,8 @@ TALL = 96
 _SHORTEST_RUN = 6
 _NEAR_STEP = 4
 _TASKS_PER_CORE = 4
+# What halving a task costs.
+_SMALLER = 0.03
 _FEWEST_TASK_CYCLES = 2**13
 
 
@@ -227,6 +229,9 @@ def plan_as(found: Contraction, roles: Roles, settings: Settings) -> Plan:
     plan = Plan(roles, tile, packs_left, packs_right, is_streamed, block_tiles, block_panels, steps)
     if packs_right and not roles.is_lane_wise:
         plan = _without_spills(found, plan)
+    elif not roles.is_lane_wise and len(found.reduced) > 1:
+        # A first layer's few channels are unrolled with its taps, which neighbouring pixels share.
+        plan = replace(plan, hides_rows=not packs_left and found.reduced[-1].span < 2 * _FEW_TAPS)
     down, _ = blocks_of(found, plan, lambda _, value: value)
     is_reused = isinstance(down, int) and down > _LITTLE_REUSE
     return replace(
@@ -272,7 +277,23 @@ def blocks_of(found: Contraction, plan: Plan, named: Callable[[str, Any], Any]) 
         parts = [ceil_divide(count, block) for count, block in zip(counts, blocks, strict=True)]
         cuts = most(parts[own], ceil_divide(wanted, most(batch, 1) * parts[1 - own]))
         blocks[own] = named("block", least(most(ceil_divide(counts[own], cuts), 1), blocks[own]))
+        others = batch * parts[1 - own]
+        is_fixed = all(isinstance(number, int) for number in (others, counts[own], blocks[own]))
+        if is_fixed and others == 1 and not plan.packs_right:
+            blocks[own] = _evenest(counts[own], blocks[own])
     return blocks[0], blocks[1]
+
+
+def _evenest(count: int, block: int) -> int:
+    """A block of at least half this size, with which the cores finish nearest together."""
+    cores = tasks_wanted(1)
+
+    def finish(own: int) -> float:
+        whole, rest = divmod(count, own)
+        longest = max(math.ceil(whole / cores) * own, whole // cores * own + rest)
+        return longest * (1 + _SMALLER * block / own)
+
+    return block if block >= count else min(range(math.ceil(block / 2), block + 1), key=finish)
 
 
 @contextmanager
