@@ -28,7 +28,7 @@ MAX_BYTES = 256 * 2**20
 MAX_ENTRIES = 4096
 _CACHE_LINE = 64
 _WORD = np.dtype("<u8")
-_HEADER = b"compiler-ops kernel 1\n"
+_HEADER = b"compiler-ops kernel 2\n"
 # Entries, and what a writer that was killed left behind. Other files in the folder are not ours.
 _OURS = re.compile(r"\.?[0-9a-f]{64}\.kernel(\.\w+\.partial)?")
 

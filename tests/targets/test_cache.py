@@ -1,6 +1,8 @@
 import dataclasses
 import errno
+import hashlib
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +83,7 @@ def test_the_key_covers_all_that_changes_the_code(folder, compiles, monkeypatch)
         lambda data, other: b"",
         lambda data, other: data[: len(data) // 2],
         lambda data, other: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
-        lambda data, other: data.replace(b"kernel 1", b"kernel 2"),
+        lambda data, other: data.replace(b"kernel 2", b"kernel 3"),
         lambda data, other: other,
     ],
     ids=["empty", "cut", "one bit", "another version", "another kernel"],
@@ -95,6 +97,17 @@ def test_a_damaged_entry_costs_one_recompile(folder, compiles, damage):
     times(2.0)
     times(2.0)
     assert len(compiles) == 3
+
+
+def test_an_entry_of_the_first_format_is_a_miss(folder):
+    """A simulator's key does not follow the Python sources, so it outlives a release."""
+    key, payload = disk_cache.key_of("a build"), zlib.compress(b'{"a": 1}')
+    checksum = hashlib.sha256(key.encode() + payload).hexdigest()
+    folder.mkdir()
+    (folder / f"{key}.kernel").write_bytes(
+        f"compiler-ops kernel 1\n{checksum}\n".encode() + payload
+    )
+    assert disk_cache.read(key) is None
 
 
 def test_an_unwritable_cache_only_costs_compiles(folder, compiles):
