@@ -63,7 +63,7 @@ def forward(rounds: int) -> Iterator[Row]:
         speedups.append(row.figure)
         yield row
     yield Row(
-        "focal forward: geometric mean of the ten", statistics.geometric_mean(speedups), at_least=6
+        "focal forward: geometric mean of the ten", statistics.geometric_mean(speedups), at_least=7
     )
 
 

@@ -34,7 +34,7 @@ def dual_max_pool(rounds: int) -> Iterator[Row]:
             assert_matches(out, wanted, co.Tolerance(absolute=allowed))
     ours, theirs = race(calls, rounds)
     work = "dual_max_pool 512x512 by 7x7: speed over Halide"
-    yield Row(work, theirs / ours, at_least=1, detail=milliseconds(ours=ours, Halide=theirs))
+    yield Row(work, theirs / ours, at_least=1.2, detail=milliseconds(ours=ours, Halide=theirs))
 
 
 def flip(rounds: int) -> Iterator[Row]:
@@ -46,7 +46,7 @@ def flip(rounds: int) -> Iterator[Row]:
         assert_matches(call(), np.flip(x, axes))
         ours, theirs = race([call, copy], rounds)
         work = f"flip float32 [32, 3, 224, 224] along {list(axes)}: time over a copy"
-        yield Row(work, ours / theirs, at_most=1.2, detail=milliseconds(ours=ours, copy=theirs))
+        yield Row(work, ours / theirs, at_most=1.1, detail=milliseconds(ours=ours, copy=theirs))
 
 
 def flip_images(rounds: int) -> Iterator[Row]:

@@ -68,7 +68,8 @@ class Frame(Legaliser[Register]):
 
     def index(self, form: Linear, dtype: str) -> Register:
         value = self.lanes.value(form, dtype)
-        self.lanes.code.carried += value.lanes > 1  # LLVM hoists parts of it out of the loop.
+        # LLVM hoists parts of it out of the loop. That costs less than a run of one register would.
+        self.lanes.code.carried += value.lanes % (self.lanes.code.vector_bytes // 2) == 0
         return value.within(*form.bounds) if dtype == INDEX else value
 
     def value(self, expr: ir.Expr) -> Register:
