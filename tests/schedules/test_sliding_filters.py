@@ -149,6 +149,18 @@ def test_too_few_channels_for_a_vector_may_come_last(filters, groups):
     )
 
 
+@pytest.mark.wide
+def test_taps_in_the_padding_are_skipped_unless_a_weight_is_infinite():
+    x, w = whole(2, 3, 3, 4, 13), whole(8, 3, 3, 5, 3)
+    executable = co.convolution.compile(x, w, padding=[2, 4, 1], knobs=IN_PATCHES)
+    assert "it skips the rows of taps" in executable.explain()
+    for last in (1, np.inf):
+        w[-1, -1, -1, -1, -1] = last
+        with np.errstate(invalid="ignore"):
+            expected = co.convolution.definition.reference(x, w, padding=[2, 4, 1])
+        np.testing.assert_array_equal(executable(x, w)[0], expected)
+
+
 def test_a_users_true_convolution_with_its_own_border():
     def reference(x, w):
         padded = np.pad(np.maximum(x, 0), [(0, 0), (4, 0)], constant_values=7)

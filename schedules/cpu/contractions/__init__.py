@@ -1,5 +1,6 @@
 """Sums of products, such as matmuls and convolutions, computed a tile of registers at a time.
 
 `schedules.products` recognises one by its loops, `plan` chooses its tiles, and `nest` writes them.
-`sliding` has another way for convolutions, and `streaming` for products with little reuse.
+`sliding` has another way for convolutions, `streaming` for products with little reuse, and
+`long_sums` for those with few results.
 """

@@ -357,7 +357,9 @@ def runs_deep(found: Contraction, operand: Operand) -> bool:
 def _reads_in_order(found: Contraction, roles: Roles) -> bool:
     """Whether a row of the left operand can be read where it is."""
     steps = [found.stride(roles.left.loads, [axis]) for axis in found.reduced]
-    is_near = len(steps) > 1 and 0 < (steps[-1] or 0) <= _NEAR_STEP  # As under a stride.
+    # As under a stride, or between the pixels of a dilated window.
+    nearest = steps[-1], found.stride(roles.left.loads, roles.rows[-1:])
+    is_near = len(steps) > 1 and any(0 < (step or 0) <= _NEAR_STEP for step in nearest)
     return roles.left.is_plain and (1 in steps or is_near)
 
 

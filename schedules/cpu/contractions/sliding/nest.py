@@ -18,12 +18,13 @@ from typing import Any
 
 from compiler_ops._tvm import identity, index, ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.contractions.plan import parallel_blocks
+from compiler_ops.schedules.cpu.contractions.sliding.margins import is_not_finite, reaches_inside
 from compiler_ops.schedules.cpu.contractions.sliding.patches import Patch, round_up
 from compiler_ops.schedules.cpu.contractions.sliding.plan import SlidingPlan
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Place, at, size, span, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, all_of, ceil_divide, least, load
 
 _MOST_TAPS_IN_A_VECTOR = 16
 
@@ -62,6 +63,10 @@ class _Nest:
         height, width = sliding.down.pixels.extent, sliding.across.pixels.extent
         if plan.packs_filters:
             self._pack_filters()
+        if plan.summed < 1:
+            note("it skips the rows of taps in the padding, if its filters are finite")
+            used = self._depth * size(sliding.taps)
+            self._sums_padding = is_not_finite(out, self._filters, used, 4 * layout.lanes)
         self._cuts = cuts = [
             out.named("bands", ceil_divide(height, layout.rows)),
             out.named("chunks", ceil_divide(width, layout.columns)),
@@ -208,6 +213,16 @@ class _Nest:
             for first, count in out.tiles(steps, [most, steps % most or 1]):
                 yield first * down.period + phase, count
 
+    def _counts(self, step: ir.Expr, tap: ir.Expr, row: ir.Expr, panel: _Panel) -> list[ir.Expr]:
+        """The test, if any, that a row of taps may add something to a tile."""
+        if self._plan.summed == 1:
+            return []
+        down = self._sliding.down
+        place = unravel(self._pass * self._plan.block_steps + step, self._sliding.depth)
+        place |= {**self._batch, down.taps.key: tap}
+        ends = [self._pixel(row, panel.first + n)[down.pixels.key] for n in (0, panel.width - 1)]
+        return [tirx.Or(all_of(reaches_inside(self._sliding, place, ends)), self._sums_padding)]
+
     def _sum(self, slot: Index, member: ir.Expr, row: ir.Expr, panel: _Panel) -> ir.Var:
         out, tile, down = self._out, self._tile, self._sliding.down
         dtype = self._found.dtype
@@ -219,7 +234,10 @@ class _Nest:
             for first, count in self._taps_down():
                 # In the order of the patch's rows, so that each is loaded once and soon let go.
                 terms = itertools.product(range(tile.members), range(tile.rows), range(count))
-                with out.loop("tap", self._sliding.across.taps.extent) as tap:
+                with (
+                    out.when(self._counts(step, first, row, panel)),
+                    out.loop("tap", self._sliding.across.taps.extent) as tap,
+                ):
                     for m, r, n in sorted(terms, key=lambda term: term[1] + term[2] * down.gap):
                         weight = self._weight(member + m, step, (first + n * down.period, tap))
                         with out.lanes(panel.width) as lane:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from compiler_ops import dtypes
-from compiler_ops._tvm import INDEX, dtype_of, index, ir, static, sym, tirx
+from compiler_ops._tvm import index, ir, static, sym, tirx
 from compiler_ops.schedules.cpu.contractions.plan import SCATTERED
-from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding, Window, slope
+from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding, Window, slack_in, slope
 from compiler_ops.schedules.cpu.writer import VectorWriter
 from compiler_ops.schedules.products import Operand, Place, at
 from compiler_ops.schedules.writer import Index, all_of, ceil_divide, least, load, most
@@ -175,10 +175,8 @@ class Patch:
 
     def _edge(self, test: ir.Expr, window: Window) -> tuple[ir.Expr, int] | None:
         """What is positive where the test holds, and how much it rises with each pixel."""
-        if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) or dtype_of(test.a) != INDEX:
+        if (slack := slack_in(test)) is None:
             return None
-        low, high = (test.a, test.b) if isinstance(test, tirx.LT | tirx.LE) else (test.b, test.a)
-        slack = index(high) - index(low) + int(isinstance(test, tirx.LE | tirx.GE))
         rise = slope(self._sliding.found, slack, window.pixels)
         return (slack, rise) if rise else None
 

@@ -19,6 +19,7 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     fits_registers,
     step_cycles,
 )
+from compiler_ops.schedules.cpu.contractions.sliding.margins import share_inside
 from compiler_ops.schedules.cpu.contractions.sliding.patches import (
     Layout,
     round_up,
@@ -40,6 +41,7 @@ _MOST_BLOCK_MEMBERS = 256
 _MOST_SHARING_PHASES = 4
 _FEW_BLOCKS = 4
 """For each core."""
+_WORTH_SKIPPING = 0.88
 _BUSY = 8
 """So many totals keep the multipliers busy."""
 # Cycles for a vector that may lie across two cache lines, and to start and to finish a tile.
@@ -68,6 +70,8 @@ class SlidingPlan:
     block_steps: int
     """The steps of the depth that are in the patch at once."""
     packs_filters: bool
+    summed: float = 1
+    """The share of the taps that are summed, if those in the padding are skipped."""
 
     @property
     def last_vectors(self) -> list[int]:
@@ -125,7 +129,7 @@ class SlidingPlan:
         storing = is_apart * SCATTERED * self.layout.lanes * totals
         return float(
             storing
-            + depth * size(sliding.taps) * step
+            + self.summed * depth * size(sliding.taps) * step
             + passes * (_TILE_CYCLES + _TOTAL_CYCLES * totals)
         )
 
@@ -136,10 +140,15 @@ def plan_sliding(sliding: Sliding, settings: Settings) -> SlidingPlan:
     in_order = found.stride(other.loads, [*sliding.depth, *sliding.taps]) == 1
     packs = not other.is_plain or not (in_order or size(sliding.depth) == 1)
     steps = at_most(size(sliding.depth), settings.depth // size(sliding.taps))
+    ways = [(packs, 1.0)]
+    if size(sliding.members) > 1 and (share := share_inside(sliding)) < _WORTH_SKIPPING:
+        # A tile may lie across rows, and the tests are not free.
+        ways.append((True, share + (1 - _WORTH_SKIPPING) / 2))
     plans = (
-        SlidingPlan(layout, tile, _block_members(layout, tile), steps, packs)
+        SlidingPlan(layout, tile, _block_members(layout, tile), steps, *way)
         for tile in _tiles(sliding, settings)
         for layout in _layouts(sliding, settings, tile, steps)
+        for way in ways[: 1 if tile.rows > 1 else None]
     )
     return min(plans, key=lambda plan: plan.cycles)
 
@@ -180,6 +189,9 @@ def _layouts(
     ):
         flat = replace(sliding, across=sliding.across.unrolled())
         whole.append(Layout(flat, 1, across.extent, lanes, is_flat=True))
+    if tile.rows == 1 and sliding.down.gap > 1:  # Its halo may be taller than a block.
+        apart = [replace(x.sliding, down=sliding.down.unrolled()) for x in whole]
+        whole += [replace(x, sliding=own) for x, own in zip(whole, apart, strict=True)]
     for layout in whole:
         yield layout
         tallest = round_up(down.span, tile.rows)

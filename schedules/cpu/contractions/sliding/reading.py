@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_ops._tvm import INDEX, find_all, identity, ir, tirx, tvm_ffi
+from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, ir, tirx, tvm_ffi
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size
 from compiler_ops.schedules.writer import ceil_divide
@@ -104,6 +104,14 @@ def slope(found: Contraction, position: ir.Expr, axis: Dimension) -> int | None:
     # With stand-ins for open extents, a step that follows them would look constant.
     factors = (x for x in find_all(position, tirx.Mul) if Operand(x).follows(axis))
     return step if all(tirx.IntImm in (type(x.a), type(x.b)) for x in factors) else None
+
+
+def slack_in(test: ir.Expr) -> ir.Expr | None:
+    """For an inequality of indices, what is positive where it holds."""
+    if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) or dtype_of(test.a) != INDEX:
+        return None
+    low, high = (test.a, test.b) if isinstance(test, tirx.LT | tirx.LE) else (test.b, test.a)
+    return high - low + int(isinstance(test, tirx.LE | tirx.GE))
 
 
 def _read(
