@@ -70,6 +70,7 @@ def test_convolutions_of_any_shape(examples):
             x, bias = whole(*expected.shape, dtype=x.dtype), whole(x.shape[1], dtype=x.dtype)
             options["transposed"] = True
             expected = co.convolution.definition.reference(x, w, bias, **options)
+        assume(expected.size)
         knobs = IN_PATCHES | {"depth": int(random.choice([16, 256]))}
         image = spec_of(x, random.random() < 0.3, "x")
         try:

@@ -7,6 +7,7 @@ which share each load. Else it has a few rows, which share the loads of the taps
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from compiler_ops import dtypes
 from compiler_ops.schedules.cpu.contractions.plan import (
@@ -30,20 +31,25 @@ from compiler_ops.schedules.products import size, span
 from compiler_ops.schedules.writer import ceil_divide
 from compiler_ops.targets.cpu.hardware import second_level_cache_bytes, usable_cores
 
+# What a patch may take of the first-level cache.
 FIRST_LEVEL_BYTES = 16 * 1024
-"""What a patch may take of that cache."""
+# Down and across, the furthest apart that taps may be and still share a phase.
 LONGEST_GAPS = 16, 64
-MOST_COLUMNS = 512
+# A block's columns: at most, where rows are open, and where a vector runs on into the next row.
+_MOST_COLUMNS = 512
 _OPEN_COLUMNS = 128
 _WIDEST_FLAT = 160
+# These bound a block's partial totals.
 _MOST_PIXELS = 1024
 _MOST_BLOCK_MEMBERS = 256
+# Each phase whose taps share loads has code of its own.
 _MOST_SHARING_PHASES = 4
+# With fewer blocks for each core, an odd one out shows.
 _FEW_BLOCKS = 4
-"""For each core."""
+# With more of its taps inside the image, a filter gains nothing by skipping the rest.
 _WORTH_SKIPPING = 0.88
+# So many totals keep the multipliers busy.
 _BUSY = 8
-"""So many totals keep the multipliers busy."""
 # Cycles for a vector that may lie across two cache lines, and to start and to finish a tile.
 _UNALIGNED = 0.25
 _TILE_CYCLES = 20
@@ -82,13 +88,12 @@ class SlidingPlan:
             axis, full = sliding.down.pixels, layout.rows
         if not isinstance(axis.extent, int):
             return [1] * (self.tile.vectors > 1)
-        parts = (
-            part * (layout.columns if layout.is_flat else 1) for part in (full, axis.extent % full)
-        )
-        rests = {ceil_divide(columns, layout.lanes) % self.tile.vectors for columns in parts}
+        unit = layout.columns if layout.is_flat else 1
+        parts = min(full, axis.extent), axis.extent % full
+        rests = {ceil_divide(part * unit, layout.lanes) % self.tile.vectors for part in parts}
         return sorted(rests - {0}, reverse=True)
 
-    @property
+    @cached_property
     def cycles(self) -> float:
         layout, tile, sliding = self.layout, self.tile, self.layout.sliding
         members, depth = size(sliding.members), size(sliding.depth)
@@ -211,8 +216,8 @@ def chunk_of(sliding: Sliding, unit: int) -> int:
     """The columns of a block: the whole of a row, or else a multiple of `unit`."""
     width, is_line = sliding.across.pixels.extent, sliding.down.pixels.span == 1
     if not isinstance(width, int):
-        return round_up(MOST_COLUMNS if is_line else _OPEN_COLUMNS, unit)
-    return min(width, round_up(at_most(width, MOST_COLUMNS), unit))
+        return round_up(_MOST_COLUMNS if is_line else _OPEN_COLUMNS, unit)
+    return min(width, round_up(at_most(width, _MOST_COLUMNS), unit))
 
 
 def _block_members(layout: Layout, tile: SlidingTile) -> int:
