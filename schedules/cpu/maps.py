@@ -38,7 +38,8 @@ _TRANSPOSE_TILE = 16
 _PREFETCH_BYTES = 4096
 _SHORTEST_ROW, _LONG_ROW = 4, 16
 _GATHERED_VECTORS = 2
-_MOST_OF_THE_CACHE, _LEAST_STREAMED = 0.75, 0.3
+# In sizes of the last cache. Below these, plain stores were as fast, and faster for the next reader.
+_LEAST_MOVED, _LEAST_STREAMED = 1.2, 0.45
 _MOST_ROWS_AHEAD = 16
 
 
@@ -96,11 +97,11 @@ def _stream(
     """Let a large result bypass the cache. The vectors run along the loops of `row`."""
     body, cache = sch.get(block), hardware.last_level_cache_bytes()
     result = body.writes[0].source
-    # With its inputs it must fill most of the cache, and alone be too large to wait there for a reader.
+    # With its inputs it must overflow the cache, and alone be too large to wait there for a reader.
     moved = sum(
         min(_bytes_of(x.source) / _bytes_of(result), 2) for x in (*body.reads, *body.writes)
     )
-    least = int(cache * max(_MOST_OF_THE_CACHE / moved, _LEAST_STREAMED))
+    least = int(cache * max(_LEAST_MOVED / moved, _LEAST_STREAMED))
     elements = math.prod(static(extent) or math.inf for extent in result.ty.shape)
     is_read = any(region.source.same_as(result) for region in body.reads)
     is_small = elements * dtypes.itemsize(str(result.ty.dtype)) < least
