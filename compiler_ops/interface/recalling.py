@@ -63,7 +63,7 @@ def may_keep(executable: Any) -> bool:
     """Whether a process that has changed nothing would compile the same."""
     from compiler_ops.compiler.strategy import is_customised
 
-    return executable._target is get_target(HOST) and not (plugins.strangers or is_customised())
+    return executable._target.name == HOST and not (plugins.strangers or is_customised())
 
 
 def key_of(*parts: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from compiler_ops import dtypes
 from compiler_ops.errors import ArgumentError, SimulationError, brief
 
 
@@ -62,7 +63,7 @@ class Dump:
             if not isinstance(value, int | np.integer) or not 0 <= value < 2**31:
                 raise ArgumentError(f"a dump's {name} is {brief(value)}; expected 0 or more")
         try:
-            dtype = np.dtype(self.dtype)
+            dtype = np.dtype(dtypes.NUMPY["bfloat16"] if self.dtype == "bfloat16" else self.dtype)
         except (TypeError, ValueError):
             dtype = np.dtype(object)
         if dtype.hasobject or not dtype.itemsize:
