@@ -38,6 +38,9 @@ def _quotient(a: Register, b: Register, rounds_down: bool) -> Register:
     The fraction of a quotient is from 0 to 1 - 1 / |b|. With the middle of that range taken off, the
     nearest whole number is the answer.
     """
+    if a.dtype == "uint8" and b.is_uniform:  # The high half of a 16-bit product is enough.
+        factor = operate("div", b.constant(2**16 - 1, "uint32"), b.convert("uint32")) & 2**16 - 1
+        return ((a.convert("uint32") + 1) * factor >> 16).convert(a.dtype)
     real = "float32" if dtypes.itemsize(a.dtype) <= 2 else "float64"
     divisor = _as_float(b, real)
     inverse = divisor.equals(0).where(0, 1 / divisor)

@@ -130,7 +130,10 @@ def test_mod_is_exact(dtype):
 
 @pytest.mark.parametrize(
     "dtype",
-    ["int32", *(pytest.param(d, marks=pytest.mark.wide) for d in ("int16", "uint32", "int64"))],
+    [
+        "int32",
+        *(pytest.param(d, marks=pytest.mark.wide) for d in ("uint8", "int16", "uint32", "int64")),
+    ],
 )
 def test_integers_are_divided_exactly(dtype):
     @co.operator(reference=lambda x, y: (x // y, x % y, np.fmod(x, y), x // y[0]))
