@@ -95,7 +95,10 @@ class Stage:
             return Pattern.CONTRACTION
         positions = [_uses(position) for load in self.loads for position in load.indices]
         slides = any(used & spatial and used & reduced for used in positions)
-        return Pattern.WINDOW if slides else Pattern.REDUCTION
+        # A group's channels are a window too, as in the gradient of grouped filters of one tap.
+        divided = (i for load in self.loads for i in load.indices if find_all(i, tirx.FloorDiv))
+        is_grouped = len(swept) > 1 and any(len(_uses(i) & spatial) > 1 for i in divided)
+        return Pattern.WINDOW if slides or is_grouped else Pattern.REDUCTION
 
     def _map_pattern(self, load: ir.TensorLoad) -> Pattern:
         extents = zip(load.indices, load.source.ty.shape, strict=True)

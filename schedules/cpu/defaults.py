@@ -85,8 +85,12 @@ def _sums_products(workload: Workload) -> bool | str:
     )
 
 
-def _fits_the_registers(workload: Workload, tile_rows: int, tile_vectors: int, **_: int) -> bool:
+def _fits_the_registers(
+    workload: Workload, tile_rows: int, tile_vectors: int, packing: str, **_: int
+) -> bool:
     assert isinstance(workload.target, CpuTarget)
+    if (tile_rows or tile_vectors) and packing != Settings.packing:
+        return False  # A tile of a given size is one of panels.
     return fits_registers(workload.target.processor, tile_rows, tile_vectors)
 
 

@@ -220,3 +220,13 @@ def test_few_results_of_a_long_sum_come_in_shares():
     executable = co.matmul.compile(x, y, transpose_x=True, alpha=2)
     assert "summed in 4 shares" in executable.explain()
     np.testing.assert_array_equal(executable(x, y)[0], 2 * x.T @ y)
+
+
+@pytest.mark.wide
+def test_the_gradient_of_grouped_filters_of_one_tap_gets_tiles():
+    x, upstream = whole(3, 32, 5, 6), whole(3, 18, 5, 6)
+    options = {"groups": 2, "conv_type": "backward_filter", "output_shape": (18, 16, 1, 1)}
+    executable = co.conv.compile(x, upstream, **options)
+    assert executable.kernels[0].schedule == "register_tiles"
+    expected = co.conv.definition.reference(x, upstream, **options)
+    np.testing.assert_array_equal(executable(x, upstream)[0], expected)
