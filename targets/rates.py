@@ -16,7 +16,7 @@ class Rates:
     function: float = 24
     """Such as `exp`."""
 
-    guard: float = 12
+    guard: float = 2
     """What a read costs more in an arm of `te.if_then_else`."""
 
     crossed: float = 10

@@ -1,10 +1,11 @@
 """Gives a kernel's stages one set of open extents, all of which its parameters reveal."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from compiler_ops._tvm import find_all, identity, ir, substitute
 from compiler_ops.declaration.buffers import declare_buffer
-from compiler_ops.declaration.extents import ExtentTable
+from compiler_ops.declaration.extents import ExtentTable, is_same
 from compiler_ops.declaration.stage import Stage
 from compiler_ops.graph import Node, Variable
 
@@ -55,11 +56,13 @@ class ExtentBinding:
         return self._buffers[identity(old)][1]
 
     def stages(self, stages: Sequence[Stage]) -> Sequence[Stage]:
-        if not self._values:
+        if not self._variables:
             return stages
         used = (b for s in stages for b in (*s.outputs, *(load.source for load in s.loads)))
         values = self._values | {identity(buffer): self.buffer(buffer) for buffer in used}
-        return [stage.with_variables(values) for stage in stages]
+        bound = [stage.with_variables(values) for stage in stages] if self._values else stages
+        read = {identity(load.source) for stage in bound for load in stage.loads}
+        return [_over_its_output(x) if identity(x.outputs[0]) in read else x for x in bound]
 
     def _equate(self, equalities: Iterable[tuple[ir.Var, ir.Expr]]) -> None:
         for var, value in equalities:
@@ -69,3 +72,16 @@ class ExtentBinding:
             if isinstance(var, ir.Var) and not any(map(var.same_as, find_all(value, ir.Var))):
                 change = {identity(var): value}
                 self._values = {k: substitute(v, change) for k, v in self._values.items()} | change
+
+
+def _over_its_output(stage: Stage) -> Stage:
+    """A result's extent may be `n` where its loop's is `min(n, m)`, if only the graph knows them equal.
+
+    TVM would doubt that all of it is written, and then refuse most primitives to its readers.
+    """
+    if type(stage) is not Stage:
+        return stage
+    sides = list(zip(stage.spatial, stage.outputs[0].ty.shape, strict=True))
+    if all(is_same(axis.extent, extent) for axis, extent in sides):
+        return stage
+    return replace(stage, spatial=tuple(replace(axis, extent=extent) for axis, extent in sides))

@@ -42,7 +42,7 @@ class Executable(Runnable, PickledAsTraced):
         self.inputs = program.inputs
         self.outputs = tuple(outputs)
         self._request, self._fused = request, fused
-        arranged = arrange(program, self.outputs, request.target, fused, splits)
+        arranged = arrange(program, self.outputs, request, fused, splits)
         self._idle = [str(node) for node in arranged.idle]
         with compiling:
             self.kernels: tuple[Kernel, ...] = tuple(

@@ -244,7 +244,9 @@ class Inlining:
         plain = max(1, rates.load * min(1, self._size(buffer) / read.count))
         if nest.stages_operands or nest.lane is None:
             return plain
-        guard = rates.guard * read.is_guarded
+        # In short rows, the test changes within every vector.
+        is_short = any(self._extent(n) < _LANES for n in [*buffer.ty.shape][-1:])
+        guard = rates.guard * read.is_guarded * (_LANES if is_short else 1)
         try:
             offset = flat_offset([Linear(self._extent(n)) for n in buffer.ty.shape], read.place)
         except UnsupportedError:

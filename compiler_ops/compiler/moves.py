@@ -198,7 +198,7 @@ def _read_pieces(node: Node) -> list[Piece]:
         if [stop - start for start, stop in sides] != part.shape():
             return []
         for position, axis, side in zip(load.indices, stage.spatial, partition.box, strict=True):
-            if not _equals(position, tirx.Sub(axis.var, index(side.start))):
+            if not is_equal(position, tirx.Sub(axis.var, index(side.start))):
                 return []
         pieces.append(Piece(part, tuple(start for start, _ in sides)))
     return pieces if len(pieces) > 1 else []
@@ -218,7 +218,7 @@ def _without_names(value: ir.Expr) -> ir.Expr:
     return value
 
 
-def _equals(a: ir.Expr, b: ir.Expr) -> bool:
+def is_equal(a: ir.Expr, b: ir.Expr) -> bool:
     try:
         return is_same(a, b)
     except UnsupportedError:  # It is no polynomial.

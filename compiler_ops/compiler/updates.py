@@ -13,7 +13,8 @@ from compiler_ops.compiler.early_checks import with_checks_first
 from compiler_ops.compiler.fusion import Group, needed_nodes
 from compiler_ops.compiler.kernel import groups_for
 from compiler_ops.compiler.moves import Place, copying, variable_like
-from compiler_ops.compiler.strategy import is_customised
+from compiler_ops.compiler.overlays import with_overlays
+from compiler_ops.compiler.strategy import Request, is_customised
 from compiler_ops.compiler.views import with_views
 from compiler_ops.graph import Graph, Node, Variable
 from compiler_ops.schedules.pattern import BODIES
@@ -53,7 +54,7 @@ def overwritable(program: Graph, outputs: Sequence[Variable]) -> dict[int, int]:
 
 
 def arrange(
-    program: Graph, outputs: Sequence[Variable], target: Target, fused: bool, splits: bool = False
+    program: Graph, outputs: Sequence[Variable], request: Request, fused: bool, splits: bool = False
 ) -> Arrangement:
     """With `splits`, each `overwritable` input is first copied, by a kernel that may be skipped."""
     updated = {old: new for old, new in program.updated_inputs.items() if old is not new}
@@ -74,6 +75,9 @@ def arrange(
     if links and not is_one_step:
         nodes, tokens = with_checks_first(nodes)
         held += [*tokens, *_computed_apart(nodes, links, starts)]
+    target = request.target
+    if fused and not (request.schedule or request.knobs or is_customised()):
+        nodes = with_overlays(nodes, held, links, target.rates)
     groups = groups_for(nodes, held, target, fused)
     wanted = {*held, *(variable for group in groups for variable in group.inputs)}
     checked = max((n for n, group in enumerate(groups) if _has_conditions(group)), default=-1)

@@ -126,6 +126,17 @@ class BuiltIns:
         place = tuple(cuts.get(axis, slice(None)) for axis in range(len(x.shape)))
         return x.moved(lambda part: part[place])
 
+    def _slice_assign(self, x: Range, new: Range, axes: list[int], *bounds: list[int]) -> Range:
+        ranges.same_dtype(x, new)
+        cuts = dict(zip(axes, map(slice, *bounds), strict=True))
+        place = tuple(cuts.get(axis, slice(None)) for axis in range(len(x.shape)))
+        if x.low[place].shape != new.shape:
+            raise Meaningless("the slice has another shape")
+        parts = [np.array(np.broadcast_to(part, x.shape)) for part in x.parts]
+        for part, values in zip(parts, new.parts, strict=True):
+            part[place] = values
+        return Range(x.dtype, *parts)
+
     def _concat(self, xs: Sequence[Range], axis: int) -> Range:
         for x in xs:
             ranges.same_dtype(x, xs[0])

@@ -6,7 +6,7 @@ from compiler_ops import dtypes
 from compiler_ops.schedules.candidate import registered_for
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.targets import get_target
-from compiler_ops.testing.differential import openings, products
+from compiler_ops.testing.differential import chains, openings, products
 from compiler_ops.testing.differential.draft import Draft, Named, listed
 from compiler_ops.testing.differential.functions import Accuracy
 from compiler_ops.testing.differential.nodes import add_node
@@ -14,10 +14,11 @@ from compiler_ops.testing.differential.program import RUN_TIME_EXTENT, RandomPro
 from compiler_ops.testing.differential.stages import add_stage
 
 # Of each so many seeds, so many start with a built-in operator, one each with the other
-# openings, and a few with a large product or an attention.
+# openings, and a few with a large product, an attention or a long chain.
 _KINDS, _OPERATOR_KINDS = 40, 7
 _PRODUCTS = dict.fromkeys((9, 19, 29), products.large_product)
 _PRODUCTS |= dict.fromkeys((10, 20, 30), products.attention)
+_CHAINS = (31, 32, 33)
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,10 @@ def _opening(draft: Draft, seed: int, promise: Promise) -> tuple[list[Named], in
     while kind in _PRODUCTS:
         with draft.attempt():
             return [_PRODUCTS[kind](draft)], pick((0, 0, 1, 2))
+    if kind in _CHAINS:
+        draft.as_graph = draft.chance(0.85)
+        most = pick((2_000, 150_000) if promise.is_simulated else (2_000, 60_000, 200_000))
+        return [chains.costly_chain(draft, most)], pick((0, 0, 1))
     has_images = draft.as_graph and draft.chance(0.2)
     shape = draft.shape(4 if has_images else pick((0, *(1, 2, 2, 3) * 6, 4, 4, 5)))
     if shape and not draft.as_graph and draft.chance(0.35):

@@ -23,13 +23,15 @@ from compiler_ops.testing.differential.evaluator import OutOfBounds, evaluate
 from compiler_ops.testing.differential.generator import Promise
 from compiler_ops.testing.differential.program import OPEN, RandomProgram
 from compiler_ops.testing.differential.ranges import Range
+from compiler_ops.testing.differential.work import loss_by_fusion
 from compiler_ops.testing.in_place import run_overwriting
 from compiler_ops.testing.layouts import GuardedOutput
 
 RIGHT, REFUSED, DECLINED = "right", "refused", "declined"
 DIFFERENTIATED = "right in its gradient"
 WRONG, REPORTED, CRASHED = "wrong", "reported by the simulator", "crashed"
-FAULTS = (WRONG, REPORTED, CRASHED)
+SLOWER = "slower for being fused"
+FAULTS = (WRONG, REPORTED, CRASHED, SLOWER)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def judge(program: RandomProgram, target: str, seed: int = 0) -> Verdict:
         return Verdict(WRONG, problem)
     for problem in _problems(in_place, expected) if in_place is not outputs else ():
         return Verdict(WRONG, f"with an input as out, {problem}")
+    if not program.options and (loss := loss_by_fusion(executable)):
+        return Verdict(SLOWER, loss)
     with np.errstate(all="ignore"):
         narrow = [np.broadcast_to(bounds.is_narrow, bounds.shape) for bounds in expected]
     return Verdict(

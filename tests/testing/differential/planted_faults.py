@@ -5,7 +5,7 @@ import os
 import numpy as np
 from tvm import tirx
 
-from compiler_ops.compiler import blocks
+from compiler_ops.compiler import blocks, fusion, inlining
 from compiler_ops.declaration import promotion
 from compiler_ops.declaration.bounds import Prover
 from compiler_ops.interface import program
@@ -141,3 +141,12 @@ def the_last_tile_is_not_cut_short():
 def pipes_are_not_synchronised():
     body = Printer.body
     Printer.body = lambda self, found: body(self, [s for s in found if not isinstance(s, Sync)])
+
+
+@planted("cpu")
+def maps_are_fused_at_any_cost():
+    def only_by_size(plan, stage, *_):
+        return "it swells" if plan._swells(stage, plan._reads_of(stage)) else ""
+
+    inlining.Inlining.objection = only_by_size
+    fusion._Grouping._is_better_as_views = lambda *_: False

@@ -27,8 +27,9 @@ OF_ONE_KIND = {
     "a_remainder_is_kept_as_a_difference": range(7, 20_000, 40),
     "winograd_is_the_default": range(8, 20_000, 40),
     "a_new_peak_does_not_rescale_the_sums": range(10, 20_000, 40),
+    "maps_are_fused_at_any_cost": range(31, 20_000, 40),
 }
-"""Few seeds start a chain of moves, a wide convolution or an attention."""
+"""Few seeds start a chain, a wide convolution or an attention."""
 SELDOM_DRAWN = (
     "results = [sampled('convolution', 'float32', -2, 0)]",
     "results = [sampled('convolution', 'float32', -1, 0)]",
