@@ -302,10 +302,10 @@ class _Grouping:
         if node is None or part in self._returned or place.layout is None:
             return False
         is_heavy = node.pattern not in MAPS or node in self._epilogues
+        is_shared = len(set(self._readers[part])) > 1
         if pieces_of(node):
             is_large = elements_of(part) * target.rates.trip > target.rates.launch
-            return is_large and (place.is_contiguous or target.maps_to_views)
-        is_shared = len(set(self._readers[part])) > 1
+            return (is_large or is_shared) and (place.is_contiguous or target.maps_to_views)
         return (is_heavy or is_shared) and (place.is_contiguous or target.takes_views)
 
 

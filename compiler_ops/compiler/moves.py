@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from compiler_ops._tvm import INDEX, choice_of, identity, index, ir, static, tirx
+from compiler_ops._tvm import INDEX, choice_of, identity, index, ir, static, substitute, tirx
 from compiler_ops.declaration.buffers import declare_buffer
 from compiler_ops.declaration.definition import Definition
 from compiler_ops.declaration.extents import ExtentTable, is_same
@@ -188,14 +188,16 @@ def _read_pieces(node: Node) -> list[Piece]:
     if choice_of(_without_names(stage.values[0])) is None:
         return []
     inputs, meaning = {identity(x.buffer): x for x in node.inputs.values()}, node.table.meaning
-    pieces = []
+    # The check may have made an input's extent equal to another's.
+    equal, pieces = {identity(var): value for var, value in node.trace.equalities}, []
     for partition in stage.partitions:
         load = _without_names(partition.value)
         if not isinstance(load, ir.TensorLoad) or len(load.indices) != len(stage.spatial):
             return []
         part = inputs[identity(load.source)]
         sides = [[meaning(index(edge)) for edge in side] for side in partition.box]
-        if [stop - start for start, stop in sides] != part.shape():
+        lengths = zip(sides, part.shape(), part.buffer.ty.shape, strict=True)
+        if any(b - a not in (n, meaning(substitute(var, equal))) for (a, b), n, var in lengths):
             return []
         for position, axis, side in zip(load.indices, stage.spatial, partition.box, strict=True):
             if not is_equal(position, tirx.Sub(axis.var, index(side.start))):

@@ -11,6 +11,8 @@ import torch
 
 import compiler_ops as co
 from compiler_ops.runtime.runnable import Runnable
+from compiler_ops.targets.cuda.simulator import Program as CudaProgram
+from compiler_ops.targets.sim import Program as NpuProgram
 
 make = co.Maker("float32")
 wide = pytest.mark.wide
@@ -69,6 +71,41 @@ def test_views_follow_open_extents_and_last_in_files_and_exports(tmp_path):
             x = make((rows, 32))
             np.testing.assert_allclose(program(x)[0], moved_softmaxes_reference(x), 1e-5)
     subprocess.run(["make", "-s", "check"], cwd=executable.export(tmp_path / "c"), check=True)
+
+
+@wide
+@pytest.mark.parametrize("target", ["cuda", "ascend", "mlu"])
+def test_an_export_for_a_device_has_views(target, tmp_path):
+    builder = co.NetBuilder()
+    x = builder.create_input("float32", ("n", 9))
+    parts = [builder.abs(x), *[builder.slice(x, [0], [0], [2**40])] * 16]
+    builder.reshape(builder.concat(parts, 1), [-1])
+    executable = builder.build().compile(target, optimize=False)
+    assert "= concat(" in executable.explain().partition("views, with no kernel")[2]
+    folder = executable.export(tmp_path / "project")
+    files = *folder.glob("launcher.*"), folder / "self_check.cpp"
+    kind = CudaProgram if target == "cuda" else NpuProgram
+    sources = {file.name: file.read_text() for file in files}
+    done = kind(sources, chip=target, include=[folder]).run(folder=folder)
+    assert done.status == 0 and "elements agree" in done.output, done.output
+
+
+@wide
+@pytest.mark.parametrize("axis", [1, 2, 3])
+def test_kernels_over_planes_read_and_write_views_with_gaps(axis):
+    builder, x, w = co.NetBuilder(), make((2, 8, 12, 20)), make((8, 8, 3, 3))
+    image, filters = (builder.create_input("float32", array.shape) for array in (x, w))
+    first = builder.conv2d(image, filters, paddings=[1, 1])
+    second = builder.conv2d(first, filters, paddings=[1, 1])
+    pooled = builder.pool2d(first, "max", [3, 3], [1, 1], [1, 1])
+    builder.concat([first, second, pooled, builder.softmax(first, [1])], axis)
+    executable = builder.build().compile()
+    assert not any("concat" in name or "copy" in name for name in names(executable))
+
+    a = torch.conv2d(torch.from_numpy(x), torch.from_numpy(w), padding=1)
+    others = torch.conv2d(a, torch.from_numpy(w), padding=1), torch.max_pool2d(a, 3, 1, 1)
+    expected = torch.cat([a, *others, a.softmax(1)], axis)
+    np.testing.assert_allclose(executable(x, w)[0], expected, 1e-3, 1e-2)
 
 
 def test_a_view_that_would_leave_its_home_is_refused():
