@@ -91,10 +91,14 @@ def _call(definition: Outline, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         ):
             inputs.append(number)
             key += (), number.dtype
-        elif (view := arrays.direct_view_of_torch(value)) is not None:
+        elif (view := arrays.readable_view(value)) is not None and (
+            (is_dense := view.flags.c_contiguous) or _is_strided(view)
+        ):
             inputs.append(view)
             key += view.shape, view.dtype
-            wants_torch = True
+            if not is_dense:
+                key.append((view.strides, orders.order_asked_by(out)))
+            wants_torch = wants_torch or view is not value
         elif any(map(arrays.is_on_gpu, given)):
             from compiler_ops.interface.eager_on_device import call_on_gpu
 

@@ -84,15 +84,19 @@ def view_of(name: str, value: Any) -> np.ndarray | None:
         ) from None
 
 
-def direct_view_of_torch(value: Any) -> np.ndarray | None:
-    """For the hot path: None unless it is a tensor that a kernel can use just as it is."""
-    if not is_torch(value) or value.is_cuda:
-        return None
-    try:
-        view = _view_of_torch("", value)
-    except (ArgumentError, RuntimeError, TypeError):  # `view_of` says what is wrong.
-        return None
-    return view if view.size and is_direct(view) else None
+def readable_view(value: Any) -> np.ndarray | None:
+    """For the hot path: None unless it is a plain array or a CPU tensor that needs no converting.
+
+    A kernel can read its elements as they are, if it follows the strides.
+    """
+    if type(value) is not np.ndarray:
+        if not is_torch(value) or value.is_cuda:
+            return None
+        try:
+            value = _view_of_torch("", value)
+        except (ArgumentError, RuntimeError, TypeError):  # `view_of` says what is wrong.
+            return None
+    return value if value.size and value.flags.aligned and value.dtype.isnative else None
 
 
 def spec_of(name: str, array: np.ndarray) -> Spec:

@@ -95,6 +95,19 @@ def test_a_cache_is_updated_in_place(dynamic, segments):
 
 
 @pytest.mark.wide
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_write_through_nested_slices_is_the_only_kernel(dynamic, segments):
+    def write(cache, token, step):
+        cache[: len(token), step : step + 1, 1::2] = token
+
+    theirs, token = torch.randn(3, 9, 8), torch.randn(2, 1, 4)
+    compiled(write, dynamic)(ours := theirs.clone(), token, 5)
+    write(theirs, token, 5)
+    assert torch.equal(ours, theirs)
+    assert len(segments[0].executable.kernels) == 1
+
+
+@pytest.mark.wide
 def test_the_old_values_of_a_changed_input_last_while_they_are_read():
     def function(a, b, c, row, at):
         old = a.clone()

@@ -29,7 +29,7 @@ def test_a_repeated_call_makes_no_numpy_view(monkeypatch):
     for call, _ in calls:
         call()
     cache.zero_()
-    monkeypatch.delattr(arrays, "direct_view_of_torch")
+    monkeypatch.delattr(arrays, "readable_view")
     for call, expected in calls:
         torch.testing.assert_close(call(), expected, rtol=0, atol=0)
     monkeypatch.undo()
@@ -65,6 +65,7 @@ def test_out_may_overlap_an_input_and_autograd_sees_the_write():
     assert co.add(x, y, out=out) is out and out._version == 1
 
 
+@pytest.mark.wide
 def test_each_python_number_keeps_its_value():
     x = torch.ones(3, 3)
     for number in (2.0, 3.0, 0.0, -0.0, 0.0, 1, 2, np.inf):

@@ -1,11 +1,13 @@
 """Converts the nodes of one segment into a program, whose inputs are all that they read from outside."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
 
+from compiler_ops.compiler.fusion import needed_nodes
 from compiler_ops.compiler.updates import overwritable
 from compiler_ops.declaration.open_extents import OpenExtent, Size
 from compiler_ops.errors import UnsupportedError
@@ -82,7 +84,10 @@ class Segment(TorchNet):
         outputs = [self.identity(x) if x in updates else x for x in outputs]  # Its old values.
         for old, new in updates.items():
             self.update(old, new)
-        return self.finished(outputs), results
+        program = self.finished(outputs)
+        # With no outputs, it would return whatever nothing reads.
+        needed = needed_nodes(program.nodes, [*program.outputs, *updates.values()])
+        return replace(program, nodes=tuple(needed)), results
 
     def _converted(self, node: fx.Node) -> Any:
         # A view is converted in the middle of its reader.

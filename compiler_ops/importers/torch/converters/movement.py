@@ -5,14 +5,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from compiler_ops.declaration.extents import is_at_least, is_fixed_at, larger, smaller
 from compiler_ops.declaration.open_extents import is_open, open_extents_in
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.graph import Variable
+from compiler_ops.graph import Node, Variable
 from compiler_ops.importers.compositions import arrays
 from compiler_ops.importers.compositions.padding import padded
 from compiler_ops.importers.torch import tensors
-from compiler_ops.importers.torch.net import TorchNet, permuted
+from compiler_ops.importers.torch.net import TorchNet, arguments_of, permuted
 from compiler_ops.importers.torch.operators import box, view
 from compiler_ops.importers.torch.table import converts
 
@@ -116,7 +118,24 @@ def slice_scatter(
     if source.shape() == x.shape():
         return source
     bounds = [0 if start is None else start], [x.shape()[dim] if end is None else end]
-    return net.slice_assign(x, net.typed(source, x.type()), [dim], *bounds, [step])
+    place = [[dim % x.spec.ndim], *bounds, [step]]
+    inner = net.producer(source, "slice_assign")
+    if inner and place[0][0] not in inner.attributes["axes"] and _changes_its_own_slice(net, inner):
+        # One write for `x[:n, a:b] = y`, so that the rest of `x[:n]` is not copied.
+        names = "axes", "starts", "ends", "strides"
+        place = [[*own, *inner.attributes[name]] for own, name in zip(place, names, strict=True)]
+        _, source = inner.inputs.values()
+    return net.slice_assign(x, net.typed(source, x.type()), *place)
+
+
+def _changes_its_own_slice(net: TorchNet, inner: Node) -> bool:
+    """Whether that assignment starts from the very slice that the current node writes."""
+    aten, written = torch.ops.aten, net.node.args[1]
+    if not net.node.target is written.target is aten.slice_scatter.default:
+        return False
+    start, (x, _, *place) = written.args[0], arguments_of(net.node)[0]
+    is_same_slice = start.target is aten.slice.Tensor and arguments_of(start)[0] == [x, *place]
+    return is_same_slice and net.value(start) is inner.inputs["x"]
 
 
 @converts("select_scatter")
