@@ -165,7 +165,7 @@ def _put_slices(net: TorchNet, x: Variable, axis: int, at: Variable, values: Var
         return x
     at = indexing.from_the_start(net, net.typed(at, "int64"), x.shape()[axis])
     values = net.shaped(values, values.shape()[max(values.spec.ndim - len(shape), 0) :])
-    return net.scatter_reduce(x, arrays.expanded(net, values, shape), at, axis, "assign")
+    return net.scatter_assign(x, arrays.expanded(net, values, shape), at, axis)
 
 
 def _masked_put(
