@@ -17,6 +17,7 @@ from compiler_ops._tvm import (
     substitute,
     tirx,
 )
+from compiler_ops.compiler.chains import may_be_attention
 from compiler_ops.compiler.inlining import Inlining
 from compiler_ops.compiler.irregular_bodies import as_bodies, with_scatters_chained
 from compiler_ops.declaration.buffers import declare_buffer, is_empty
@@ -115,12 +116,12 @@ def _better_stored(
 ) -> set[int]:
     """The maps that are not to be inlined, beside those whose buffers must be `stored`."""
     maps = {identity(stage.outputs[0]) for stage in stages if stage.pattern in MAPS} - stored
-    plan, found = Inlining(target.rates), set[int]()
+    plan, found, attends = Inlining(target.rates), set[int](), may_be_attention(stages)
     for stage in reversed(stages):
         output = identity(stage.outputs[0])
         if len(found) == len(maps):
             break
-        if plan.add(stage, output not in maps, output in cut):
+        if plan.add(stage, output not in maps, output in cut, attends):
             maps.remove(output)
         elif output in maps:
             found.add(output)

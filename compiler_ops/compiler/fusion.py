@@ -272,8 +272,9 @@ class _Grouping:
             results = set(map(identity, node.trace.outputs if is_last else ()))
             for stage in reversed(node.trace.stages):
                 # An attention's schedule computes each of its stages once.
-                is_stored = identity(stage.outputs[0]) in results or node in self._chain_of
-                plan.add(stage, is_stored, is_last and self._is_cut(node))
+                attends = node in self._chain_of
+                is_stored = attends or identity(stage.outputs[0]) in results
+                plan.add(stage, is_stored, is_last and self._is_cut(node), attends)
         self._plans[group] = plan, len(group.nodes)
         return plan
 

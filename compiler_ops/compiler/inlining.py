@@ -129,15 +129,18 @@ class Inlining:
         self._reads: defaultdict[int, dict[Hashable, _Read]] = defaultdict(dict)
         self._formulas: dict[int, tuple[Stage, _Formula]] = {}
 
-    def add(self, stage: Stage, is_stored: bool, is_cut: bool = False) -> bool:
-        """Returns whether it is inlined. If it is stored and `is_cut`, each partition has its loops."""
+    def add(self, stage: Stage, is_stored: bool, is_cut: bool, attends: bool) -> bool:
+        """Returns whether it is inlined. If it is stored and `is_cut`, each partition has its loops.
+
+        If it `attends`, it is part of an attention, whose schedule wants its mask as a formula.
+        """
         if isinstance(stage, SequentialStage):
             return False
         is_inlined = not is_stored and stage.pattern in MAPS and not self.objection(stage)
         if is_inlined:
             runs = [(stage, read) for read in self._reads_of(stage)]
         else:
-            runs = self._own_loops(stage, is_cut)
+            runs = self._own_loops(stage, is_cut, attends)
         for part, run in runs:
             run.nest.inlined_nodes += is_inlined * run.copies * self._formula(part).nodes
             for buffer, read in self._made_by(part, run):
@@ -192,7 +195,9 @@ class Inlining:
             for read in reads
         )
 
-    def _own_loops(self, whole: Stage, is_cut: bool) -> list[tuple[Stage, _Read]]:
+    def _own_loops(
+        self, whole: Stage, is_cut: bool, attends: bool = False
+    ) -> list[tuple[Stage, _Read]]:
         """How a stage runs if it is stored."""
         is_cut = is_cut and len(whole.partitions) > 1
         runs = []
@@ -202,7 +207,7 @@ class Inlining:
             place = [Linear.variable(x.var, 0, n - 1) for x, n in zip(axes, extents, strict=True)]
             count, is_open = math.prod(extents), any(static(x.extent) is None for x in axes)
             scale = min(1, count / _LARGE) if is_open else 1
-            nest = _Nest(_lane_of(stage, place), _stages_operands(stage), scale)
+            nest = _Nest(_lane_of(stage, place), attends or _stages_operands(stage), scale)
             runs.append((stage, _Read(nest, tuple(place), count, (1,) * len(axes))))
         return runs
 

@@ -34,6 +34,15 @@ def joined_functions(builder, x):
     return builder.relu(builder.concat([builder.tanh(builder.scale(x, k)) for k in range(4)], 1))
 
 
+def causal_attention(builder, x):
+    """Its mask stays a formula, so that hidden keys are skipped, though every head computes it."""
+    at = builder.arange(0, 512, dtype="int32")
+    is_seen = builder.greater_equal(builder.reshape(at, [512, 1]), builder.reshape(at, [1, 512]))
+    bias = builder.select(is_seen, np.float32(0), np.float32(-np.inf))
+    scores = builder.add(builder.matmul(x, x, transpose_y=True), bias)
+    return builder.matmul(builder.softmax(scores), x)
+
+
 def reasons(chain, shape, target="cpu"):
     builder = co.NetBuilder()
     result = chain(builder, builder.create_input("float32", shape))
@@ -47,6 +56,7 @@ def reasons(chain, shape, target="cpu"):
         (stencil, ("n", 64), "cpu", "computed 3 times"),
         (stencil, (8, 8), "cpu", ""),
         (stencil, (1000, 1000), "cuda", ""),
+        (causal_attention, (12, 512, 64), "cpu", ""),
         (shuffles, (960, 1024), "mlu", "out of order"),
         (joined_functions, (1000, 250), "cpu", "under tests"),
         (lambda b, x: b.transpose(b.tanh(shifted(b, x)), [1, 0]), (8, 8), "ascend", ""),
