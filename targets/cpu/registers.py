@@ -247,18 +247,21 @@ class Code:
     def either(
         self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
     ) -> Register:
-        """The number that one of two arms computes, by a scalar condition."""
+        """The value that one of two arms computes, by a scalar condition."""
         arms = []
         for arm in (then, otherwise):
             with self.scope() as body:
-                arms.append((body, arm()))
+                value = arm()
+                is_bool = value.dtype == "bool"
+                arms.append((body, value.convert("uint8") if is_bool else value))
         dtype, lanes = arms[0][1].dtype, max(value.lanes for _, value in arms)
         slot = self._slot("chosen", dtype, lanes)
         bodies = [[*body, tirx.BufferStore(slot, x.widened(lanes), _FIRST)] for body, x in arms]
         self.emit(tirx.IfThenElse(condition.expr, *map(sequence, bodies)))
         self.carried += lanes > 1
         low, high = zip(*(value.bounds for _, value in arms), strict=True)
-        return Register(self, tirx.BufferLoad(slot, _FIRST), dtype, lanes, (min(low), max(high)))
+        chosen = Register(self, tirx.BufferLoad(slot, _FIRST), dtype, lanes, (min(low), max(high)))
+        return chosen.convert("bool") if is_bool else chosen
 
     def repeat(
         self,

@@ -137,3 +137,21 @@ def test_neighbouring_parts_of_a_long_vector_are_joined_rightly():
     binary = get_target("cpu").build(ScheduledKernel("blends", function, (), 1, "fast"))
     binary.run(given := numbers(24), result := numbers(4, 8))
     np.testing.assert_array_equal(result, _blends(given))
+
+
+@pytest.mark.parametrize("width", [5, 64, 301])
+def test_a_condition_that_all_lanes_share_chooses_between_bools(width):
+    @co.operator(reference=NotImplementedError)
+    def chosen(x):
+        def test(i, j):
+            return te.if_then_else(i > 0, x[i - 1, j] < 50, x[i, j] % 2 == 0)
+
+        return te.compute(x.shape, test), te.compute(
+            x.shape, lambda *i: te.if_then_else(test(*i), 1, 2)
+        )
+
+    x = numbers(7, width, dtype="int32")
+    expected = np.concatenate([x[:1] % 2 == 0, x[:-1] < 50])
+    found, picked = chosen(x)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(picked, 2 - expected)
