@@ -66,6 +66,17 @@ class Request:
             )
         return Request(resolved, schedule, tuple((knobs or {}).items()))
 
+    def may_be_for(self, pattern: Pattern) -> bool:
+        """Whether a kernel of that kind could take a schedule, knob or record that is asked for."""
+        if self.schedule is None and not self.knobs:
+            return self.choice is not None or is_customised()
+        return any(
+            pattern in candidate.patterns
+            and self.schedule in (None, candidate.name)
+            and all(name in candidate.knobs for name, _ in self.knobs)
+            for candidate in registered_for(self.target)
+        )
+
     def check_honoured(self, decisions: Sequence["Decision"]) -> None:
         """Refuse a schedule or a knob that no kernel took."""
         winners = [decision.winner for decision in decisions]

@@ -17,7 +17,7 @@ from compiler_ops.compiler.overlays import with_overlays
 from compiler_ops.compiler.strategy import Request, is_customised
 from compiler_ops.compiler.views import with_views
 from compiler_ops.graph import Graph, Node, Variable
-from compiler_ops.schedules.pattern import BODIES
+from compiler_ops.schedules.pattern import BODIES, Pattern
 from compiler_ops.targets.base import Target
 
 
@@ -76,7 +76,7 @@ def arrange(
         nodes, tokens = with_checks_first(nodes)
         held += [*tokens, *_computed_apart(nodes, links, starts)]
     target = request.target
-    if fused and not (request.schedule or request.knobs or is_customised()):
+    if fused and not request.may_be_for(Pattern.SCATTER):
         nodes = with_overlays(nodes, held, links, target.rates)
     groups = groups_for(nodes, held, target, fused)
     wanted = {*held, *(variable for group in groups for variable in group.inputs)}
