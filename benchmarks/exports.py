@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import compiler_ops as co
-from compiler_ops.benchmarks.networks import largest_live_set
+from compiler_ops.benchmarks.memory import largest_live_set
 from compiler_ops.benchmarks.onnx_networks import model_of, resnet50
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race

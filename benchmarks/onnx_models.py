@@ -3,18 +3,20 @@
 import functools
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 import compiler_ops as co
-from compiler_ops.benchmarks.network_peers import ONNX_RUNTIME, onnx_session
 from compiler_ops.benchmarks.onnx_networks import NETWORKS, model_of
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.errors import ArgumentError, brief
 from compiler_ops.testing import assert_matches
 
+_PEER = f"onnxruntime {onnxruntime.__version__}"
 _MINILM = "MiniLM"
 _NAMES = (*NETWORKS, _MINILM)
 _TARGETS = {"ResNet-50": 1.1, _MINILM: 1.1}
@@ -38,12 +40,20 @@ def speed(rounds: int, seed: int = 1, only: Sequence[str] | None = None) -> Iter
         work, model, calls = (_minilm if name == _MINILM else _images)(name, seed, random)
         ours, fast, theirs = _times(model, calls, rounds)
         ratios.append((theirs / ours, theirs / fast))
-        detail = milliseconds(ours=ours, **{ONNX_RUNTIME: theirs})
+        detail = milliseconds(ours=ours, **{_PEER: theirs})
         target = _TARGETS.get(name, 1)
         yield Row(f"{work}: speed over ONNX Runtime", theirs / ours, target, detail=detail)
         yield Row(f'{name} with prefer="fast"', theirs / fast, 1, detail=milliseconds(ours=fast))
     for (way, target), own in zip(_MEANS.items(), zip(*ratios, strict=True), strict=True):
         yield Row(f"geometric mean of {len(own)}, {way}", statistics.geometric_mean(own), target)
+
+
+def onnx_session(model: Path | str | bytes, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.log_severity_level = 3  # It warns of each constant that the exporter left unused.
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def _chosen(only: Sequence[str] | None) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import compiler_ops as co
-from compiler_ops.benchmarks import networks
+from compiler_ops.benchmarks import paddle_models
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import race
 from compiler_ops.errors import UnsupportedError
@@ -90,7 +90,7 @@ def on_npus(rounds: int) -> Iterator[Row]:
 
 def resnet(rounds: int) -> Iterator[Row]:
     shapes = [(2, 3, 250, 330), (1, 3, 224, 224)]
-    yield from _network("ResNet-18", networks.exported("resnet18"), shapes, rounds)
+    yield from _network("ResNet-18", paddle_models.exported("resnet18"), shapes, rounds)
 
 
 def recogniser(rounds: int) -> Iterator[Row]:

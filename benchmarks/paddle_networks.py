@@ -1,8 +1,8 @@
-"""Exports whole networks with Paddle: `python paddle_networks.py FOLDER NAME [--onnx]`.
+"""Exports whole networks with Paddle: `python paddle_networks.py FOLDER NAME`.
 
 It runs as a script in a process of its own, and imports nothing of ours, so it works wherever
 Paddle does. Paddle 3 writes PIR and Paddle 2 the legacy format. FOLDER/NAME receives the model,
-`io.npz` with an input `x` and Paddle's output `y`, and `state.npz` with the weights in layer order.
+and `io.npz` with an input `x` and Paddle's output `y`.
 """
 
 import sys
@@ -53,19 +53,8 @@ def export(name: str, folder: Path) -> None:
     spec = paddle.static.InputSpec(extents, "float32", "x")
     paddle.jit.save(network, str(folder / "model"), input_spec=[spec])
     np.savez(folder / "io.npz", x=x, y=y)
-    np.savez(folder / "state.npz", *(value.numpy() for value in network.state_dict().values()))
-
-
-def convert_to_onnx(folder: Path) -> None:
-    import paddle2onnx
-
-    names = (str(folder / f"model.{suffix}") for suffix in ("json", "pdiparams", "onnx"))
-    # The default tool installs packages by itself, and ONNX Runtime folds the same constants.
-    paddle2onnx.export(*names, opset_version=17, optimize_tool=None)
 
 
 if __name__ == "__main__":
-    root, chosen, *options = sys.argv[1:]
+    root, chosen = sys.argv[1:]
     export(chosen, Path(root, chosen))
-    if "--onnx" in options:
-        convert_to_onnx(Path(root, chosen))

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 import compiler_ops as co
-from compiler_ops.benchmarks.network_peers import onnx_session
+from compiler_ops.benchmarks.onnx_models import onnx_session
 from compiler_ops.benchmarks.onnx_networks import mobilenet_v3, model_of, resnet50
 from compiler_ops.benchmarks.report import Row
 from compiler_ops.targets.cpu.workers import VARIABLE as JOBS_VARIABLE

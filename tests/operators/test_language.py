@@ -96,7 +96,7 @@ def test_an_equation_is_read_as_pytorch_reads_it(terms, result, random):
         shapes.append([n for letter in term.replace("...", ".") for n in sizes[letter]])
     try:
         expected = torch.einsum(equation, *map(torch.zeros, shapes)).shape
-    except RuntimeError:
+    except (RuntimeError, ValueError):  # The second is opt_einsum's, if that is installed.
         with pytest.raises(co.ArgumentError):
             read_equation(equation, shapes)
     else:

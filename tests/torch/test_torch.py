@@ -279,8 +279,10 @@ def test_mistakes(mistake, message):
 
 
 def test_a_kernel_reads_and_writes_the_tensors_own_memory(monkeypatch):
+    from compiler_ops.interface import dispatch
     from compiler_ops.runtime.plan import BoundPlan
 
+    dispatch.forget()  # A repeated call passes bare addresses, and no arrays.
     seen, run = [], BoundPlan.run
 
     def spy(self, inputs, *outs):

@@ -1,17 +1,14 @@
-"""Whole networks, exported by Paddle on the spot: accuracy, speed, compile time and memory."""
+"""Whole networks, exported by Paddle on the spot: their accuracy and their memory."""
 
 import atexit
 import ctypes
 import functools
 import gc
-import math
 import multiprocessing
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -22,11 +19,9 @@ import numpy as np
 
 import compiler_ops as co
 from compiler_ops import extras
-from compiler_ops.benchmarks.memory import extra_megabytes
-from compiler_ops.benchmarks.report import Row, milliseconds
-from compiler_ops.benchmarks.timing import race
+from compiler_ops.benchmarks.memory import extra_megabytes, largest_live_set
+from compiler_ops.benchmarks.report import Row
 from compiler_ops.errors import UnsupportedError
-from compiler_ops.targets.disk_cache import FOLDER_VARIABLE
 from compiler_ops.testing import assert_matches
 
 _TITLES = {
@@ -35,7 +30,7 @@ _TITLES = {
     "mobilenet_v3": "MobileNetV3-Small",
     "encoder_layer": "a transformer encoder layer",
 }
-_RACED = ("resnet18", "mobilenet_v2")
+_WEIGHED = ("resnet18", "mobilenet_v2")
 _TOLERANCE = co.Tolerance(absolute=1e-4)
 _MEGABYTE = 2**20
 
@@ -55,41 +50,10 @@ def accuracy(rounds: int) -> Iterator[Row]:
         )
 
 
-def speed(rounds: int) -> Iterator[Row]:
-    for name in _RACED:
-        folder = exported(name)
-        from compiler_ops.benchmarks import network_peers
-
-        x, expected = _input_and_output(folder)
-        calls: list[Callable[[], Any]] = [
-            functools.partial(_compile(folder), x),
-            network_peers.in_pytorch(name, folder / "state.npz", x),
-            network_peers.in_onnx_runtime(folder / "model.onnx", x, co.get_num_threads()),
-        ]
-        for call in calls:
-            assert_matches(np.asarray(call()[0]), expected, _TOLERANCE)
-        ours, eager, onnx = race(calls, rounds)
-        work = f"{_TITLES[name]} [1, 3, 224, 224]"
-        times = milliseconds(ours=ours, **{network_peers.ONNX_RUNTIME: onnx})
-        yield Row(f"{work}: time over ONNX Runtime", ours / onnx, at_most=1.25, detail=times)
-        times = milliseconds(ours=ours, torch=eager)
-        yield Row(f"{work}: speed over PyTorch eager", eager / ours, at_least=1, detail=times)
-
-
-def compiles(rounds: int) -> Iterator[Row]:
-    """From the model's files to its first result, each time in a new process."""
-    folder = exported("resnet18")
-    with tempfile.TemporaryDirectory() as cache:
-        for state, limit in (("cold", 30), ("from the cache", 2)):
-            seconds = _in_a_new_process(_time_to_first_result, folder, cache)
-            work = f"loading and compiling ResNet-18 {state}, import aside"
-            yield Row(work, seconds, at_most=limit, unit="s")
-
-
 def memory(rounds: int) -> Iterator[Row]:
     if not Path("/proc/self/clear_refs").exists():
         return
-    for name in _RACED:
+    for name in _WEIGHED:
         folder = exported(name)
         _compile(folder)  # Fills the cache: compiling is slow while allocations are traced.
         weights, live, held, running = _in_a_new_process(_megabytes, folder)
@@ -104,12 +68,12 @@ def memory(rounds: int) -> Iterator[Row]:
 
 @functools.cache
 def exported(name: str) -> Path:
-    extras.require("the benchmark of networks", "bench", "paddle", "paddle2onnx", "onnxruntime")
+    extras.require("the benchmark of networks", "bench", "paddle")
     root = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, root)
     script = Path(__file__).with_name("paddle_networks.py")
     # -P keeps the script's neighbours from shadowing other packages' modules.
-    command = [sys.executable, "-P", str(script), root, name, *(["--onnx"] * (name in _RACED))]
+    command = [sys.executable, "-P", str(script), root, name]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise UnsupportedError(f"Paddle could not export {name}:\n{done.stderr[-2000:]}")
@@ -130,17 +94,6 @@ def _in_a_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def _time_to_first_result(folder: Path, cache: str) -> float:
-    os.environ[FOLDER_VARIABLE] = cache
-    x, expected = _input_and_output(folder)
-    load = co.load_paddle_model
-    start = time.perf_counter()
-    (result,) = load(folder, [x.shape]).compile("cpu")(x)
-    seconds = time.perf_counter() - start
-    assert_matches(result, expected, _TOLERANCE)
-    return seconds
-
-
 def _megabytes(folder: Path) -> tuple[float, ...]:
     """The weights, the live set, the arrays held after compiling, and what the first run adds."""
     x, _ = _input_and_output(folder)
@@ -155,19 +108,3 @@ def _megabytes(folder: Path) -> tuple[float, ...]:
     running = extra_megabytes(functools.partial(executable, x))
     weights = (folder / "model.pdiparams").stat().st_size
     return *(size / _MEGABYTE for size in (weights, largest_live_set(executable), held)), running
-
-
-def largest_live_set(executable: Any) -> int:
-    """The most bytes of tensors, other than weights, that must exist while one kernel runs."""
-    first: dict[Any, int] = {}
-    last: dict[Any, int] = {}
-    for step, kernel in enumerate(executable.kernels):
-        for variable in (*kernel.inputs, *kernel.outputs):
-            if variable.constant is None:
-                first.setdefault(variable, step)
-                last[variable] = step
-    sizes = {v: math.prod(v.shape()) * np.dtype(v.type()).itemsize for v in first}
-    return max(
-        sum(size for v, size in sizes.items() if first[v] <= step <= last[v])
-        for step in range(len(executable.kernels))
-    )
