@@ -11,6 +11,9 @@
 ; A thread that waits briefly keeps its core. On a busy machine, one that yields gets it back only
 ; after another program's time slice, which is longer than most jobs.
 ;
+; Workers may not use the caller's core. In a virtual machine, Linux often wakes one there although
+; another core is idle, and takes tens of milliseconds to part them.
+;
 ; A thread may instead be the guest of an OpenMP runtime, such as PyTorch's, whose workers spin for
 ; milliseconds after each of its operators. Its jobs then run on those workers, and not against them.
 
@@ -21,6 +24,10 @@
 @threads = internal global i32 1, align 64        ; how many may work, the caller included
 @host_key = internal global i64 0                 ; of the thread's %Host, if it has one
 @workers = internal global i32 0                  ; how many have been started
+@handles = internal global [1024 x i64] zeroinitializer   ; theirs, by number from 1
+@avoided = internal global i32 -1                 ; the core that they keep off
+@allowed = internal global [128 x i8] zeroinitializer, align 8   ; their cores, that one included
+@given = internal global [128 x i8] zeroinitializer, align 8     ; the mask that they got here
 @busy = internal global i32 0, align 64
 @task = internal global ptr null
 @closure = internal global ptr null
@@ -48,6 +55,9 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
+declare i64 @pthread_self()
+declare i32 @memcmp(ptr, ptr, i64)
+declare ptr @memcpy(ptr, ptr, i64)
 declare i32 @sched_yield()
 declare i32 @timespec_get(ptr, i32)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
@@ -55,6 +65,11 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare void @TVMFFIErrorSetRaisedFromCStr(ptr, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
+
+; Only Linux has these.
+declare extern_weak i32 @sched_getcpu()
+declare extern_weak i32 @pthread_getaffinity_np(i64, i64, ptr)
+declare extern_weak i32 @pthread_setaffinity_np(i64, i64, ptr)
 
 ; A TVM packed function that returns the address of the table as an integer.
 define i32 @__tvm_ffi_table(ptr %handle, ptr %arguments, i32 %count, ptr %result) {
@@ -67,6 +82,8 @@ define i32 @__tvm_ffi_table(ptr %handle, ptr %arguments, i32 %count, ptr %result
 ; Start with no workers: at load, and in a forked child, which has none of its parent's threads.
 define internal void @reset() {
   store i32 0, ptr @workers
+  store i32 -1, ptr @avoided
+  call void @llvm.memset.p0.i64(ptr @given, i8 0, i64 128, i1 false)
   store i32 0, ptr @busy
   store i32 0, ptr @unclaimed
   store i32 0, ptr @unfinished
@@ -120,6 +137,7 @@ alone:
 
 publish:
   call void @start_workers(i32 %threads)
+  call void @keep_workers_away()
   call void @llvm.memset.p0.i64(ptr @taken, i8 0, i64 %least, i1 false)
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
@@ -248,7 +266,6 @@ define internal i32 @deallocate(i32 %device, i32 %number, ptr %memory) {
 ; If the system refuses a thread, the others do its share.
 define internal void @start_workers(i32 %threads) {
 entry:
-  %handle = alloca i64
   br label %next
 
 next:
@@ -259,13 +276,86 @@ next:
 
 start:
   %argument = inttoptr i32 %number to ptr
+  %handle = getelementptr i64, ptr @handles, i32 %number
   %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %argument)
   %ok = icmp eq i32 %error, 0
   br i1 %ok, label %count, label %done
 
 count:
   store i32 %number, ptr @workers
+  store i32 -1, ptr @avoided
   br label %next
+
+done:
+  ret void
+}
+
+; It calls the system only if the caller has moved.
+define internal void @keep_workers_away() {
+entry:
+  %own = alloca [128 x i8], align 8
+  %theirs = alloca [128 x i8], align 8
+  %can_ask = icmp ne ptr @sched_getcpu, null
+  %can_get = icmp ne ptr @pthread_getaffinity_np, null
+  %can_set = icmp ne ptr @pthread_setaffinity_np, null
+  %can_read = and i1 %can_ask, %can_get
+  %can = and i1 %can_read, %can_set
+  br i1 %can, label %ask, label %done
+
+ask:
+  %core = call i32 @sched_getcpu()
+  %before = load i32, ptr @avoided
+  %has_moved = icmp ne i32 %core, %before
+  %fits_a_mask = icmp ult i32 %core, 1024
+  %workers = load i32, ptr @workers
+  %has_workers = icmp sgt i32 %workers, 0
+  %is_new = and i1 %has_moved, %fits_a_mask
+  %needed = and i1 %is_new, %has_workers
+  br i1 %needed, label %read, label %done
+
+read:
+  store i32 %core, ptr @avoided
+  %self = call i64 @pthread_self()
+  %first = load i64, ptr getelementptr (i64, ptr @handles, i32 1)
+  %own_error = call i32 @pthread_getaffinity_np(i64 %self, i64 128, ptr %own)
+  %their_error = call i32 @pthread_getaffinity_np(i64 %first, i64 128, ptr %theirs)
+  %error = or i32 %own_error, %their_error
+  %is_read = icmp eq i32 %error, 0
+  br i1 %is_read, label %compare, label %done
+
+compare:                                          ; a mask that someone else has set, as taskset does, holds
+  %from_given = call i32 @memcmp(ptr %theirs, ptr @given, i64 128)
+  %from_own = call i32 @memcmp(ptr %theirs, ptr %own, i64 128)
+  %is_changed = icmp ne i32 %from_given, 0
+  %is_shared = icmp eq i32 %from_own, 0
+  %is_imposed = or i1 %is_changed, %is_shared
+  br i1 %is_imposed, label %adopt, label %exclude
+
+adopt:
+  call ptr @memcpy(ptr @allowed, ptr %theirs, i64 128)
+  br label %exclude
+
+exclude:
+  call ptr @memcpy(ptr @given, ptr @allowed, i64 128)
+  %offset = lshr i32 %core, 3
+  %place = getelementptr i8, ptr @given, i32 %offset
+  %low = trunc i32 %core to i8
+  %shift = and i8 %low, 7
+  %bit = shl i8 1, %shift
+  %others = xor i8 %bit, -1
+  %byte = load i8, ptr %place
+  %cleared = and i8 %byte, %others
+  store i8 %cleared, ptr %place
+  br label %move
+
+move:                                             ; the system refuses an empty mask
+  %number = phi i32 [ %workers, %exclude ], [ %lower, %move ]
+  %handle = getelementptr i64, ptr @handles, i32 %number
+  %worker = load i64, ptr %handle
+  call i32 @pthread_setaffinity_np(i64 %worker, i64 128, ptr @given)
+  %lower = sub i32 %number, 1
+  %any = icmp sgt i32 %lower, 0
+  br i1 %any, label %move, label %done
 
 done:
   ret void

@@ -33,6 +33,7 @@ static struct {
   PoolTask* task;
   void* job;
   int count;
+  int avoided;  // The core that the workers keep off, or -1.
   atomic_int wanted, failed, busy, sleepers, stopping;
   _Alignas(64) atomic_int unclaimed;
   _Alignas(64) atomic_int unfinished;
@@ -88,11 +89,33 @@ static void pool_hire(void) {
   pthread_attr_destroy(&attributes);
 }
 
+// Needs `busy`. In a virtual machine, Linux often wakes a worker on the caller's core although another
+// is idle, and takes tens of milliseconds to part them.
+static void pool_keep_workers_away(void) {
+#ifdef CPU_COUNT
+  static cpu_set_t allowed, given;  // The workers' cores, with the caller's and without.
+  const int core = sched_getcpu();
+  if (core == pool.avoided || core < 0 || core >= CPU_SETSIZE || pool.started < 2) return;
+  pool.avoided = core;
+  cpu_set_t own, theirs;
+  if (sched_getaffinity(0, sizeof own, &own) ||
+      pthread_getaffinity_np(pool.workers[1], sizeof theirs, &theirs))
+    return;
+  // A mask that someone else has set, as taskset does, holds.
+  if (!CPU_EQUAL(&theirs, &given) || CPU_EQUAL(&theirs, &own)) allowed = theirs;
+  given = allowed;
+  CPU_CLR(core, &given);
+  for (int thread = 1; thread < pool.started; ++thread)  // The system refuses an empty mask.
+    pthread_setaffinity_np(pool.workers[thread], sizeof given, &given);
+#endif
+}
+
 // On up to `threads`. A caller that finds the pool busy works alone rather than wait.
 static int pool_run(PoolTask* task, void* job, int64_t trips, int threads) {
   if (threads > pool.size) threads = pool.size;
   if (trips < 2 || threads < 2 || atomic_exchange(&pool.busy, 1)) return task(job, 0, 1, 0);
   pool_hire();
+  pool_keep_workers_away();
   const int count = trips < threads * POOL_TASKS_EACH ? (int)trips : threads * POOL_TASKS_EACH;
   for (int n = 0; n < count; ++n) atomic_store_explicit(&pool.taken[n], 0, memory_order_relaxed);
   pool.task = task, pool.job = job, pool.count = count;
@@ -141,7 +164,7 @@ static long pool_cores(void) {
 
 // With no workers: at the start, and in a forked child, which has none of its parent's threads.
 static void pool_reset(void) {
-  pool.started = 1;
+  pool.started = 1, pool.avoided = -1;
   pool.busy = pool.unclaimed = pool.sleepers = 0;
   pthread_mutex_init(&pool.mutex, NULL);
   pthread_cond_init(&pool.wakeup, NULL);
