@@ -17,6 +17,7 @@ from compiler_ops.runtime import pages
 
 # From this size an output starts on a cache line, so that no vector store straddles two.
 _ALIGN_FROM_BYTES = 16384
+_first_byte = ctypes.c_char.from_buffer
 _CACHE_LINE = 64
 _GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA and for its managed memory.
 _DIRECT = 0x001 | 0x100  # NumPy's flags for C-contiguous and aligned.
@@ -137,15 +138,20 @@ def _without_gradient(value: Any) -> Any:
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
-    is_small = 0 < size_in_bytes(shape, dtype) < _ALIGN_FROM_BYTES or dtype.itemsize == 0
-    return functools.partial(np.empty if is_small else on_a_cache_line, shape, dtype)
+    size = size_in_bytes(shape, dtype)
+    if 0 < size < _ALIGN_FROM_BYTES or dtype.itemsize == 0:
+        return functools.partial(np.empty, shape, dtype)
+    return functools.partial(_on_a_cache_line, shape, dtype, size)
 
 
 def on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return _on_a_cache_line(shape, dtype, size_in_bytes(shape, dtype))
+
+
+def _on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     # The spare bytes also give an empty array the one element that a guarded load may touch.
-    memory = pages.take(size_in_bytes(shape, dtype) + 2 * _CACHE_LINE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
-    return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
+    memory = pages.take(size + 2 * _CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(_first_byte(memory)) % _CACHE_LINE)
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 
 KEPT_FROM_BYTES = 2**25 - 2**12
 _MOST_KEPT = 4
+_BYTE = np.dtype(np.uint8)
 _HUGE_PAGE = 2**21
 
 # Each operation on it is atomic. A lock could deadlock, as an array may die inside `take`.
@@ -23,12 +24,12 @@ _kept: deque[mmap.mmap] = deque(maxlen=_MOST_KEPT)
 def take(size: int) -> np.ndarray:
     """At least so many bytes, with any contents."""
     if size < KEPT_FROM_BYTES or not hasattr(mmap, "MADV_FREE"):
-        return np.empty(size, np.uint8)
+        return np.empty(size, _BYTE)
     try:
         block = _kept_block(size) or _fresh_block(size)
     except (OSError, OverflowError):
         _kept.clear()
-        return np.empty(size, np.uint8)  # If that fails too, it is with the usual `MemoryError`.
+        return np.empty(size, _BYTE)  # If that fails too, it is with the usual `MemoryError`.
     memory = np.frombuffer(block, np.uint8)
     weakref.finalize(memory, _keep, block).atexit = False  # Every view of it holds on to it.
     return memory
