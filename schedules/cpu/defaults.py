@@ -31,7 +31,7 @@ from compiler_ops.targets.cpu.target import CpuTarget
 
 _GRAIN = Knob(2**18, tuple(2**n for n in range(12, 24)))
 # Beside a product the threads are awake anyway, so a smaller copy is worth sharing out.
-_GRAIN_BESIDE = 2**15
+_GRAIN_BESIDE = 2**16
 _VECTORS = Knob(4, (1, 2, 3, 4, 6, 8))
 _ROWS = Knob(8, (1, 2, 4, 8, 16, 32))
 

@@ -41,11 +41,17 @@ _GATHERED_VECTORS = 2
 # In sizes of the last cache. Below these, plain stores were as fast, and faster for the next reader.
 _LEAST_MOVED, _LEAST_STREAMED = 1.2, 0.45
 _MOST_ROWS_AHEAD = 16
+# Below this, prefetches only slow a map that is cheap and reads in order.
+_LEAST_PREFETCHED = 0.25
+_MOVE_COST = 0.5  # Of a byte, in simple operations.
+_CHEAP = 8
 
 
 def schedule_map(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> None:
     loops = _loops(sch, block)
-    register, cost = tiling.register_lanes(sch, block), cost_of(sch, block)
+    register, arithmetic = tiling.register_lanes(sch, block), cost_of(sch, block)
+    moved = _bytes_for_each(sch, block)
+    cost = arithmetic + _MOVE_COST * moved
     gathers = _gathers(sch, block)
     vectors = min(tiling.vectors, _GATHERED_VECTORS) if gathers else tiling.vectors
     distance = register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes
@@ -62,7 +68,9 @@ def schedule_map(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> None:
     tasks = [fuse(sch, tasks)] if tasks else []
     if looks_up:
         _prefetch_rows(sch, [*tasks, *inside], distance / loops[-1].span)
-    elif across is None and tasks:
+    elif (
+        across is None and tasks and (arithmetic > _CHEAP or not _streams_from_cache(loops, moved))
+    ):
         _prefetch(sch, inside, distance)
     if across is None and tasks:
         _stream(sch, block, tasks[0], loops[len(loops) - len(lanes) :], tiling)
@@ -77,6 +85,20 @@ def _loops(sch: s_tir.Schedule, block: Block) -> list[Loop]:
         pairs = zip(loops, loops_of(sch, block, with_gathers=True), strict=True)
         loops = [replace(a, strides=(*a.strides, *(n or 0 for n in b.strides))) for a, b in pairs]
     return coalesce(sch, without_unit_loops(sch, loops))
+
+
+def _bytes_for_each(sch: s_tir.Schedule, block: Block) -> float:
+    """What is read and written for one element of the result."""
+    body = sch.get(block)
+    count = max(1, size_of(body.writes[0].source))
+    arrays = [region.source for region in (*body.reads, *body.writes)]
+    return sum(min(size_of(x) / count, 1) * dtypes.itemsize(str(x.ty.dtype)) for x in arrays)
+
+
+def _streams_from_cache(loops: Sequence[Loop], moved: float) -> bool:
+    is_forward = all((stride or 0) >= 0 for loop in loops for stride in loop.strides)
+    most = _LEAST_PREFETCHED * hardware.last_level_cache_bytes()
+    return is_forward and iterations(loops) * moved <= most
 
 
 def _picked_loads(sch: s_tir.Schedule, block: Block) -> list[ir.TensorLoad]:

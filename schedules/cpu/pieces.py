@@ -44,7 +44,7 @@ from compiler_ops.targets.cpu.target import CpuTarget
 from compiler_ops.targets.forms import slack_of
 from compiler_ops.targets.linear import Linear, linear_form
 
-_GRAIN = 2**17
+_GRAIN = 2**16
 _BAND = 2**14  # In elements.
 _VECTORS = 4
 _SHORTEST_PIECE = 8

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from operator import lt
 from typing import Any
 
 from compiler_ops import dtypes
@@ -121,21 +123,22 @@ class Pooling:
         if len(sliding) < len(self.windows):
             return self.by_taps(reducer, lambda _, pixel: widened(x(*pixel)), x, "pooled")
 
+        starts_outside = [not is_fixed_at(w.padding[0], 0) for w in sliding]
+        ends_outside = [not is_at_least(w.padding[0] + w.extent, w.reach) for w in sliding]
+
         def padded(*place: ir.Expr) -> ir.Expr:
             pixel = [i - w.padding[0] for w, i in self.at(place)]
-            pairs = list(zip(sliding, pixel, strict=True))
-            inside = [at >= 0 for w, at in pairs if not is_fixed_at(w.padding[0], 0)]
-            inside += [
-                at < w.extent
-                for w, at in pairs
-                if not is_at_least(w.padding[0] + w.extent, w.reach)
-            ]
+            inside = [*compress((at >= 0 for at in pixel), starts_outside)]
+            inside += compress(map(lt, pixel, (w.extent for w in sliding)), ends_outside)
             value = widened(x(*self.moved(place, pixel)))
             return (
                 te.if_then_else(te.all(*inside), value, number(filler, value)) if inside else value
             )
 
-        image = te.compute(self.moved(x.shape, [index(w.reach) for w in sliding]), padded, "padded")
+        image = x
+        if any(starts_outside + ends_outside) or dtypes.computed_in(str(x.dtype)) != x.dtype:
+            reach = self.moved(x.shape, [index(w.reach) for w in sliding])
+            image = te.compute(reach, padded, "padded")
         taps = [te.reduce_axis((index(0), index(w.taps)), "tap") for w in sliding]
 
         def reduced(*place: ir.Expr) -> ir.Expr:
