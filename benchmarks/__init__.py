@@ -1,6 +1,7 @@
 """Speed and memory against peers, in one run, with equal threads and checked outputs."""
 
 GROUPS = {
+    "kinds": "kinds.speed",
     "focal-forward": "focal_loss.forward",
     "focal-copy": "focal_loss.against_a_copy",
     "focal-backward": "focal_loss.backward",

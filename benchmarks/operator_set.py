@@ -16,9 +16,10 @@ from compiler_ops import dtypes
 from compiler_ops.benchmarks.report import Row, milliseconds
 from compiler_ops.benchmarks.timing import Clock, race
 from compiler_ops.declaration.samples import Sample
+from compiler_ops.declaration.workloads import Race
 from compiler_ops.interface import eager, learning
 from compiler_ops.interface.operator import Operator
-from compiler_ops.testing.workloads import Rival, assert_agrees, draw_race, rivals_of
+from compiler_ops.testing.workloads import Rival, assert_agrees, rivals_of
 from compiler_ops.tuning.roofline import Roofline, bytes_of, operations_of
 
 LEAST_MEAN, LEAST = 1.5, 0.8
@@ -72,9 +73,8 @@ class Stopwatch:
         return self.clock() - start
 
 
-def measure(operator: Operator, family: str, seed: int, number: int, watch: Stopwatch) -> Result:
+def measure(operator: Operator, drawn: Race, family: str, number: int, watch: Stopwatch) -> Result:
     """An eager call that allocates its results, as the peers do. Raises if any of them disagrees."""
-    drawn = draw_race(operator, seed, number)
     sample, rivals = drawn.sample, rivals_of(drawn)
     learning.forget()  # Each draw stands for another user, who has called with no other shape.
     ours = functools.partial(operator, *sample.args, **sample.kwargs)

@@ -13,7 +13,7 @@ from compiler_ops.cli.console import FAILED, OK, positive, progress
 from compiler_ops.errors import ArgumentError, UnsupportedError
 from compiler_ops.files import write_atomically
 
-_SET, _ONNX = "set", "onnx"
+_SET, _KINDS, _ONNX = "set", "kinds", "onnx"
 _DEFAULT = [_SET, *GROUPS]
 _KNOWN = [*_DEFAULT, *SLOW_GROUPS]
 
@@ -83,7 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _rows(group: str, arguments: argparse.Namespace) -> Iterator[Row]:
     name, function = (GROUPS | SLOW_GROUPS)[group].split(".")
     module = importlib.import_module(f"compiler_ops.benchmarks.{name}")
-    choices = {"seed": arguments.seed, "only": arguments.only} if group == _ONNX else {}
+    choices = {"seed": arguments.seed} if group in (_KINDS, _ONNX) else {}
+    choices |= {"only": arguments.only} if group == _ONNX else {}
     for row in getattr(module, function)(arguments.rounds, **choices):
         progress("  " + "  ".join(row.cells()))
         yield row

@@ -19,13 +19,18 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the group `set`, which times every operator")
-    group.add_argument("--seed", type=positive, default=1, help="of the workloads (default: 1)")
+    group.add_argument(
+        "--seed",
+        type=positive,
+        default=1,
+        help="of the workloads, in `kinds` and `onnx` too (default: 1)",
+    )
     group.add_argument("--draws", type=positive, default=1, help="for each operator (default: 1)")
     group.add_argument(
         "--only",
         nargs="+",
         metavar="NAME",
-        help="these operators or families; in the group `onnx`, which takes a seed too, networks",
+        help="these operators or families; in the group `onnx`, networks",
     )
     group.add_argument("--worst", type=positive, default=20, help="rows to list (default: 20)")
     group.add_argument("--json", type=Path, help="write every workload's figures to this file")
@@ -65,14 +70,16 @@ def rows(arguments: argparse.Namespace, heading: str) -> Iterator[Row]:
     """A wrong result is raised at the end, so that it costs no other operator's figure."""
     from compiler_ops import get_num_threads
     from compiler_ops.benchmarks.operator_set import Stopwatch, measure, summary
+    from compiler_ops.testing.workloads import draw_race
 
     clock = time.thread_time if arguments.cpu_time else time.perf_counter
     watch = Stopwatch(arguments.rounds, clock, has_workers=get_num_threads() > 1)
     results, wrong = [], []
     for operator, family in chosen(arguments):
         for number in range(arguments.draws):
+            drawn = draw_race(operator, arguments.seed, number)
             try:
-                results.append(measure(operator, family, arguments.seed, number, watch))
+                results.append(measure(operator, drawn, family, number, watch))
                 progress("  " + "  ".join(results[-1].row().cells()))
             except AssertionError as error:
                 wrong.append(str(error))

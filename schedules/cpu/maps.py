@@ -149,8 +149,8 @@ def _looks_up_rows(sch: s_tir.Schedule, block: Block) -> bool:
 
 
 def _prefetch_rows(sch: s_tir.Schedule, loops: Sequence[Loop], rows: float) -> None:
-    """Along the innermost loop that reads another index."""
-    for loop in reversed(loops):
+    """Along the innermost loop that reads another index. The hardware follows a longer row by itself."""
+    for loop in reversed(loops) if rows >= 1 else ():
         if any(stride != 0 for stride in loop.strides[1:2]):
             sch.annotate(loop.handle, PREFETCH, min(math.ceil(rows), _MOST_ROWS_AHEAD))
             return

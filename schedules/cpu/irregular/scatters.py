@@ -68,6 +68,11 @@ def _innermost(scatter: Scatter) -> tuple[list[Dimension], Any]:
     if not scatter.ordered:
         return scatter.independent[-1:], _LONGEST_SLICE
     if (last := scatter.followed[-1]) is not None:  # Its neighbours share cache lines.
+        before = scatter.followed[-2] if len(scatter.followed) > 1 else None
+        is_short = static(last.extent) and last.span < _MOST_COLUMNS
+        if is_short and before and before is not last and not scatter.sharing:
+            # Short runs that lie a power of two apart would crowd a few sets of the cache.
+            return [before, last], most(1, least(_MOST_COLUMNS // last.span, before.extent // 2))
         return [last], most(_FEWEST_COLUMNS, least(_MOST_COLUMNS, ceil_divide(last.extent, 2)))
     return scatter.sharing[-1:], _PLANES  # They share the work of finding the place.
 
@@ -97,9 +102,9 @@ def _by_independent_axes(code: TaskWriter, scatter: Scatter) -> None:
                     with slices.located(place | steps) as origin, code.when(scatter.inside(origin)):
                         slices.update(place | steps, origin)
                     return
-                with code.loop("column", length) as column:
-                    columns = {axis.key: start + column for axis in inner}
-                    scatter.write_update(code, place | steps | columns)
+                with code.loop("column", length) as column, code.nest(inner[1:]) as columns:
+                    first = {axis.key: start + column for axis in inner[:1]}
+                    scatter.write_update(code, place | steps | first | columns)
 
 
 def _owners(code: TaskWriter, scatter: Scatter, tasks: Any, work: Any) -> Any:
