@@ -69,8 +69,10 @@ def _call(definition: Outline, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             key += name, frozen(kwargs[name])
     key.append(...)  # The inputs follow.
 
-    is_new, bare = False, [out is None, *key]
-    if addresses := shortcuts.addresses_of(given, out, bare):
+    is_new, may_be_tensors = False, given and type(given[0]) is not np.ndarray
+    if may_be_tensors and (
+        addresses := shortcuts.addresses_of(given, out, bare := [out is None, *key])
+    ):
         quick = _shortcuts.get(tuple(bare))
         if quick is None or (quick[2] is not None and not quick[2].holds()):
             is_new = True

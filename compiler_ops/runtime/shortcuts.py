@@ -23,7 +23,7 @@ def addresses_of(inputs: Sequence[Any], out: Any, key: list[Any]) -> list[Any] |
 
     It adds the shapes and dtypes to `key`. The answer is None if an input or an `out` is anything else.
     """
-    if not inputs or type(inputs[0]) is np.ndarray or (torch := sys.modules.get("torch")) is None:
+    if (torch := sys.modules.get("torch")) is None:
         return None
     values = inputs
     if out is not None:
