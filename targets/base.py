@@ -75,9 +75,12 @@ class ScheduledKernel:
         return {**vars(self), "main": None, "checks": None, "_document": self._document}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from compiler_ops._tvm import tvm
+        from compiler_ops._tvm import tvm_ffi
 
-        main, *checks = tvm.ir.load_json(document := state.pop("_document"))
+        # `tvm.ir.load_json` would first rewrite it in Python, for the sake of older versions.
+        main, *checks = tvm_ffi.serialization.from_json_graph_str(
+            document := state.pop("_document")
+        )
         vars(self).update(state, main=main, checks=tuple(checks))
         if self._document != document:
             raise UnsupportedError(f"{self.name}: TVM does not read its TIR back as it wrote it")

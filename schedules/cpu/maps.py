@@ -54,6 +54,10 @@ def schedule_map(sch: s_tir.Schedule, block: Block, tiling: Tiling) -> None:
     cost = arithmetic + _MOVE_COST * moved
     gathers = _gathers(sch, block)
     vectors = min(tiling.vectors, _GATHERED_VECTORS) if gathers else tiling.vectors
+    if (
+        arithmetic <= _CHEAP and not gathers
+    ):  # No latency to hide, and LLVM would shuffle the stores.
+        vectors = math.ceil(vectors / 3)
     distance = register * _PREFETCH_BYTES // tiling.target.processor.vector_bytes
     looks_up = len(loops) > 1 and loops[-1].trips >= _SHORTEST_ROW and _looks_up_rows(sch, block)
     across = None if looks_up else _loop_that_reads_in_order(sch, block, loops)

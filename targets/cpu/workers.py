@@ -6,6 +6,7 @@ error as it would have alone.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import subprocess
@@ -140,6 +141,7 @@ def serve() -> None:
     """A worker's main function. It ends when its caller does, since its input then closes."""
     with open(os.dup(1), "wb") as answers:
         os.dup2(2, 1)
+        gc.freeze()  # Each full collection would visit all of TVM's modules again.
         answers.write(_greeting())
         answers.flush()
         while sys.stdin.buffer.peek():  # type: ignore[union-attr]

@@ -85,9 +85,14 @@ def _top_two(tap: DualMaxPool, axes: Sequence[tirx.IterVar]) -> Any:
 
 
 def pool_with(
-    top_two: Callable[..., Any], image: te.Tensor, kernel: te.Tensor, stride: Any, padding: Any
+    top_two: Callable[..., Any],
+    image: te.Tensor,
+    kernel: te.Tensor,
+    stride: Any,
+    padding: Any,
+    decoded: Callable[[DualMaxPool], DualMaxPool] = lambda totals: totals,
 ) -> DualMaxPool:
-    """`top_two` reduces the taps. Any totals that it has past the five are parts of the sum."""
+    """`top_two` reduces the taps to five totals, which are then `decoded`. Any more are parts of the sum."""
     dtype = dtypes.computed_in(str(image.dtype))
     padded_shape, pixel = padded_image(image, padding, dtype)
     # As a stage of its own, the padding and conversion are done once for all the taps.
@@ -115,7 +120,7 @@ def pool_with(
     running = te.compute(shape, window, "window")
 
     def finished(*i: Any) -> list[ir.Expr]:
-        found = DualMaxPool(*(part(*i) for part in running[:5]))
+        found = decoded(DualMaxPool(*(part(*i) for part in running[:5])))
         # A product of -inf never beats the starting value, so its weight is filled in here.
         first, next_ = weight(0, 0), weight(*divmod(1, int(kernel.shape[1])))
         runner_up = tirx.Select(tirx.EQ(product(pixel, i, 0, 0), found.max), next_, first)

@@ -39,6 +39,33 @@ def _top_two_for_cpus(tap: DualMaxPool, axes: Sequence[tirx.IterVar]) -> Any:
     return reducer((*tap, nothing), axis=axes)
 
 
+def _top_two_with_masks(tap: DualMaxPool, axes: Sequence[tirx.IterVar]) -> Any:
+    """The same results in nine operations a tap and not ten, where those can take a mask.
+
+    A tap that enters the top two always joins the leader. So the last total is the exclusive or
+    of the two weights, which changes in one step. The second's own weight would take two.
+    """
+
+    def merge(earlier: Sequence[ir.Expr], later: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+        a, b = DualMaxPool(*earlier), DualMaxPool(*later)
+        leaders = _exclusive_or(a.max_weight, b.max_weight)
+        pair = tirx.Select(b.second > a.max, b.second_weight, leaders)
+        pair = tirx.Select(b.max > a.second, pair, a.second_weight)
+        return merge_runs(tirx.GT, a, b)._replace(second_weight=pair)
+
+    reducer = te.comm_reducer(merge, no_taps, "top_two")
+    return reducer(tap._replace(second_weight=tap.max_weight), axis=axes)
+
+
+def _exclusive_or(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    bits = f"int{a.ty.dtype.bits}"
+    return tirx.reinterpret(dtype_of(a), tirx.reinterpret(bits, a) ^ tirx.reinterpret(bits, b))
+
+
+def _with_second_weight(found: DualMaxPool) -> DualMaxPool:
+    return found._replace(second_weight=_exclusive_or(found.second_weight, found.max_weight))
+
+
 # The default's loops, around the faster reducer.
 dual_max_pool.schedule(
     "cpu",
@@ -54,7 +81,6 @@ def _has_mask_registers(workload: Any) -> bool | str:
     return "+avx512f" in workload.target.processor.features or "it needs AVX-512"
 
 
-# A comparison into a mask register leaves the float pipes free, so the plain reducer wins again.
 dual_max_pool.schedule(
     "cpu",
     built_in=True,
@@ -62,4 +88,5 @@ dual_max_pool.schedule(
     priority=16,
     knobs=WINDOW_KNOBS | {"vectors": Knob(8, WINDOW_KNOBS["vectors"].choices)},
     when=_has_mask_registers,
+    declaration=functools.partial(pool_with, _top_two_with_masks, decoded=_with_second_weight),
 )(window_tiles.function)
