@@ -107,6 +107,20 @@ def test_every_gradient(case):
     assert outcome.differentiated or not samples or case.operator is co.bitcast_convert
 
 
+TRIED_FIRST = {
+    "substitution_panels": co.cholesky,
+    "piece_by_piece": co.pad,
+    "planes_in_lanes": co.resize,
+    "rows_in_cache": co.softmax,
+    "strip_by_strip": co.softmax,
+    "few_rows": co.mul,
+    "winograd_tiles": winograd_operators.evaluate,
+    "gathered_rows": co.lookup_table,
+    "running_tiles": co.attention,
+}
+"""Most operators' samples are declined by these, and trying them all takes minutes."""
+
+
 @pytest.mark.wide
 @pytest.mark.parametrize("target", ["cpu", "cuda", "ascend", "mlu"])
 def test_every_schedule_accepts_a_sample(target):
@@ -117,7 +131,7 @@ def test_every_schedule_accepts_a_sample(target):
             continue
         served = (
             operator
-            for operator in (co.matmul, *OPERATORS, winograd_operators.evaluate)
+            for operator in (TRIED_FIRST.get(candidate.name, co.matmul), *OPERATORS)
             if candidate.operator is operator.definition
             or set(candidate.patterns) & set(support.patterns_of(operator))
         )

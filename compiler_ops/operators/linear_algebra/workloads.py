@@ -55,7 +55,10 @@ def _einsum(draw: Draw) -> Race:
 
 
 def _quantized(draw: Draw) -> Race:
-    """PyTorch's kernels get each dtype that they take. Ours gets their best one, bfloat16."""
+    """PyTorch's kernels get each dtype that they take. Ours gets their best one, bfloat16.
+
+    They get copies, as with AVX-512 they crash on memory that is aligned only as NumPy's is.
+    """
     draw.dtype, bits, aten = "bfloat16", draw.among(4, 8), torch.ops.aten
     columns, depth = draw.extent(512, 4096, 64), draw.extent(512, 4096, 128)
     group = depth if bits == 8 else draw.among(32, 64, 128)
@@ -63,7 +66,8 @@ def _quantized(draw: Draw) -> Race:
     numbers = draw.random.integers(2**bits, size=(columns, depth), dtype=np.uint8)
     if bits == 8:
         weight = numbers.view(np.int8)
-        product, fixed, factors = aten._weight_int8pack_mm, [tensor(weight)], tensor(scales)[:, 0]
+        product, factors = aten._weight_int8pack_mm, tensor(scales)[:, 0].clone()
+        fixed = [tensor(weight).clone()]
     else:
         weight = numbers[:, ::2] | numbers[:, 1::2] << 4
         product = aten._weight_int4pack_mm_for_cpu
@@ -71,7 +75,7 @@ def _quantized(draw: Draw) -> Race:
         factors = torch.stack([tensor(scales).T, torch.zeros_like(tensor(scales).T)], -1)
 
     def peer(kind: Any) -> Peer:
-        given = tensor(x).to(kind), *fixed, factors.to(kind).contiguous()
+        given = tensor(x).to(kind, copy=True), *fixed, factors.to(kind).contiguous()
         return lambda *_: product(*given)
 
     kinds = torch.float32, torch.bfloat16, torch.float16
