@@ -71,7 +71,7 @@ class Request:
         if self.schedule is None and not self.knobs:
             return self.choice is not None or is_customised()
         return any(
-            pattern in candidate.patterns
+            any(kind in candidate.patterns for kind in pattern.served_as)
             and self.schedule in (None, candidate.name)
             and all(name in candidate.knobs for name, _ in self.knobs)
             for candidate in registered_for(self.target)
