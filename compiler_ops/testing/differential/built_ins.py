@@ -222,6 +222,13 @@ class BuiltIns:
         ones = _like(1, x).moved(lambda part: np.broadcast_to(part, x.shape))
         return _mean(ranges.total(rows(x, 0)), ranges.total(rows(ones, 0)))
 
+    def _max_pool(self, x: Range, *window: list[int]) -> Range:
+        return self._pool2d(x, "max", *window)
+
+    def _avg_pool(self, x: Range, *window: list[int], count_include_pad: bool) -> Range:
+        assert not count_include_pad
+        return self._pool2d(x, "avg", *window)
+
     def _reduce_mean(self, x: Range, axes: Sequence[int], keeps: bool) -> Range:
         return _reduced(
             lambda rows: _mean(ranges.total(rows), _like(rows.shape[-1], x)), x, axes, keeps

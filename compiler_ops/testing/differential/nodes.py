@@ -137,8 +137,11 @@ def _layer(draft: Draft, x: Named) -> Named:
     size = pick(([1, 1], [3, 3], [3, 3], [2, 2], [1, 3], [5, 2]))
     strides, paddings = pick(([1, 1], [1, 1], [2, 2], [1, 2])), [pick((0, n // 2)) for n in size]
     if draft.chance(0.3) and x.dtype != "int8":
-        kind = pick(("max", "avg"))
-        return draft.step(f"op.pool2d({x}, {kind!r}, {size}, {strides}, {paddings})", x.shape)
+        kind, window = pick(("max", "avg")), f"{size}, {strides}, {paddings}"
+        if strides == [1, 1]:
+            return draft.step(f"op.pool2d({x}, {kind!r}, {window})", x.shape)
+        options = ", count_include_pad=False" * (kind == "avg")
+        return draft.step(f"op.{kind}_pool({x}, {window}{options})", x.shape)
     is_depthwise = draft.chance(0.25)
     filters = channels if is_depthwise else draft.size(x.shape[2:], most=31)
     if not filters.value:

@@ -38,6 +38,13 @@ SELDOM_DRAWN = (
     x1 = op.exp(op.subtract(x0, op.reduce_max(x0, [1], True)))
     results = [op.divide(x1, op.reduce_sum(x1, [1], True))]
     """,
+    """
+    x0 = given('float32', [2, 19, 8, 6], 'normal', 0)
+    w = constant('float32', [17, 19, 1, 1], 'normal', 1)
+    x1 = op.conv2d(x0, w, [1, 1], [0, 0], groups=1)
+    x2 = op.concat([x1, op.relu(op.conv2d(op.abs(x0), w, [1, 1], [0, 0], groups=1))], 1)
+    results = [op.avg_pool(x2, [3, 3], [2, 2], [1, 1], count_include_pad=False)]
+    """,
 )
 """Graphs for the passes that few seeds or none reach."""
 
