@@ -126,10 +126,6 @@ def all_of(conditions: Sequence[ir.Expr]) -> ir.Expr:
     return functools.reduce(tirx.And, conditions) if conditions else tirx.const(True)
 
 
-def ceil_divide(a: Any, b: Any) -> Any:
-    return (a + b - 1) // b
-
-
 def least(a: Any, b: Any) -> Any:
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.min(index(a), index(b))
 

@@ -151,7 +151,9 @@ def on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def _on_a_cache_line(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     # The spare bytes also give an empty array the one element that a guarded load may touch.
     memory = pages.take(size + 2 * _CACHE_LINE)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(_first_byte(memory)) % _CACHE_LINE)
+    return np.ndarray(
+        shape, dtype, memory, -ctypes.addressof(_first_byte(memory.data)) % _CACHE_LINE
+    )
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

@@ -30,11 +30,11 @@ from compiler_ops.schedules.npu.attention import fused
 from compiler_ops.schedules.npu.products import size_knob
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import Operand, size, span
-from compiler_ops.schedules.writer import ceil_divide
 from compiler_ops.targets.ascend.cube.attention.on_cube import SLOT_BYTES
 from compiler_ops.targets.ascend.cube.fractals import ROWS
 from compiler_ops.targets.ascend.cube.tiling import ATTENTION, AttentionTiling, to_text
 from compiler_ops.targets.npu.target import NpuTarget
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _MOST_DEPTH_BYTES = 4096
 _MOST_ROWS = _MOST_COLUMNS = 128
@@ -133,9 +133,7 @@ def _tiling(
     query, (value,) = found.queries[-1], found.values
     columns = min(value.extent, _MOST_COLUMNS) if isinstance(value.extent, int) else _MOST_COLUMNS
     others = span((*found.batch, *found.queries[:-1])) * ceil_divide(value.span, columns)
-    row_bytes = (
-        ceil_divide(found.depth.extent, 32) * 32 * dtypes.itemsize(dtype_of(factors[0].value))
-    )
+    row_bytes = round_up(found.depth.extent, 32) * dtypes.itemsize(dtype_of(factors[0].value))
     highest = min(_MOST_ROWS, SLOT_BYTES // row_bytes // 32 * 32)
 
     def cycles(height: int) -> int:
@@ -149,7 +147,7 @@ def _tiling(
         best = (
             highest
             if not isinstance(query.extent, int)
-            else min(highest, ceil_divide(query.extent, ROWS) * ROWS)
+            else min(highest, round_up(query.extent, ROWS))
         )
     # A tile that a mask cuts costs as much as a whole one, and a sliding window cuts most.
     usual = 256 if found.mask.starts or found.key.span < 2048 else 512

@@ -10,14 +10,14 @@ from compiler_ops.schedules.ascend.indices import Indices
 from compiler_ops.schedules.ascend.matrices import Factor, Matrices, group_of
 from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.products import Dimension, size
-from compiler_ops.targets.ascend.calls import BLOCK_BYTES, REPEAT_BYTES, VECTOR_CORES, pieces
+from compiler_ops.targets.ascend.calls import BLOCK_BYTES, REPEAT_BYTES, VECTOR_CORES
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import step_of
 from compiler_ops.targets.ascend.cube.fractals import ROWS
 from compiler_ops.targets.ascend.cube.strips import MOST_ROWS
 from compiler_ops.targets.ascend.cube.tiling import Side, Tiling
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 PIECE = 4096
 
@@ -118,7 +118,7 @@ class Planner:
                 sizes, pitches, room, joined, factor.is_transposed, factor.is_streamed, group
             )
             tiles = math.prod(
-                pieces(_planned(axis), n) for axis, n in zip(axes, sizes, strict=True)
+                ceil_divide(_planned(axis), n) for axis, n in zip(axes, sizes, strict=True)
             )
             run, stored = (_run(sizes, joins) for joins in (in_operand, in_result))
             yield (cut := _Cut(side, tiles, run, stored, self._is_aligned(factor, run)))
@@ -159,7 +159,7 @@ class Planner:
         if not isinstance(size(self._matrices.spatial), int):
             return {1}
         first = _planned(self._matrices.depth[0])
-        most = first if len(self._matrices.depth) > 1 else pieces(first, chunk)
+        most = first if len(self._matrices.depth) > 1 else ceil_divide(first, chunk)
         return {
             min(most, n)
             for n in ([wish] if wish else (1, max(1, self._cores // (tiles * self._batch))))
@@ -167,7 +167,7 @@ class Planner:
 
     def _cycles(self, down: _Cut, across: _Cut, chunk: int, splits: int, is_hf32: bool) -> float:
         chip, size, cuts = self._chip, self._size, (down, across)
-        chunks = pieces(self._inner, chunk)
+        chunks = ceil_divide(self._inner, chunk)
         terms, steps = self._inner / chunks, math.ceil(self._outer * chunks / splits)
         loads = [self._load(cut, terms, chunk) for cut in cuts]
         loading, loaded = map(sum, zip(*loads, strict=True))
@@ -191,7 +191,7 @@ class Planner:
         items = self._batch * down.tiles * across.tiles * splits
         in_cache = items * (loaded * steps + stored * (1 if self._is_direct else 2))
         busy = max(
-            pieces(items, self._cores) * each,
+            ceil_divide(items, self._cores) * each,
             in_cache / chip["cache_gbps"] * chip["clock_mhz"] / 1000,
         )
         ends = min(loading, computing) + storing + finishing / _VECTOR_RATE / VECTOR_CORES

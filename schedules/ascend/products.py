@@ -13,10 +13,11 @@ from compiler_ops.schedules.npu.products import has_a_product, size_knob
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.products import Contraction, factors_of, read_contraction
 from compiler_ops.schedules.stages import blocks_of, inline_maps
-from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.schedules.writer import least, most
 from compiler_ops.targets.ascend.cube.products import is_stored_as_it_is
 from compiler_ops.targets.ascend.cube.tiling import PRODUCT, Tiling, to_text
 from compiler_ops.targets.npu.target import NpuTarget
+from compiler_ops.targets.rounding import ceil_divide
 
 MATRIX_UNIT = "the Cube"
 _SMALLEST_PIECE = 32

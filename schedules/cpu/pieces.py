@@ -39,10 +39,11 @@ from compiler_ops.schedules.pattern import MAPS, STAGE_PATTERN, Pattern
 from compiler_ops.schedules.products import Dimension, at, dimension, size, span, stride, unravel
 from compiler_ops.schedules.replacing import Replacement, put_in_place
 from compiler_ops.schedules.stages import blocks_of, inline_maps
-from compiler_ops.schedules.writer import all_of, ceil_divide, least, most
+from compiler_ops.schedules.writer import all_of, least, most
 from compiler_ops.targets.cpu.target import CpuTarget
 from compiler_ops.targets.forms import slack_of
 from compiler_ops.targets.linear import Linear, linear_form
+from compiler_ops.targets.rounding import ceil_divide
 
 _GRAIN = 2**16
 _BAND = 2**14  # In elements.

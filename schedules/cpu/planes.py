@@ -56,8 +56,9 @@ from compiler_ops.schedules.products import (
 from compiler_ops.schedules.replacing import Replacement, put_in_place
 from compiler_ops.schedules.stages import blocks_of, cost_of, inline_maps
 from compiler_ops.schedules.versions import at_the_call
-from compiler_ops.schedules.writer import all_of, ceil_divide, least, load
+from compiler_ops.schedules.writer import all_of, least, load
 from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.rounding import ceil_divide
 
 _SIDE = 8
 _FEWEST_PLANES, _MOST_VECTORS = 6, 4

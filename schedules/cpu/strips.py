@@ -13,10 +13,11 @@ from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.pattern import Pattern
 from compiler_ops.schedules.strips import Cut, Strips, Window, in_strips
 from compiler_ops.schedules.versions import in_one_version
-from compiler_ops.schedules.writer import ceil_divide, least, load
+from compiler_ops.schedules.writer import least, load
 from compiler_ops.targets.cpu.annotations import GRAIN
 from compiler_ops.targets.cpu.hardware import usable_cores
 from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 # The cores' time over the work's, when the last round of tasks leaves some of them idle.
 _MOST_IDLE = 1.25
@@ -67,7 +68,7 @@ def _axes_for_threads(strips: Strips) -> list[int]:
     free = [axis for axis in cuts if all(axis in x.dimensions for x in strips.totals)]
     count = math.prod(static(ceil_divide(cuts[k].extent, cuts[k].step)) or 1 for k in free)
     cores = usable_cores()
-    return free if ceil_divide(count, cores) * cores <= _MOST_IDLE * count else []
+    return free if round_up(count, cores) <= _MOST_IDLE * count else []
 
 
 def _serial(loop: tirx.For) -> tirx.For:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from compiler_ops._tvm import find_all, identity, index, ir, s_tir, static, tirx, whole_region
-from compiler_ops.schedules.writer import Index, Writer, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, Writer, least, load
 from compiler_ops.targets.cpu.annotations import MASKED
+from compiler_ops.targets.rounding import ceil_divide
 
 
 class VectorWriter(Writer):

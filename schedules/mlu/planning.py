@@ -12,9 +12,9 @@ from compiler_ops.targets.mlu.products.staging import FILTERS_AT_ONCE, STEP_BYTE
 from compiler_ops.targets.mlu.products.tiling import Tiled, Tiling, even_size
 from compiler_ops.targets.mlu.rearranging import transpose_cycles
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.reading import Product
+from compiler_ops.targets.rounding import round_up
 
 # The unit gives int8 sums as float32, which holds this many products of -128 and -128 exactly.
 _EXACT_INT8_TERMS = 1024

@@ -8,6 +8,7 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.rounding import ceil_divide
 
 BLOCK_BYTES, REPEAT_BYTES = 32, 256
 MAX_REPEATS = MAX_REPEAT_STRIDE = 255
@@ -119,11 +120,6 @@ def most(count: Linear, limit: float = math.inf) -> int:
     return int(min(count.bounds[1], limit))
 
 
-def pieces(count: Any, size: int) -> Any:
-    """How many pieces of `size` hold `count`, which is an int or a `Linear`."""
-    return (count + (size - 1)) // size
-
-
 def is_multiple(number: Linear, factor: int) -> bool:
     return (number % factor).value == 0
 
@@ -149,7 +145,7 @@ def in_parts(
         named = tir.variable(f"{name}_count", 1, size)
         return [tir.Let(named, count), *make(number * size, named)]
 
-    return loop(f"{name}_part", pieces(total, size), part)
+    return loop(f"{name}_part", ceil_divide(total, size), part)
 
 
 def row_by_row(
@@ -192,6 +188,6 @@ def row_by_row(
 
     pitches = [o.pitch // block for o in operands]
     fits = all(0 <= pitch <= MAX_REPEAT_STRIDE for pitch in pitches)
-    if fits and pieces(most(columns), lanes) < most(rows):
+    if fits and ceil_divide(most(columns), lanes) < most(rows):
         return independent(in_parts("lane", columns, lanes, down_the_rows))
     return independent(loop("row", rows, along_a_row))

@@ -10,13 +10,13 @@ from compiler_ops.targets.ascend.calls import (
     Struct,
     call,
     most,
-    pieces,
     viewed,
 )
 from compiler_ops.targets.ascend.transposing import transposed
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Scratch
+from compiler_ops.targets.rounding import ceil_divide
 
 _BRCB_ROWS = 8
 # Whole blocks of the source for Brcb, in 16 bits too.
@@ -28,7 +28,7 @@ _MAX_COPY_ROWS = 4095
 def legalise(move: tir.Rearrange, scratch: Scratch) -> Statements:
     if most(move.rows) == 1:
         block = calls.per_block(move.result)
-        move = replace(move, row_stride=0, pitch=pieces(most(move.columns), block) * block)
+        move = replace(move, row_stride=0, pitch=ceil_divide(most(move.columns), block) * block)
     size = calls.size_of(move.result)
     if move.column_stride == 1 and _rows_are_aligned(move):
         return _copy_rows(move, scratch)
@@ -48,7 +48,7 @@ def _rows_are_aligned(move: tir.Rearrange) -> bool:
 
 def _copy_rows(move: tir.Rearrange, scratch: Scratch) -> Statements:
     source, block = move.source.at(move.offset), calls.per_block(move.source)
-    blocks = pieces(move.columns, block)
+    blocks = ceil_divide(move.columns, block)
     if move.is_exact and most(move.rows) == 1:
         return [call("DataCopy", move.result, source, move.columns)]
     if most(move.rows) == 1 or (move.row_stride == move.pitch and not move.is_exact):
@@ -106,9 +106,12 @@ def _broadcast(move: tir.Rearrange, scratch: Scratch) -> Statements:
                 call("Brcb", into, values.at(row), repeats, Struct("BrcbRepeatParams", strides))
             ]
 
-        return calls.in_parts("row", pieces(count, _BRCB_ROWS), _BRCB_REPEATS, part)
+        return calls.in_parts("row", ceil_divide(count, _BRCB_ROWS), _BRCB_REPEATS, part)
 
-    blocks, filled_rows = pieces(most(move.columns), block), pieces(most(count), _BRCB_ROWS) * 8
+    blocks, filled_rows = (
+        ceil_divide(most(move.columns), block),
+        ceil_divide(most(count), _BRCB_ROWS) * 8,
+    )
     has_room = move.result.offset.value == 0 and (
         filled_rows * move.pitch <= calls.capacity(move.result)
     )
@@ -169,7 +172,7 @@ def _pack(move: tir.Rearrange, scratch: Scratch) -> Statements:
 def _patterns(source: tir.View, step: int, lanes: int, scratch: Scratch) -> tuple[tir.View, int]:
     """For each lane of a block, the bits that keep every `step`-th lane from it on; and their pitch."""
     bits, block = 8 * calls.size_of(source), calls.per_block(source)
-    dtype, words = f"uint{bits}", pieces(lanes, bits * block) * block
+    dtype, words = f"uint{bits}", ceil_divide(lanes, bits * block) * block
     periodic = sum(1 << bit for bit in range(0, bits, step))
 
     def fill(table: tir.View) -> Statements:

@@ -8,6 +8,7 @@ from compiler_ops.targets.ascend.vectors import BINARY
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Scratch
+from compiler_ops.targets.rounding import ceil_divide
 
 _KINDS = {"add": "Sum", "max": "Max", "min": "Min"}
 _BLOCKS, _BLOCK_LANES = 8, 8
@@ -27,7 +28,7 @@ def legalise(reduce: tir.Reduce, scratch: Scratch) -> Statements:
     statements: Statements = []
     columns = reduce.columns
     while columns > goal:
-        half = calls.pieces(columns, 2 * goal) * goal
+        half = ceil_divide(columns, 2 * goal) * goal
         operands = [Rows(view, reduce.pitch) for view in (source, source, source.at(half))]
         statements += calls.row_by_row(BINARY[reduce.op], operands, rows, Linear(columns - half))
         columns = half
@@ -64,7 +65,7 @@ def _by_blocks(reduce: tir.Reduce, columns: int) -> Statements:
     statements: Statements = []
     width = columns
     while width > _BLOCK_LANES:
-        half = calls.pieces(width, 2 * _BLOCK_LANES) * _BLOCK_LANES
+        half = ceil_divide(width, 2 * _BLOCK_LANES) * _BLOCK_LANES
         starts = range(half, width, _BLOCK_LANES)
         statements += calls.independent([s for c in starts for s in fold(c, c - half, width - c)])
         width = half

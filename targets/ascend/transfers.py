@@ -4,6 +4,7 @@ from compiler_ops.targets.ascend import calls
 from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.rounding import ceil_divide
 
 _MAX_GAP_BYTES = 2**32 - 1
 
@@ -18,7 +19,7 @@ def legalise(copy: tir.Load | tir.Store, max_rows: int) -> Statements:
 
     def transfer(first: Linear, rows: Linear, length: Linear, gap: Linear) -> Statements:
         """Both strides of DataCopyPad are gaps: in bytes globally, and in blocks on chip."""
-        blocks = Linear(copy.pitch * size // BLOCK_BYTES) - calls.pieces(length, BLOCK_BYTES)
+        blocks = Linear(copy.pitch * size // BLOCK_BYTES) - ceil_divide(length, BLOCK_BYTES)
         gaps = [Linear(), Linear()] if rows.value == 1 else [gap, blocks]
         on_chip = local.at(first * copy.pitch)
         in_memory = (tensor, copy.offset + first * copy.row_stride)

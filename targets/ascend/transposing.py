@@ -1,10 +1,11 @@
 """Transposes 16-bit elements in squares of 16 by 16, many times faster than a gather."""
 
 from compiler_ops.targets.ascend import calls, vectors
-from compiler_ops.targets.ascend.calls import MAX_REPEATS, Statements, call, most, pieces, viewed
+from compiler_ops.targets.ascend.calls import MAX_REPEATS, Statements, call, most, viewed
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Scratch
+from compiler_ops.targets.rounding import ceil_divide
 
 NAME = "transpose_squares"
 HELPER = f"""\
@@ -49,7 +50,7 @@ def transposed(move: tir.Rearrange, scratch: Scratch) -> Statements:
     rows, stride, pitch = most(move.rows), move.column_stride, move.pitch
     start = move.source.offset + move.offset
     skip = start % _SIDE
-    squares = pieces(most(skip) + rows, _SIDE)
+    squares = ceil_divide(most(skip) + rows, _SIDE)
     is_transpose = move.row_stride == 1 and stride > 0 and stride % _SIDE == 0 == pitch % _SIDE
     if (
         not is_transpose
@@ -62,7 +63,7 @@ def transposed(move: tir.Rearrange, scratch: Scratch) -> Statements:
     turned = scratch.temporary("int16", squares * _SIDE * pitch)
 
     def band(first: Linear, count: Linear) -> Statements:
-        sizes = stride, count, pieces(skip + move.rows, _SIDE)
+        sizes = stride, count, ceil_divide(skip + move.rows, _SIDE)
         return [call(NAME, turned.at(first), pitch, source.at(first * stride), *sizes)]
 
     bands = calls.independent(calls.in_parts("lane", move.columns, _SIDE, band))

@@ -10,6 +10,7 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Scratch
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "min": "Min", "max": "Max"}
 _PLAIN = {
@@ -45,7 +46,7 @@ def legalise(vector: tir.Vector, scratch: Scratch) -> Statements:
         return [call("Cast", result, views[0], f"RoundMode::CAST_{_ROUNDINGS[op]}", count)]
     if op in _COMPARISONS:
         # Compare skips a partial repeat.
-        whole = calls.pieces(count, _COMPARED_LANES) * _COMPARED_LANES
+        whole = round_up(count, _COMPARED_LANES)
         name = "Compare" if len(views) == 2 else "CompareScalar"
         return [call(name, result, *vector.operands, f"CMPMODE::{op.upper()}", whole)]
     if op in _LOGIC and not isinstance(bits := vector.operands[-1], tir.View):
@@ -75,7 +76,7 @@ def copy(result: tir.View, source: tir.View, count: Linear) -> Statements:
     is_fresh = result.buffer.role != "kept" and result.buffer is not source.buffer
     may_run_on = is_fresh and result.offset.value == 0
     if may_run_on or calls.is_multiple(count, block):
-        return [call("DataCopy", result, source, calls.pieces(count, block) * block)]
+        return [call("DataCopy", result, source, round_up(count, block))]
     size, zero = calls.size_of(result), tir.Constant(0, "int16")
     pairs = call("Adds", viewed(result, "int16"), viewed(source, "int16"), zero, count * size // 2)
     last = tir.Write(result.at(count - 1), tir.Read(source, tir.Position(count - 1, "int64")))
@@ -121,7 +122,7 @@ def _logic_with_scalar(
 def _logic(
     op: str, result: tir.View, masks: list[tir.View], count: Linear, scratch: Scratch
 ) -> Statements:
-    words = calls.pieces(count, 16) if result.dtype == tir.MASK else count * 2
+    words = ceil_divide(count, 16) if result.dtype == tir.MASK else count * 2
     bits = viewed(result, "uint16")
     operands = [viewed(mask, "uint16") for mask in masks]
     if op != "xor":

@@ -11,7 +11,7 @@ from compiler_ops.targets.mlu.calls import Address, Statements
 from compiler_ops.targets.mlu.transfers import MAX_SEGMENTS, MAX_STRIDE_BYTES, Place, memcpy
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 WRAM_ALIGNMENT = 8
 _LEVELS = 2

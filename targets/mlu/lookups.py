@@ -4,7 +4,7 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.mlu import calls
 from compiler_ops.targets.mlu.calls import Statements, bang, bits_of
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 _TABLE_UNIT = 64
 

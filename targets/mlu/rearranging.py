@@ -10,7 +10,7 @@ from compiler_ops.targets.mlu.transfers import copy_elements, copy_groups_backwa
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.chip import Chip
 from compiler_ops.targets.npu.dialect import Scratch
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 _ONE = Linear(1)
 # Beyond these, a segment for each piece is as fast as two transposes, or they need too much room.

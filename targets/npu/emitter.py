@@ -18,10 +18,11 @@ from compiler_ops.targets.npu import runs, scalars
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
 from compiler_ops.targets.npu.loads import flattened, plan_load
-from compiler_ops.targets.npu.memory import allocate, round_up
+from compiler_ops.targets.npu.memory import allocate
 from compiler_ops.targets.npu.tiles import Layout, Section
 from compiler_ops.targets.npu.values import Axes, Graph, TileValue
 from compiler_ops.targets.npu.windows import load_windows
+from compiler_ops.targets.rounding import round_up
 
 # An integer of 8 or 16 bits passes through these unchanged, where no cast takes it directly.
 _DETOURS = {1: (("float16",), ("float32",), ("float16", "float32")), 2: (("float32",),)}

@@ -24,9 +24,9 @@ from compiler_ops.targets.middle.arithmetic import clamped
 from compiler_ops.targets.npu import integers
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.indices import separated
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.values import Piece, Runs, TileValue
+from compiler_ops.targets.rounding import round_up
 
 if TYPE_CHECKING:
     from compiler_ops.targets.npu.expressions import Frame

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.tiles import Layout
 from compiler_ops.targets.npu.values import Access
+from compiler_ops.targets.rounding import round_up
 
 # Up to this stride, copying the gaps too beats a copy for each element.
 _DENSE_STRIDE = 8

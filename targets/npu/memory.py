@@ -5,12 +5,9 @@ from typing import Any
 
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.dialect import Dialect
+from compiler_ops.targets.rounding import round_up
 
 _LANES = 64
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def allocate(

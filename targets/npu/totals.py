@@ -5,9 +5,9 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import scalars
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.emitter import Emitter
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.values import TileValue
+from compiler_ops.targets.rounding import round_up
 
 _SHORTEST_FOLD = 64
 

@@ -13,7 +13,7 @@ from compiler_ops.operators.pooling.dual_max_pool_gradients import padded_image,
 from compiler_ops.schedules.candidate import DEFAULT_PRIORITY, Decline, Workload
 from compiler_ops.schedules.npu.defaults import KNOBS, schedule_stages, tile_stages
 from compiler_ops.schedules.npu.tiling import Tiling
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 # Taps are numbered in float32, which the whole reductions take.
 _MOST_TAPS = 2**20

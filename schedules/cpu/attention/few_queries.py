@@ -10,7 +10,8 @@ from compiler_ops._tvm import find_all, identity, ir, tirx
 from compiler_ops.schedules.cpu.attention.nest import Nest
 from compiler_ops.schedules.cpu.thin_tiles import ThinProduct
 from compiler_ops.schedules.products import Operand, at
-from compiler_ops.schedules.writer import Index, ceil_divide, load
+from compiler_ops.schedules.writer import Index, load
+from compiler_ops.targets.rounding import ceil_divide
 
 
 class FewQueries(Nest):

@@ -12,7 +12,8 @@ from compiler_ops.schedules.attention.formulas import follows
 from compiler_ops.schedules.cpu.attention.nest import Nest
 from compiler_ops.schedules.cpu.thin_tiles import Read
 from compiler_ops.schedules.products import Operand, at
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, least, load, most
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 
 class ManyQueries(Nest):
@@ -21,7 +22,7 @@ class ManyQueries(Nest):
         panels = self.room // columns
         self._panels = out.named("panels", ceil_divide(self.count, columns))
         self._side = side = min(self.lanes, 8)
-        depth, width = (ceil_divide(n, side) * side for n in (self.depth, self.width))
+        depth, width = (round_up(n, side) for n in (self.depth, self.width))
         self._queries = out.allocate("queries", [panels, depth, columns], self.product_dtype)
         self._totals = out.allocate("totals", [panels, width, columns], self.dtype)
         self._scores = out.allocate("scores", [self.plan.block_keys, columns], self.dtype)

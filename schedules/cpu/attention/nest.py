@@ -19,9 +19,10 @@ from compiler_ops.schedules.attention import Attention
 from compiler_ops.schedules.cpu.attention.plan import Plan
 from compiler_ops.schedules.cpu.writer import VectorWriter, plus_product
 from compiler_ops.schedules.products import Place, at, size, span, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, least, load, most
 from compiler_ops.targets.cpu.hardware import usable_cores
 from compiler_ops.targets.cpu.operations import softmax_exp
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _TASKS_PER_CORE = 4
 _FEWEST_TASK_PRODUCTS = 2**17
@@ -42,7 +43,7 @@ class Nest(ABC):
         self._rows, self._batches = size(plan.rows), size(plan.batch)
         self.room = plan.block_rows
         if isinstance(self._rows, int):
-            self.room = min(self.room, ceil_divide(self._rows, plan.unit) * plan.unit)
+            self.room = min(self.room, round_up(self._rows, plan.unit))
 
     @abstractmethod
     def start(self) -> None:

@@ -39,17 +39,11 @@ from compiler_ops.schedules.products import (
     size,
     unravel,
 )
-from compiler_ops.schedules.writer import (
-    Index,
-    Writer,
-    ceil_divide,
-    least,
-    load,
-    most,
-)
+from compiler_ops.schedules.writer import Index, Writer, least, load, most
 from compiler_ops.targets.cpu.annotations import prefetch
 from compiler_ops.targets.cpu.dots import Dot
 from compiler_ops.targets.cpu.operations import dot
+from compiler_ops.targets.rounding import ceil_divide
 
 _MOST_BORDER_TILES = 4
 # A transposed left operand is packed for this many tiles at once, so that whole cache lines are read.

@@ -17,9 +17,10 @@ from compiler_ops.schedules.candidate import Decline
 from compiler_ops.schedules.cpu.tiling import tasks_wanted
 from compiler_ops.schedules.loops import size_of
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size, span, unravel
-from compiler_ops.schedules.writer import Writer, ceil_divide, least, most
+from compiler_ops.schedules.writer import Writer, least, most
 from compiler_ops.targets.cpu.hardware import Processor, second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.rounding import ceil_divide
 
 # Each row of a tile takes an address register, and perhaps a way of the same cache set.
 MOST_ROWS = 8

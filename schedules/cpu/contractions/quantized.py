@@ -21,10 +21,11 @@ from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.dequantizing import BYTES, Formula
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Contraction, Operand, at, size, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, least, load, most
 from compiler_ops.targets.cpu.hardware import second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
 from compiler_ops.targets.forms import prefetch
+from compiler_ops.targets.rounding import ceil_divide
 
 _MOST_ROWS = (8, 64)
 """As many as the second-level cache holds, within these. With more, it pays to pack the weights."""

@@ -21,9 +21,10 @@ from compiler_ops.schedules.cpu.thin_tiles import Read, ThinProduct
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Contraction, Place, at, size, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, least, load, most
 from compiler_ops.targets.cpu.hardware import second_level_cache_bytes
 from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.rounding import ceil_divide
 
 FEW_ROWS = 8
 _FEW_RESULTS = 32

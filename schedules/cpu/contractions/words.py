@@ -8,10 +8,10 @@ from typing import Any
 from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, index, ir, static, tirx
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at
-from compiler_ops.schedules.writer import ceil_divide
 from compiler_ops.targets.cpu.dots import Dot, dots_of
 from compiler_ops.targets.cpu.hardware import Processor
 from compiler_ops.targets.cpu.operations import members_of, word
+from compiler_ops.targets.rounding import ceil_divide
 
 WORD = "int32"
 

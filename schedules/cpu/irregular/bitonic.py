@@ -16,7 +16,8 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import index, ir, literal, static, tirx
 from compiler_ops.schedules.cpu.irregular.networks import Network
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, least, load
+from compiler_ops.targets.rounding import ceil_divide
 
 _WAYS = 8
 """The blocks that a pass takes."""

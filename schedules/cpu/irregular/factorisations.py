@@ -16,8 +16,9 @@ from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.cpu.writer import part_of
 from compiler_ops.schedules.products import size
 from compiler_ops.schedules.substitution import Substitution
-from compiler_ops.schedules.writer import Index, ceil_divide, load
+from compiler_ops.schedules.writer import Index, load
 from compiler_ops.targets.cpu.hardware import usable_cores
+from compiler_ops.targets.rounding import ceil_divide
 
 _LARGEST_IN_LANES = 24
 _SMALLEST_SHARED = 256

@@ -19,7 +19,8 @@ from compiler_ops._tvm import index, ir, literal, static, tirx
 from compiler_ops.schedules.cpu.contractions.plan import MOST_ROWS, fits_registers
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.substitution import Substitution
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, least, load
+from compiler_ops.targets.rounding import ceil_divide
 
 _MOST_VECTORS = 3
 _CHUNK_BYTES = 2**14

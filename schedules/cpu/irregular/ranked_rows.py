@@ -8,7 +8,8 @@ from compiler_ops._tvm import INDEX, index, ir, literal, static, tirx
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.irregular import Sort
 from compiler_ops.schedules.products import Place
-from compiler_ops.schedules.writer import ceil_divide, least, load
+from compiler_ops.schedules.writer import least, load
+from compiler_ops.targets.rounding import ceil_divide
 
 Positions = Callable[[Any], ir.Expr]
 """The position of the key that comes at some place in the order."""

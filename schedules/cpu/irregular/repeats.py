@@ -6,7 +6,8 @@ from compiler_ops import dtypes
 from compiler_ops._tvm import INDEX, dtype_of, index, ir, literal, static, tirx
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.cpu.writer import part_of
-from compiler_ops.schedules.writer import Index, ceil_divide, load
+from compiler_ops.schedules.writer import Index, load
+from compiler_ops.targets.rounding import ceil_divide
 
 FEWEST_WORDS = 2**11
 _WORDS_FOR_A_SAMPLE, _WORDS_FOR_A_SLOT = 64, 16

@@ -14,8 +14,9 @@ from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.cpu.writer import part_of
 from compiler_ops.schedules.irregular import Scan
 from compiler_ops.schedules.products import Dimension, Place, at, size, span, unravel
-from compiler_ops.schedules.writer import ceil_divide, is_positive, least, load, most
+from compiler_ops.schedules.writer import is_positive, least, load, most
 from compiler_ops.targets.cpu.operations import in_any_lane
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _WIDEST_TILE, _NARROWEST_TILE = 1024, 128
 # Long rows may share one set of the cache, which holds only so many streams.
@@ -74,7 +75,7 @@ class _Rows:
         if after:
             share = ceil_divide(span(self._across), ceil_divide(_ENOUGH_TASKS, span(self._outer)))
             share = share if isinstance(self.columns, int) else _WIDEST_TILE // 2
-            tile = min(_WIDEST_TILE, max(_NARROWEST_TILE, ceil_divide(share, lanes) * lanes))
+            tile = min(_WIDEST_TILE, max(_NARROWEST_TILE, round_up(share, lanes)))
         else:
             tile = lanes if is_short else min(lanes, _STREAMS)
         self.tile = min(tile, self.columns) if isinstance(self.columns, int) else tile

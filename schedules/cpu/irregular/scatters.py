@@ -15,8 +15,9 @@ from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.cpu.writer import part_of
 from compiler_ops.schedules.irregular import Scatter
 from compiler_ops.schedules.products import Dimension, Place, at, size, span, unravel
-from compiler_ops.schedules.writer import all_of, ceil_divide, is_positive, least, load, most
+from compiler_ops.schedules.writer import all_of, is_positive, least, load, most
 from compiler_ops.targets.forms import prefetch
+from compiler_ops.targets.rounding import ceil_divide
 
 _LONGEST_SLICE, _FEWEST_COLUMNS, _MOST_COLUMNS, _PLANES = 4096, 64, 512, 8
 _LISTED, _AHEAD, _FETCHED_LINES, _LINE_BYTES = 512, 8, 4, 64

@@ -17,8 +17,9 @@ from compiler_ops.schedules.cpu.thin_tiles import ThinProduct
 from compiler_ops.schedules.cpu.writer import part_of
 from compiler_ops.schedules.products import size
 from compiler_ops.schedules.substitution import Substitution
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, least, load, most
 from compiler_ops.targets.cpu.hardware import usable_cores
+from compiler_ops.targets.rounding import ceil_divide
 
 _BLOCK = 24
 """The rows of a solve's block. Every tile's height divides it."""

@@ -9,7 +9,8 @@ from compiler_ops.schedules.cpu.irregular.ranked_rows import RankedRow
 from compiler_ops.schedules.cpu.irregular.tasks import TaskWriter
 from compiler_ops.schedules.irregular import Sort
 from compiler_ops.schedules.products import Place
-from compiler_ops.schedules.writer import ceil_divide, is_positive, load
+from compiler_ops.schedules.writer import is_positive, load
+from compiler_ops.targets.rounding import ceil_divide
 
 _SHORTEST_FILTERED = 80
 _WORD_BITS, _POSITION_BITS = 62, 30

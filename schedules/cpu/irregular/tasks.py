@@ -6,9 +6,10 @@ from typing import Any
 
 from compiler_ops._tvm import ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
-from compiler_ops.schedules.writer import all_of, ceil_divide, least, most
+from compiler_ops.schedules.writer import all_of, least, most
 from compiler_ops.targets.base import SEQUENTIAL_BODY
 from compiler_ops.targets.cpu.target import CpuTarget
+from compiler_ops.targets.rounding import ceil_divide
 
 
 class TaskWriter(VectorWriter):

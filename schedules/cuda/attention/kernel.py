@@ -14,7 +14,8 @@ from compiler_ops.schedules.cuda.products.feeds import Feed, Tile, Window, fetch
 from compiler_ops.schedules.cuda.products.reading import lanes_for
 from compiler_ops.schedules.cuda.products.totals import PATCH, Order, Totals, drain
 from compiler_ops.schedules.products import Place, at, size, unravel
-from compiler_ops.schedules.writer import ceil_divide, least, load, most
+from compiler_ops.schedules.writer import least, load, most
+from compiler_ops.targets.rounding import ceil_divide
 
 _STEPS_AT_ONCE = 8
 

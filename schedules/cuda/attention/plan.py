@@ -19,8 +19,9 @@ from compiler_ops.schedules.cuda.products.totals import PATCH, Order, staged_byt
 from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Dimension, size
-from compiler_ops.schedules.writer import ceil_divide, least, most
+from compiler_ops.schedules.writer import least, most
 from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
+from compiler_ops.targets.rounding import ceil_divide
 
 _MOST_WIDTH = 256
 _DEPTH_PIECE = 64

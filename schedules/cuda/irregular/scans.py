@@ -14,8 +14,9 @@ from compiler_ops.schedules.cuda.products.code import Code, Span, call, in_lanes
 from compiler_ops.schedules.cuda.threads import ENOUGH_BLOCKS, fitted
 from compiler_ops.schedules.irregular import Scan
 from compiler_ops.schedules.products import Place, at, size, span, unravel
-from compiler_ops.schedules.writer import ceil_divide, least, load, most
+from compiler_ops.schedules.writer import least, load, most
 from compiler_ops.targets.cuda.annotations import WARP
+from compiler_ops.targets.rounding import ceil_divide
 
 _THREADS, _ITEMS = 256, 4
 _SIDE_BY_SIDE = 8

@@ -13,7 +13,8 @@ from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.irregular import Sort
 from compiler_ops.schedules.irregular.sorts import comes_before
 from compiler_ops.schedules.products import size, unravel
-from compiler_ops.schedules.writer import ceil_divide, is_positive, least, load
+from compiler_ops.schedules.writer import is_positive, least, load
+from compiler_ops.targets.rounding import ceil_divide
 
 _THREADS, _LONGEST_TILE = 256, 2048
 LONGEST_ROW = 2**31 - 1

@@ -17,8 +17,9 @@ from compiler_ops._tvm import (
     tirx,
     whole_region,
 )
-from compiler_ops.schedules.writer import Index, Writer, all_of, ceil_divide
+from compiler_ops.schedules.writer import Index, Writer, all_of
 from compiler_ops.targets.cuda.annotations import DYNAMIC_SHARED, THREAD_PROGRAM, UNROLL, WARP
+from compiler_ops.targets.rounding import ceil_divide
 
 _MAP_THREADS = 256
 

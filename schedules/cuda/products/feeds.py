@@ -10,8 +10,9 @@ from compiler_ops._tvm import dtype_of, identity, index, ir, static, tirx
 from compiler_ops.schedules.cuda.products.code import Code, Span, call
 from compiler_ops.schedules.cuda.products.factors import Factor
 from compiler_ops.schedules.products import Place, at, size, unravel
-from compiler_ops.schedules.writer import all_of, ceil_divide, load
+from compiler_ops.schedules.writer import all_of, load
 from compiler_ops.targets.cuda.annotations import BANK_LINE_BYTES, VECTOR_BYTES
+from compiler_ops.targets.rounding import ceil_divide
 
 _WORDS_ACROSS_BANKS = BANK_LINE_BYTES // VECTOR_BYTES
 

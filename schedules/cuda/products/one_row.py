@@ -19,8 +19,9 @@ from compiler_ops.schedules.cuda.products.plan import splits_for
 from compiler_ops.schedules.cuda.products.reading import Finish, Product
 from compiler_ops.schedules.cuda.threads import fitted
 from compiler_ops.schedules.products import at, size, span, unravel
-from compiler_ops.schedules.writer import ceil_divide, least, load
+from compiler_ops.schedules.writer import least, load
 from compiler_ops.targets.cuda.annotations import VECTOR_BYTES, WARP
+from compiler_ops.targets.rounding import ceil_divide
 
 MOST_ROWS = 8
 _LEAST_TERMS = 64

@@ -17,7 +17,8 @@ from compiler_ops.schedules.cuda.products.reading import (
 )
 from compiler_ops.schedules.cuda.products.totals import Totals, drain
 from compiler_ops.schedules.products import size, unravel
-from compiler_ops.schedules.writer import all_of, ceil_divide, least, most
+from compiler_ops.schedules.writer import all_of, least, most
+from compiler_ops.targets.rounding import ceil_divide
 
 _BAND = 8
 """Blocks that run together take tiles from this many rows of tiles, so that L2 holds their operands."""

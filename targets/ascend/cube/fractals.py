@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct, pieces
+from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 ROWS = 16
 NARROWINGS = {"float16": "F322F16", "bfloat16": "F322BF16"}
@@ -58,7 +59,7 @@ class Tile:
     @property
     def span(self) -> Linear:
         unit = square_of(self.view.dtype) if self.is_transposed else ROWS
-        return pieces(self.places, unit) * unit
+        return round_up(self.places, unit)
 
     @property
     def is_in_panels(self) -> bool:
@@ -131,7 +132,9 @@ def to_l0(view: tir.View, tile: Tile, first: Linear, terms: Linear) -> Statement
     block, square = calls.per_block(view), square_of(view.dtype)
     fractal, strips = ROWS * block, tile.span // ROWS
     blocks = (
-        pieces(terms, square) * (square // block) if tile.is_transposed else pieces(terms, block)
+        ceil_divide(terms, square) * (square // block)
+        if tile.is_transposed
+        else ceil_divide(terms, block)
     )
     across, along = (blocks, _ONE) if view.buffer.space == "l0a" else (_ONE, strips)
 
@@ -159,7 +162,7 @@ def to_l0(view: tir.View, tile: Tile, first: Linear, terms: Linear) -> Statement
         return load("LoadDataWithTranspose", into, start, layout)
 
     if tile.is_transposed:
-        return calls.loop("square", pieces(terms, square), squares)
+        return calls.loop("square", ceil_divide(terms, square), squares)
     if view.buffer.space == "l0b":
         return plain(Linear(), first * tile.span, blocks * strips, 1)
     return calls.loop(
@@ -171,7 +174,7 @@ def from_l0c(
     tensor: tir.GlobalArray, offset: Linear, totals: tir.View, rows: Runs, columns: Runs
 ) -> Statements:
     """Each run of `columns` is contiguous in memory, and starts a fractal."""
-    height, down, width = pieces(places_in(rows), ROWS) * ROWS, rows[-1], columns[-1].length
+    height, down, width = ceil_divide(places_in(rows), ROWS) * ROWS, rows[-1], columns[-1].length
     mode = NARROWINGS.get(tensor.dtype, "NoQuant")
 
     def store(place: Linear, start: Linear, own: Run) -> Statements:

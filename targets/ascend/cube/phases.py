@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compiler_ops.targets.ascend.calls import BARRIER, ON_CUBE, ON_VECTORS, VECTOR_CORES, pieces
+from compiler_ops.targets.ascend.calls import BARRIER, ON_CUBE, ON_VECTORS, VECTOR_CORES
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.phases import merged
+from compiler_ops.targets.rounding import ceil_divide
 
 
 def joined(functions: Sequence[tir.Function]) -> list[tir.Function]:
@@ -32,7 +33,7 @@ def _as_one(functions: list[tir.Function]) -> list[tir.Function]:
             body.append(_phase(ON_CUBE, replace(function, cores=cores, body=part.arguments)))
             function = replace(function, body=tuple(x for x in function.body if x is not part))
         body += [_phase(ON_VECTORS, function)] * bool(function.body)
-    cores = max(pieces(function.cores, VECTOR_CORES) for function in functions)
+    cores = max(ceil_divide(function.cores, VECTOR_CORES) for function in functions)
     return [merged(functions, main, cores=cores, body=tuple(body), partners=VECTOR_CORES)]
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops._tvm import dtype_of, identity, ir, tirx
-from compiler_ops.targets.ascend.calls import Statements, pieces
+from compiler_ops.targets.ascend.calls import Statements
 from compiler_ops.targets.ascend.cube import fractals
 from compiler_ops.targets.ascend.cube.cores import Cube, Mailbox, Slots, slots_of, total_dtype
 from compiler_ops.targets.ascend.cube.fractals import Run
@@ -33,6 +33,7 @@ from compiler_ops.targets.npu.products.tiles import (
     total,
 )
 from compiler_ops.targets.npu.values import Access
+from compiler_ops.targets.rounding import ceil_divide
 
 _ONE = Linear(1)
 
@@ -149,7 +150,7 @@ class _Builder:
         """A sum that is split is longest in the first place of the batch. An empty one takes a step."""
         first = {tir.symbol_of(axis.variable): Linear() for axis in self._batch}
         sizes = self._terms.items()
-        return [pieces(axis.extent.substitute(first), size).maximum(1) for axis, size in sizes]
+        return [ceil_divide(axis.extent.substitute(first), size).maximum(1) for axis, size in sizes]
 
     def _tile(self, scope: Scope, worker: Linear, turn: Linear) -> dict[NestAxis, Cut]:
         item = scope.name("item", turn * self._cube.count + worker, 0, self._items.bounds[1] - 1)
@@ -176,7 +177,7 @@ class _Builder:
         return cuts, functools.reduce(Linear.minimum, left or [_ONE])
 
     def _turns(self, worker: Linear) -> Linear:
-        return pieces(self._items - worker, self._cube.count)
+        return ceil_divide(self._items - worker, self._cube.count)
 
     def _on_cube(self) -> Statements:
         # It must not wait for the next tile's operand while the vector cores wait for this one's totals.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from compiler_ops import dtypes
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct, pieces
+from compiler_ops.targets.ascend.calls import BLOCK_BYTES, Statements, Struct
 from compiler_ops.targets.ascend.cube.fractals import Tile
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
@@ -22,6 +22,7 @@ from compiler_ops.targets.npu.products.tiles import (
     tile_counts,
     total,
 )
+from compiler_ops.targets.rounding import ceil_divide
 
 MOST_ROWS = 2**16 - 1
 """A copy's gap between strips has 16 bits."""
@@ -41,7 +42,7 @@ class Strips:
         rows, columns, block = cuts[self.rows], cuts[self.columns], calls.per_block(tile.view)
         height = Linear(tile.chunk) if tile.is_transposed else tile.span
         gaps = self.rows.extent - rows.length, height - rows.length
-        fields = (pieces(columns.length, block), rows.length, *gaps)
+        fields = (ceil_divide(columns.length, block), rows.length, *gaps)
         layout = Struct("DataCopyParams", tuple((field, "uint16_t") for field in fields))
         source = self.tensor, columns.start * self.rows.extent + rows.start * block
         return [tir.Native("DataCopy", (tile.view, source, layout), (tile.view,), "MTE2")]
@@ -53,7 +54,7 @@ def in_strips(
     """With the launch of the vector cores that stores them."""
     launch, scope, name = Launch(lowering), Scope(), source.name.replace("_gm", "_strips")
     block, cores = BLOCK_BYTES // dtypes.itemsize(source.dtype), launch.chip.cores
-    shape = pieces(columns.extent, block), rows.extent, Linear(block)
+    shape = ceil_divide(columns.extent, block), rows.extent, Linear(block)
     tensor, pitch = (
         lowering.new_tensor(name, source.dtype, shape, "workspace"),
         _TILE_STRIPS * block,
@@ -81,9 +82,9 @@ def in_strips(
                 arrived, source, at_starts(offset, cuts), down.length, across.length, stride, pitch
             )
         ],
-        calls.independent(calls.loop("strip", pieces(across.length, block), gather)),
+        calls.independent(calls.loop("strip", ceil_divide(across.length, block), gather)),
         [*tir.when([whole], [strips]), *tir.when([rest], [tir.Store(tensor, *last)])],
     )
-    count = pieces(total(tile_counts(sizes)) - launch.core, cores)
+    count = ceil_divide(total(tile_counts(sizes)) - launch.core, cores)
     pipeline = tir.Pipeline(step, count, 2, *map(scope.around, stages))
     return Strips(tensor, rows, columns), launch.function(name, cores, (pipeline,))

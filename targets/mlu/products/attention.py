@@ -20,7 +20,6 @@ from compiler_ops.targets.mlu.products import staging
 from compiler_ops.targets.mlu.products.layouts import Layout
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.lower import Lowering
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import Nest, NestAxis
 from compiler_ops.targets.npu.products.attention import read_attention_block
 from compiler_ops.targets.npu.products.operands import Operand
@@ -30,12 +29,12 @@ from compiler_ops.targets.npu.products.tiles import (
     Cuts,
     Launch,
     Scope,
-    ceil_div,
     loop,
     tile_counts,
     total,
 )
 from compiler_ops.targets.npu.tiles import Section
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 ATTENTION_TILING = "mlu.attention"
 """On an attention's block: an `AttentionTiling`, as JSON."""
@@ -136,7 +135,7 @@ class _Builder:
     def _function(self, suffix: str, items: Linear, body: Statements) -> tir.Function:
         cores = self._cores(items)
         turns = loop(
-            self._turn, ceil_div(items - self._launch.core, cores), self._item.around(body)
+            self._turn, ceil_divide(items - self._launch.core, cores), self._item.around(body)
         )
         return self._launch.function(self._found.nest.name + suffix, cores, (turns,))
 
@@ -150,7 +149,7 @@ class _Builder:
             for name, end in zip(("start", "stop"), found.keys("visible", cuts), strict=True)
         )
         count = item.name(
-            "key_tiles", ceil_div(ceil_div(stop - start, tiling.keys) - part, tiling.parts)
+            "key_tiles", ceil_divide(ceil_divide(stop - start, tiling.keys) - part, tiling.parts)
         )
 
         queries = staging.whole_wram(launch.chip, found.q.dtype)

@@ -27,11 +27,11 @@ from compiler_ops.targets.npu.products.tiles import (
     Cuts,
     Launch,
     Scope,
-    ceil_div,
     loop,
     tile_counts,
     total,
 )
+from compiler_ops.targets.rounding import ceil_divide
 
 _ONE = Linear(1)
 
@@ -90,7 +90,7 @@ class _Builder:
             total(tile_counts(panels)), tiles
         )
         chunks = (
-            self._item.name("own_chunks", ceil_div(self._chunks - part, parts).maximum(1))
+            self._item.name("own_chunks", ceil_divide(self._chunks - part, parts).maximum(1))
             if parts > 1
             else self._chunks
         )
@@ -130,11 +130,11 @@ class _Builder:
         names = "panel", "block", "part"
         panel, block, part = self._item.unravel(names, turn * workers + worker, counts)
         count = self._item.name("steps", (tiles - block * span).minimum(span), 1)
-        turns = ceil_div(items - worker, workers)
+        turns = ceil_divide(items - worker, workers)
         return _Deal(workers, turn, turns, panel, block * span, count, part)
 
     def _in_runs(self, panels: Linear, tiles: Linear) -> _Deal:
-        each = ceil_div(panels * tiles, self._workers(panels * tiles))
+        each = ceil_divide(panels * tiles, self._workers(panels * tiles))
         start = self._outer.name("run_start", self._launch.core // self._lanes * each)
         stop = self._outer.name("run_stop", (start + each).minimum(panels * tiles))
         turn = tir.variable("turn", 0, panels.constant, is_open=True)
@@ -143,9 +143,9 @@ class _Builder:
             "first_tile", (start - panel * tiles).maximum(0), 0, tiles.constant - 1
         )
         count = self._item.name("steps", (stop - panel * tiles).minimum(tiles) - first, 1)
-        turns = ceil_div(stop, tiles) - start // tiles
+        turns = ceil_divide(stop, tiles) - start // tiles
         return _Deal(
-            ceil_div(panels * tiles, each).constant, turn, turns, panel, first, count, Linear()
+            ceil_divide(panels * tiles, each).constant, turn, turns, panel, first, count, Linear()
         )
 
     def _blocks(self, tiles: Linear, panels: Linear) -> tuple[Linear, Linear]:
@@ -154,9 +154,12 @@ class _Builder:
         splits = Linear(self._tiling.splits) if self._tiling.splits else workers // panels
         most = math.inf
         if self._chunks.value != 1:
-            splits, most = splits.maximum(ceil_div(tiles, self._tiling.block)), self._tiling.block
-        span = self._outer.name("span", ceil_div(tiles, splits.maximum(1)).maximum(1), 1, most)
-        return span, self._outer.name("blocks", ceil_div(tiles, span), 0)
+            splits, most = (
+                splits.maximum(ceil_divide(tiles, self._tiling.block)),
+                self._tiling.block,
+            )
+        span = self._outer.name("span", ceil_divide(tiles, splits.maximum(1)).maximum(1), 1, most)
+        return span, self._outer.name("blocks", ceil_divide(tiles, span), 0)
 
     def _panel_cuts(self, panels: Mapping[NestAxis, int], panel: Linear) -> dict[NestAxis, Cut]:
         """The last cores of a cluster may have no columns."""

@@ -6,16 +6,9 @@ from compiler_ops.targets.mlu.products.staging import transposed
 from compiler_ops.targets.mlu.products.tiling import Tiled
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.lower import Lowering
-from compiler_ops.targets.npu.products.tiles import (
-    Cuts,
-    Launch,
-    Scope,
-    Tile,
-    ceil_div,
-    tile_counts,
-    total,
-)
+from compiler_ops.targets.npu.products.tiles import Cuts, Launch, Scope, Tile, tile_counts, total
 from compiler_ops.targets.npu.tiles import Section
+from compiler_ops.targets.rounding import ceil_divide
 
 _ONE = Linear(1)
 
@@ -83,5 +76,5 @@ class Partials:
             adding.append(tir.Vector("add", parts, (parts, upper), Linear(pairs * self._size)))
         end = finish(launch, scope, tiled, cuts, parts)
         stages = map(scope.around, ([load, *end.loads], [*adding, *end.compute], end.stores))
-        pipeline = tir.Pipeline(step, ceil_div(tiles - launch.core, cores), 2, *stages)
+        pipeline = tir.Pipeline(step, ceil_divide(tiles - launch.core, cores), 2, *stages)
         return launch.function(tiled.product.nest.name, cores, (pipeline,))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu.nests import NestAxis
-from compiler_ops.targets.npu.products.tiles import Cut, Launch, Scope, ceil_div, total
+from compiler_ops.targets.npu.products.tiles import Cut, Launch, Scope, total
+from compiler_ops.targets.rounding import ceil_divide
 
 
 class Piece(NamedTuple):
@@ -21,12 +22,12 @@ SINGLE = Piece(Linear(1), 1)
 def piece_of(axis: NestAxis, size: int, sharers: Linear | int = 1) -> Piece:
     """As even as can be, and with as many for each of the `sharers`."""
     sharers = Linear() + sharers
-    pieces = ceil_div(axis.extent, sharers * size).maximum(1) * sharers
-    return Piece(ceil_div(axis.extent, pieces).minimum(size).maximum(1), size)
+    pieces = ceil_divide(axis.extent, sharers * size).maximum(1) * sharers
+    return Piece(ceil_divide(axis.extent, pieces).minimum(size).maximum(1), size)
 
 
 def piece_counts(pieces: Mapping[NestAxis, Piece]) -> list[Linear]:
-    return [ceil_div(axis.extent, piece.step) for axis, piece in pieces.items()]
+    return [ceil_divide(axis.extent, piece.step) for axis, piece in pieces.items()]
 
 
 def spare_cores(cores: int, jobs: Linear) -> Linear:
@@ -49,7 +50,7 @@ class Jobs:
         self.ways = name("ways", ways, 1, launch.chip.cores)
         count = total([*self._counts, self.ways])
         self.cores = max(1, int(min(launch.chip.cores, count.bounds[1])))
-        self.turns = name("turns", ceil_div(count - launch.core, self.cores), 0)
+        self.turns = name("turns", ceil_divide(count - launch.core, self.cores), 0)
         if count.value == self.cores:
             self.turns = Linear(1)
 

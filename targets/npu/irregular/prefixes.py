@@ -20,7 +20,7 @@ from compiler_ops.targets.npu.irregular.lanes import (
     moved,
 )
 from compiler_ops.targets.npu.irregular.reducers import Reducer
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 
 class Prefixes:

@@ -16,9 +16,9 @@ from compiler_ops.targets.npu.irregular.jobs import (
 )
 from compiler_ops.targets.npu.irregular.lanes import RUN_ON
 from compiler_ops.targets.npu.irregular.reading import Work, new_axis
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
-from compiler_ops.targets.npu.products.tiles import ceil_div, total
+from compiler_ops.targets.npu.products.tiles import total
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 # The steps of a segment in the first level, and in the later ones. The last has up to _LONGEST_WALK.
 _SEGMENT, _UPPER_SEGMENT, _LONGEST_WALK = 16, 8, 24
@@ -51,7 +51,7 @@ class Plan:
 
     @property
     def tiles(self) -> Linear:
-        return ceil_div(self.along.extent, self.steps)
+        return ceil_divide(self.along.extent, self.steps)
 
     def parts(self, cores: int) -> Linear:
         spare = spare_cores(cores, total(piece_counts(self.pieces))).minimum(self.most_parts)
@@ -152,7 +152,7 @@ class _Planner:
         others = spare_cores(self._chip.cores, total(x.extent for x in self._outer[:-1]))
         # Without other rows, the tile's are filler along an axis of 1.
         across = self._outer[-1] if self._outer else new_axis(Linear(1))
-        share = ceil_div(across.extent, others).bounds[1]
+        share = ceil_divide(across.extent, others).bounds[1]
         for limit in {most, most // 4, 1}:
             rows = round_up(max(1, int(min(limit, share))), unit)
             own = [self._along, *self._inner]

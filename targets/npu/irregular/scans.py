@@ -17,8 +17,8 @@ from compiler_ops.targets.npu.irregular.prefixes import Prefixes
 from compiler_ops.targets.npu.irregular.reading import Work
 from compiler_ops.targets.npu.irregular.reducers import Reducer, reducer_of
 from compiler_ops.targets.npu.irregular.scan_plans import Plan, plan_scan
-from compiler_ops.targets.npu.memory import round_up
-from compiler_ops.targets.npu.products.tiles import Cut, Scope, Tile, ceil_div
+from compiler_ops.targets.npu.products.tiles import Cut, Scope, Tile
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 if TYPE_CHECKING:
     from compiler_ops.targets.npu.lower import Lowering
@@ -53,7 +53,7 @@ class _Launch:
         self._jobs = jobs = Jobs(launch, plan.pieces, plan.parts(launch.chip.cores))
         self._scope, self._step = scope, step = Scope(), tir.variable("step", is_open=True)
         self._tiles = jobs.before.name("tiles", plan.tiles, 0)
-        self._each = jobs.before.name("tiles_each", ceil_div(self._tiles, jobs.ways), 1)
+        self._each = jobs.before.name("tiles_each", ceil_divide(self._tiles, jobs.ways), 1)
         self._cuts, self._part = jobs.take(scope, step // self._each)
         self._within = scope.name("within", step % self._each, 0, self._each.bounds[1] - 1)
         self._number = self._part * self._each + self._within

@@ -21,8 +21,8 @@ from compiler_ops.targets.npu.irregular.jobs import (
 from compiler_ops.targets.npu.irregular.lanes import LaneLaunch, element
 from compiler_ops.targets.npu.irregular.reading import new_axis
 from compiler_ops.targets.npu.irregular.updates import Chunks, Scatter, usual
-from compiler_ops.targets.npu.memory import round_up
-from compiler_ops.targets.npu.products.tiles import Scope, at_starts, ceil_div, loop, total
+from compiler_ops.targets.npu.products.tiles import Scope, at_starts, loop, total
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 # In tiles: the part of the target that a core holds. A chunk of updates is a part of one.
 _HELD, _CHUNKS_IN_A_TILE = 3, 4
@@ -61,7 +61,7 @@ class OnChip:
         if dealt and size.value and updates.value and len(self._walked) <= 1:
             sharers = spare_cores(chip.cores, total(axis.extent for axis in dealt[:-1]))
             fitting = self._chunk // round_up(updates.value, chip.alignment), held // size.value
-            group = int(min(*fitting, ceil_div(dealt[-1].extent, sharers).bounds[1]))
+            group = int(min(*fitting, ceil_divide(dealt[-1].extent, sharers).bounds[1]))
             if group > 1 and dealt[-1].slope(self._start) == size:
                 self._across = dealt[-1]
                 self._pieces[self._across] = piece_of(self._across, group, sharers)

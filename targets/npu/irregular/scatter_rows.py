@@ -24,15 +24,8 @@ from compiler_ops.targets.npu.irregular.lanes import (
 )
 from compiler_ops.targets.npu.irregular.scatter_batches import Batch
 from compiler_ops.targets.npu.irregular.updates import SKIPPED, Chunks, Scatter, usual
-from compiler_ops.targets.npu.memory import round_up
-from compiler_ops.targets.npu.products.tiles import (
-    Cut,
-    Scope,
-    at_starts,
-    ceil_div,
-    loop,
-    total,
-)
+from compiler_ops.targets.npu.products.tiles import Cut, Scope, at_starts, loop, total
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 # 2**32 over the golden ratio. It spreads keys evenly, consecutive ones above all.
 _MULTIPLIER = 0x9E3779B1 - 2**32
@@ -113,7 +106,7 @@ class InRows:
             tir.Let(rows, (own - batch * self._batch).minimum(self._batch)),
             *each.written(numbers, places, origin, self._keyed),
         )
-        chunks.body.append(loop(batch, ceil_div(own, self._batch), body))
+        chunks.body.append(loop(batch, ceil_divide(own, self._batch), body))
         job = scope.around([*unstaged(finding), chunks.each()])
         body = jobs.before.around([loop(turn, jobs.turns, job)])
         return jobs.cores, body

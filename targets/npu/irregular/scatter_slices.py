@@ -18,8 +18,8 @@ from compiler_ops.targets.npu.irregular.lanes import LaneLaunch, unstaged
 from compiler_ops.targets.npu.irregular.reading import new_axis
 from compiler_ops.targets.npu.irregular.updates import Scatter, usual
 from compiler_ops.targets.npu.loads import flattened
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.tiles import Scope, Tile, at_starts, loop, total
+from compiler_ops.targets.rounding import round_up
 
 # Rows of an open length may be short, so a tile takes this much of each of several.
 _OPEN_COLUMNS = 512

@@ -14,8 +14,8 @@ from compiler_ops.targets.npu.irregular.lanes import (
     copies,
 )
 from compiler_ops.targets.npu.irregular.sorters import WordSorter, whole_rows
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.tiles import Cut
+from compiler_ops.targets.rounding import round_up
 
 
 def passes_pay(count: float, length: int) -> bool:

@@ -20,9 +20,9 @@ from compiler_ops.targets.npu.irregular.lanes import (
     moved,
 )
 from compiler_ops.targets.npu.irregular.words import split
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.tiles import Cut, Tile
 from compiler_ops.targets.npu.values import TileValue
+from compiler_ops.targets.rounding import round_up
 
 V = TypeVar("V", bound=Value)
 

@@ -30,9 +30,9 @@ from compiler_ops.targets.npu.irregular.lanes import (
 from compiler_ops.targets.npu.irregular.reading import Work, new_axis
 from compiler_ops.targets.npu.irregular.selection import Passes, passes_pay
 from compiler_ops.targets.npu.irregular.sorters import Network, Sorter, VendorSorter
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
-from compiler_ops.targets.npu.products.tiles import Cut, Scope, Tile, at_starts, ceil_div, total
+from compiler_ops.targets.npu.products.tiles import Cut, Scope, Tile, at_starts, total
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 if TYPE_CHECKING:
     from compiler_ops.targets.npu.lower import Lowering
@@ -69,11 +69,11 @@ class _Sort:
         # A row of the tile must be aligned in any dtype.
         planned = max(planned, lowering.dialect.chip.alignment)
         # Smaller blocks give every core one.
-        each_core = ceil_div(total(axis.extent for axis in work.axes), self._cores).bounds[1]
+        each_core = ceil_divide(total(axis.extent for axis in work.axes), self._cores).bounds[1]
         elements = int(min(settings.elements, max(each_core, _SMALLEST_BLOCK)))
         self._sorter = self._sorter_for(dtype, min(planned, elements))
         self._sharers = spare_cores(self._cores, total(x.extent for x in long[:-1]))
-        share = ceil_div(self._across.extent, self._sharers).bounds[1]
+        share = ceil_divide(self._across.extent, self._sharers).bounds[1]
         share = share if length.value is not None else 1
         self._height, self._pitch = self._sorter.shape(planned, share, elements)
         self._records: list[tir.GlobalArray] = []
@@ -145,8 +145,8 @@ class _Sort:
             level = tir.variable("level", 0, levels[-1])
             run = tir.variable("run_length", self._pitch, self._pitch << levels[-1], is_open=True)
             lets = [tir.Let(run, doubled(self._pitch, level))]
-        each = ceil_div(self._count.minimum(run * 2).minimum(length), size)
-        pieces = ceil_div(length, run * 2) * each
+        each = ceil_divide(self._count.minimum(run * 2).minimum(length), size)
+        pieces = ceil_divide(length, run * 2) * each
         ways = ways.minimum(pieces).maximum(1) if len(levels) == 1 else ways
         jobs = Jobs(launch, dict.fromkeys(self._rows, SINGLE), ways)
         turn, at = tir.variable("turn", is_open=True), tir.variable("merge", is_open=True)
@@ -156,7 +156,7 @@ class _Sort:
         first = scope.name("first", piece // each * run * 2, 0)
         done = scope.name("done", piece % each * size, 0)
         body = self._merge(launch, scope, cuts, level, run, first, done, size)
-        body = [tir.For(at, ceil_div(pieces - way, jobs.ways), scope.around(body))]
+        body = [tir.For(at, ceil_divide(pieces - way, jobs.ways), scope.around(body))]
         if len(levels) > 1:  # The first level runs even for one block, to store the result.
             is_needed = (length - run).maximum(_ONE - level)
             body = [

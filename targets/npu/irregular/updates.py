@@ -23,11 +23,11 @@ from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.expressions import Frame
 from compiler_ops.targets.npu.irregular.lanes import LaneLaunch, Lanes, Statements, unstaged
 from compiler_ops.targets.npu.irregular.reading import Work, new_axis
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.tiles import Cut, Scope, Tile, loop, tile_counts, total
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.values import TileValue
+from compiler_ops.targets.rounding import round_up
 
 SKIPPED = -1
 """The key of an update whose condition fails, and of a lane that holds none."""

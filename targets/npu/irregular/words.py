@@ -4,9 +4,9 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import integers
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.irregular.instructions import Transpose
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.tiles import Tile
 from compiler_ops.targets.npu.values import TileValue
+from compiler_ops.targets.rounding import round_up
 
 SIGN = -(2**31)
 """Added to two words, it lets them be compared as unsigned numbers."""

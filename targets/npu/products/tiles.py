@@ -17,6 +17,7 @@ from compiler_ops.targets.npu.nests import Nest, NestAxis
 from compiler_ops.targets.npu.steps import uses
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.values import Graph, TileValue
+from compiler_ops.targets.rounding import ceil_divide
 
 if TYPE_CHECKING:
     from compiler_ops.targets.npu.lower import Lowering
@@ -33,13 +34,11 @@ class Cut(NamedTuple):
 Cuts = Mapping[NestAxis, Cut]
 
 
-def ceil_div(a: Linear, b: Linear | int) -> Linear:
-    return (a + b - 1) // b
-
-
 def tile_counts(sizes: Mapping[NestAxis, int]) -> list[Linear]:
     """A sum of no terms still takes one step, to store its zeros."""
-    return [ceil_div(axis.extent, size).maximum(int(axis.reduces)) for axis, size in sizes.items()]
+    return [
+        ceil_divide(axis.extent, size).maximum(int(axis.reduces)) for axis, size in sizes.items()
+    ]
 
 
 def total(counts: Iterable[Linear]) -> Linear:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from compiler_ops._tvm import identity, ir
 from compiler_ops.targets.linear import Linear, flat_offset
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import round_up
+from compiler_ops.targets.rounding import round_up
 
 
 @dataclass(frozen=True)

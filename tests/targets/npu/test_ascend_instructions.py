@@ -10,8 +10,9 @@ from compiler_ops.targets.ascend.chips import ASCEND_910B3
 from compiler_ops.targets.ascend.dialect import AscendDialect
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import allocate, round_up
+from compiler_ops.targets.npu.memory import allocate
 from compiler_ops.targets.npu.passes import finish
+from compiler_ops.targets.rounding import round_up
 from compiler_ops.targets.sim import Kernel
 
 DIALECT = AscendDialect(ASCEND_910B3)

@@ -19,12 +19,13 @@ from typing import Any
 from compiler_ops._tvm import identity, index, ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.contractions.plan import parallel_blocks
 from compiler_ops.schedules.cpu.contractions.sliding.margins import is_not_finite, reaches_inside
-from compiler_ops.schedules.cpu.contractions.sliding.patches import Patch, round_up
+from compiler_ops.schedules.cpu.contractions.sliding.patches import Patch
 from compiler_ops.schedules.cpu.contractions.sliding.plan import SlidingPlan
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import Place, at, size, span, unravel
-from compiler_ops.schedules.writer import Index, all_of, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, all_of, least, load
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _MOST_TAPS_IN_A_VECTOR = 16
 

@@ -13,7 +13,8 @@ from compiler_ops.schedules.cpu.contractions.plan import SCATTERED
 from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding, Window, slack_in, slope
 from compiler_ops.schedules.cpu.writer import VectorWriter
 from compiler_ops.schedules.products import Operand, Place, at
-from compiler_ops.schedules.writer import Index, all_of, ceil_divide, least, load, most
+from compiler_ops.schedules.writer import Index, all_of, least, load, most
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _LINE_BYTES = 64
 _MOST_UNROLLED_PHASES = 8
@@ -188,10 +189,6 @@ def without_long_gaps(sliding: Sliding, most_rows: int, most_columns: int) -> Sl
         for window, limit in ((sliding.down, most_rows), (sliding.across, most_columns))
     )
     return replace(sliding, down=down, across=across)
-
-
-def round_up(count: int, unit: int) -> int:
-    return int(ceil_divide(count, unit)) * unit
 
 
 def _simplified(position: ir.Expr) -> Any:

@@ -21,15 +21,11 @@ from compiler_ops.schedules.cpu.contractions.plan import (
     step_cycles,
 )
 from compiler_ops.schedules.cpu.contractions.sliding.margins import share_inside
-from compiler_ops.schedules.cpu.contractions.sliding.patches import (
-    Layout,
-    round_up,
-    without_long_gaps,
-)
+from compiler_ops.schedules.cpu.contractions.sliding.patches import Layout, without_long_gaps
 from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding
 from compiler_ops.schedules.products import size, span
-from compiler_ops.schedules.writer import ceil_divide
 from compiler_ops.targets.cpu.hardware import second_level_cache_bytes, usable_cores
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 # What a patch may take of the first-level cache.
 FIRST_LEVEL_BYTES = 16 * 1024

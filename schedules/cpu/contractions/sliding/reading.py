@@ -8,8 +8,8 @@ from typing import Any
 from compiler_ops._tvm import INDEX, dtype_of, find_all, identity, ir, tirx, tvm_ffi
 from compiler_ops.schedules.cpu.contractions.borders import Padded
 from compiler_ops.schedules.products import Contraction, Dimension, Operand, at, size
-from compiler_ops.schedules.writer import ceil_divide
 from compiler_ops.targets.linear import Linear, linear_form, symbol_of
+from compiler_ops.targets.rounding import ceil_divide
 
 # The taps of one step of the depth go to one total, with no partial sums.
 _MOST_TAPS = 4096

@@ -14,12 +14,7 @@ from dataclasses import replace
 from compiler_ops import dtypes
 from compiler_ops._tvm import identity, index, ir, sequence, static, tirx
 from compiler_ops.schedules.cpu.contractions.plan import Settings, at_most, parallel_blocks
-from compiler_ops.schedules.cpu.contractions.sliding.patches import (
-    Layout,
-    Patch,
-    round_up,
-    without_long_gaps,
-)
+from compiler_ops.schedules.cpu.contractions.sliding.patches import Layout, Patch, without_long_gaps
 from compiler_ops.schedules.cpu.contractions.sliding.plan import (
     FIRST_LEVEL_BYTES,
     LONGEST_GAPS,
@@ -29,7 +24,8 @@ from compiler_ops.schedules.cpu.contractions.sliding.reading import Sliding
 from compiler_ops.schedules.cpu.writer import VectorWriter, part_of
 from compiler_ops.schedules.notes import note
 from compiler_ops.schedules.products import at, size, span, unravel
-from compiler_ops.schedules.writer import Index, ceil_divide, least, load
+from compiler_ops.schedules.writer import Index, least, load
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 _MOST_TOTALS = 12
 

@@ -13,9 +13,9 @@ from compiler_ops.targets.ascend.cube.cores import slots_of
 from compiler_ops.targets.ascend.cube.fractals import Run, Tile
 from compiler_ops.targets.linear import Linear, offset_of
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.tiles import Cut, Cuts, at_starts
+from compiler_ops.targets.rounding import round_up
 
 SLOT_BYTES = 128 * 1024
 """A quarter of L1. Queries have one, and keys, weights and values pass through the others."""

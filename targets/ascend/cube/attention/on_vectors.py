@@ -13,11 +13,11 @@ from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.expressions import Frame
 from compiler_ops.targets.npu.loads import flattened
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.nests import NestAxis
 from compiler_ops.targets.npu.products.tiles import Cut, Cuts, Scope, Tile
 from compiler_ops.targets.npu.tiles import Section
 from compiler_ops.targets.npu.values import TileValue
+from compiler_ops.targets.rounding import round_up
 
 _ONE = Linear(1)
 _ROWS = 8

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from compiler_ops.targets.ascend import calls
-from compiler_ops.targets.ascend.calls import Rows, Statements, Struct, call, pieces
+from compiler_ops.targets.ascend.calls import Rows, Statements, Struct, call
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
 from compiler_ops.targets.npu.products.tiles import Launch
+from compiler_ops.targets.rounding import ceil_divide
 
 NOTHING_YET = 2
 """The slot that a row's first tile starts from. Those before it belong to tiles, in turn."""
@@ -119,6 +120,6 @@ class Softmax:
         layout = Struct.of("BrcbRepeatParams", 1, _BLOCK)
         operands = Rows(tile, pitch), Rows(tile, pitch), Rows(spread, _BLOCK, spread=True)
         return [
-            call("Brcb", spread, numbers, pieces(rows, _BLOCK), layout),
+            call("Brcb", spread, numbers, ceil_divide(rows, _BLOCK), layout),
             *calls.row_by_row(name, operands, Linear(rows), Linear(pitch)),
         ]

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from compiler_ops._tvm import dtype_of
-from compiler_ops.targets.ascend.calls import Statements, pieces
+from compiler_ops.targets.ascend.calls import Statements
 from compiler_ops.targets.ascend.cube.cores import Cube
 from compiler_ops.targets.ascend.cube.tiling import AttentionTiling
 from compiler_ops.targets.linear import Linear
 from compiler_ops.targets.npu import tile_ir as tir
-from compiler_ops.targets.npu.memory import round_up
 from compiler_ops.targets.npu.products.attention import Attention
 from compiler_ops.targets.npu.products.tiles import Cut, Cuts, Launch, Scope, tile_counts, total
+from compiler_ops.targets.rounding import ceil_divide, round_up
 
 TOTALS = 128 * 128
 """In half of L0C."""
@@ -92,7 +92,7 @@ class Plan:
             for limit in found.keys("visible", cuts)
         )
         clear_start, clear_stop = found.keys("clear", cuts)
-        count = outer.name(f"{prefix}count", pieces(stop - start, size).maximum(1))
+        count = outer.name(f"{prefix}count", ceil_divide(stop - start, size).maximum(1))
         number = inner.name(f"{prefix}keys_tile", number, 0, count.bounds[1] - 1)
         first = start + number * size
         visible = inner.name(f"{prefix}visible", (stop - first).minimum(size))
