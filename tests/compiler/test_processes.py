@@ -50,6 +50,7 @@ def test_a_saved_program_needs_no_compiler_and_leaves_its_ffi_whole(tmp_path, py
     assert float(python(script)) == pytest.approx(W[:, 0].sum(), abs=1e-4)
 
 
+@pytest.mark.wide
 def test_programs_compute_the_same_in_a_spawned_worker(tmp_path, torchless):
     script = """
         import multiprocessing, sys

@@ -108,6 +108,7 @@ def test_a_bare_declaration_runs_on_the_default_schedules(function, reference, s
     assert kernel.binary.notes == ()
 
 
+@pytest.mark.wide
 def test_swish_passes_the_suite_with_guessed_samples():
     assert [outcome.compared > 50 for outcome in check_operator(swish)] == [True] * 3
 

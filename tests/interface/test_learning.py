@@ -51,6 +51,7 @@ def test_a_stream_of_sizes_takes_a_few_compiles(builds):
         lambda n: sum(range(int(n))),
     ],
 )
+@pytest.mark.wide
 def test_python_that_uses_an_extent_gets_its_value(use, builds):
     def declare(x):
         factor = float(use(x.shape[1]))

@@ -198,6 +198,7 @@ def test_an_export_keeps_the_names_and_tests_the_conditions(target, tmp_path):
     assert "int64_t dim_batch_size" in text and "reshape needs" in text
 
 
+@pytest.mark.wide
 def test_a_users_product_keeps_its_register_tiles():
     @co.operator(reference=np.matmul, runtime_extents={"x": ["m", "k"], "y": ["k", "n"]})
     def product(x, y):

@@ -172,6 +172,7 @@ def test_the_widest_shape():
     st.booleans(),
     st.sampled_from(MODES),
 )
+@pytest.mark.wide
 def test_random_shapes(rows, classes, dtype, weighted, prefer):
     check_shape(rows, classes, dtype, weighted, prefer)
 

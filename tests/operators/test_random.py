@@ -86,6 +86,7 @@ def test_each_unseeded_draw_is_fresh_and_repeats_after_co_seed(target, tmp_path)
         np.testing.assert_array_equal([program(), program()], drawn)
 
 
+@pytest.mark.wide
 def test_forked_children_draw_numbers_of_their_own(python):
     script = """
         import os, sys

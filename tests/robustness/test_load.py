@@ -76,6 +76,7 @@ def test_calls_leave_nothing_behind(count):
     assert in_child(growth, step, 1000, count) < MEGABYTE
 
 
+@pytest.mark.wide
 def test_run_time_extents_and_scalars_leave_nothing_behind():
     logits, labels = X.reshape(-1, 3), np.zeros(X.size // 3, np.int64)
 

@@ -50,6 +50,7 @@ def test_a_long_string_of_brackets_is_no_nesting():
     ],
     ids=["json", "protobuf"],
 )
+@pytest.mark.wide
 def test_a_graph_of_tiny_values_is_refused_before_it_fills_memory(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content())
     assert message in refusal(co.load_paddle_model, tmp_path / name)

@@ -11,6 +11,7 @@ import compiler_ops as co
 PLUGIN = Path(__file__).with_name("plugin")
 
 
+@pytest.mark.wide
 def test_a_target_from_another_package_passes_the_generic_suite(python, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PLUGIN), prepend=os.pathsep)
     script = """

@@ -46,6 +46,7 @@ def test_the_pinned_ffi_can_serialise_ir():
     assert "IntImm" in tvm.ir.save_json(tvm.tirx.const(1))
 
 
+@pytest.mark.wide
 def test_a_second_process_reads_the_first_ones_kernel(folder, python):
     script = """
         import numpy as np, compiler_ops as co

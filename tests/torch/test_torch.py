@@ -306,6 +306,7 @@ def test_in_the_workers_of_a_data_loader():
     assert torch.equal(torch.stack(list(loader)), images.flip(2))
 
 
+@pytest.mark.wide
 def test_kernels_run_on_pytorchs_threads_and_start_none_of_their_own(python):
     counts = python(
         """

@@ -113,6 +113,7 @@ def test_an_interrupted_run_resumes_and_a_fresh_process_uses_the_result(tmp_path
     assert f"the tuning record from {records}, line {len(trials) + 1}" in explained
 
 
+@pytest.mark.wide
 def test_an_npu_is_tuned_on_estimates_and_the_record_serves_any_number_of_rows():
     labels, loss = np.arange(64), co.focal_loss_sigmoid
     default = loss.compile(X, labels, target="mlu+sim").profile(X, labels).cycles
@@ -203,6 +204,7 @@ def test_each_distinct_kernel_of_a_program_is_tuned_once():
     np.testing.assert_allclose(executable(X)[0], expected, rtol=1e-4)
 
 
+@pytest.mark.wide
 def test_a_budget_of_no_time_measures_only_the_default():
     (kernel,) = co.tune(declare_doubling(), X, seconds=0).kernels
     assert (len(kernel.trials), kernel.schedule, kernel.speedup) == (1, "vector_map", 1)
@@ -270,6 +272,7 @@ def test_workers_build_together_and_time_alone():
     assert events == ["built", "built", "timing", "timed", "timing", "timed"]
 
 
+@pytest.mark.wide
 def test_several_workers_spend_the_budget_on_distinct_kernels(monkeypatch):
     monkeypatch.setattr(tuner, "usable_cores", lambda: 2)
     monkeypatch.setattr(tuner, "_TRIALS_EACH", 1)

@@ -70,6 +70,7 @@ def dilation(x):
 
 
 @pytest.mark.parametrize("case", cases(biased_gelu, row_norms, dilation, quick=NPUS[:2]))
+@pytest.mark.wide
 def test_the_generic_suite_in_vectors(case):
     assert case.run().compared
     for sample in case.operator.definition.samples(co.Maker("float32")):
@@ -135,6 +136,7 @@ def take(table, rows):
 
 
 @pytest.mark.parametrize("case", cases(softmax, matmul, functions, take, quick=NPUS[:1]))
+@pytest.mark.wide
 def test_other_patterns(case):
     assert case.run().compared
 
