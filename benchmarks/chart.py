@@ -13,14 +13,14 @@ from compiler_ops.files import write_atomically
 from compiler_ops.tuning.report import new_figure
 
 LINES = {
+    "Every operator, by family · PyTorch or NumPy": r"^(?!all|under)\w+: the geometric mean of \d+$",
+    "Ten networks · ONNX Runtime": r"speed over ONNX Runtime",
+    "ViT, DistilBERT, GPT-2 · torch.compile": r"speed over Inductor",
+    "KernelBench level 2 · torch.compile": r"^level2/",
+    "Training steps · PyTorch eager": r"training step .*speed over eager",
+    "Attention · PyTorch": r"(attention|decoding), .*speed over PyTorch",
+    "matmul · OpenBLAS": r"^matmul .*speed over OpenBLAS",
     "Focal loss, forward · torch.compile": r"focal forward \[.*speed over torch",
-    "Focal loss, backward · torch.compile": r"focal backward .*speed over torch",
-    "fastText training · the original": r"epochs: speed",
-    "fastText prediction · the original": r"after import: speed",
-    "Memory-bound layers · torch.compile": r"^(?!focal|a user|.* pool).*\]: speed over torch.compile",
-    "A user's swish · torch.compile": r"swish .*speed over torch",
-    "matmul · OpenBLAS": r"speed over OpenBLAS",
-    "ResNet-18, MobileNetV2 · ONNX Runtime": r"time over ONNX Runtime",
     "Dual max pool · Halide": r"speed over Halide",
     "flip · a plain copy": r"flip float32 .*time over a copy",
 }
@@ -47,7 +47,7 @@ def draw(chart: Path, tables: Sequence[Path]) -> None:
     axes.set_yticks(range(len(lines)), list(lines))
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    axes.set_xlabel("Our speed over the rival's; a dot for each shape or model")
+    axes.set_xlabel("Our speed over the rival's; a dot for each family, shape or model")
     figure.savefig(picture := io.BytesIO(), format=chart.suffix[1:], metadata={"Date": None})
     write_atomically(chart, picture.getvalue())
 
