@@ -77,6 +77,8 @@ class Frame(Legaliser[Register]):
             return self._word(members.var, members.body)
         if self.lanes.count > 1 and (mask := self._as_mask(expr)) is not None:
             return mask
+        if self.lanes.count > 1 and (parts := self._as_parts(expr)) is not None:
+            return parts
         rule = operations.rule_of(expr)
         return rule(*map(self.value, operations.operands_of(expr))) if rule else super().value(expr)
 
@@ -114,6 +116,24 @@ class Frame(Legaliser[Register]):
             return None
         is_in_doubt = slack.bounds[0] <= 0 < slack.bounds[1]
         return self.lanes.masked([slack]).mask() if is_in_doubt and not _may_wrap(slack) else None
+
+    def _as_parts(self, expr: ir.Expr) -> Register | None:
+        """Where each lane shifts a fixed whole part out of a word, a shuffle picks the parts."""
+        shift = expr.value if isinstance(expr, tirx.Cast) else None
+        if not isinstance(shift, tirx.RShift) or not isinstance(shift.b, tirx.Cast):
+            return None
+        narrow, wide = dtype_of(expr), dtype_of(shift)
+        is_index = narrow in dtypes.INTEGERS and dtype_of(shift.b.value) == INDEX
+        form = self.form(shift.b.value) if is_index else None
+        spread = None if form is None else self.lanes.spread(form)
+        if spread is None or spread.base.value is None:
+            return None
+        count = dtypes.itemsize(wide) // dtypes.itemsize(narrow)
+        parts, rest = divmod(spread.offsets + spread.base.value, 8 * dtypes.itemsize(narrow))
+        if rest.any() or parts.min() < 0 or parts.max() >= count:
+            return None
+        words = self.value(shift.a).spread_over(self.lanes.count).recast(narrow)
+        return words.pick([lane * count + int(part) for lane, part in enumerate(parts)])
 
     def choose(self, condition: Register, then: ir.Expr, otherwise: ir.Expr) -> Register:
         """Where all lanes agree, a branch spares the loads their guards, and the result its mask."""

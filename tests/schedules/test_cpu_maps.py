@@ -155,3 +155,20 @@ def test_a_condition_that_all_lanes_share_chooses_between_bools(width):
     found, picked = chosen(x)
     np.testing.assert_array_equal(found, expected)
     np.testing.assert_array_equal(picked, 2 - expected)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", "uint8"), ("int64", "int16")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_parts_are_shifted_out_of_words_in_any_order(wide, narrow, step):
+    bits, count = 8 * np.dtype(narrow).itemsize, 4
+
+    @co.operator(reference=NotImplementedError)
+    def parts(x):
+        def part(i, k):
+            place = k if step == 1 else count - 1 - k
+            return (x[i] >> (place * bits).astype(wide)).astype(narrow)
+
+        return te.compute((*x.shape, count), part)
+
+    x = RANDOM.integers(0, 256, 37 * count * bits // 8, np.uint8).view(wide)
+    np.testing.assert_array_equal(parts(x), x.view(narrow).reshape(-1, count)[:, ::step])
