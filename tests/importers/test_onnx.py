@@ -259,3 +259,14 @@ def test_onnxs_node_tests(count):
     # It rounds each step of a float16 softmax; see docs/onnx.md.
     assert wrong.keys() <= {"test_attention_4d_causal_fp16_expanded"}, wrong
     assert sum(kind == onnx_nodes.PASSED for kind, _ in outcomes.values()) >= 0.9 * len(share)
+
+
+def test_a_length_from_data_ends_a_model_of_halves():
+    model = model_of("""
+        net (float16[4, 3] x, bool[4] keep) => (float16[n, 3] y) {
+            positive = Abs(x)
+            y = Compress<axis = 0>(positive, keep)
+        }""")
+    x, keep = floats(4, 3).astype(np.float16), np.array([False, True, False, True])
+    (y,) = co.load_onnx_model(model).compile()(x, keep)
+    np.testing.assert_array_equal(y, np.abs(x)[keep])

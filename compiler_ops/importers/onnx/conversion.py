@@ -58,7 +58,7 @@ def convert(
     program = net.finished(outputs)
     if any(node.outputs[0].type() in HALVES for node in program.nodes):
         # Whole, they round once and cannot overflow. A pass must keep each rounding, and ONNX need not.
-        program = cast(Program, join_idioms(program, HALVES))
+        program = cast(Program, join_idioms(program, HALVES).with_updates_of(program))
     return Imported(program, frozenset(net.pinned))
 
 
